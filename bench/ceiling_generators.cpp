@@ -1,0 +1,60 @@
+// Kernels that do nothing but multiply-add, or nothing but read.
+
+#include "generators/support.h"
+#include "schedules/cpu/tiles.h"
+
+namespace halmoe::generators {
+namespace {
+
+/// One independent chain in each register that a matmul tile has for sums.
+class FmaCeiling : public Generator<FmaCeiling> {
+ public:
+  Input<Buffer<float, 1>> start{"start"};
+  Input<float> factor{"factor"};
+  Input<int> steps{"steps"};
+  Output<Buffer<float, 1>> out{"out"};
+
+  void generate() {
+    const int lanes = natural_vector_size<float>();
+    const int width = lanes * schedules::cpu::registers_of(get_target()).sums();
+    const Var x("x");
+    const RDom step(0, steps);
+    Func chain("chain");
+    chain(x) = start(x);
+    // The step appears in the value so that the update has a loop; it is never negative.
+    chain(x) = chain(x) * factor + select(step < 0, 0.0f, factor);
+    out(x) = chain(x);
+    require_dense_rows(start, out);
+    out.bound(x, 0, width).vectorize(x, lanes).unroll(x);
+    chain.compute_root().store_in(MemoryType::Register).vectorize(x, lanes).unroll(x);
+    const Var lane("lane");
+    chain.update().split(x, x, lane, lanes).reorder(lane, x, step).vectorize(lane).unroll(x);
+  }
+};
+
+/// Folds a matrix into one cache line, reading its rows side by side.
+class ReadCeiling : public Generator<ReadCeiling> {
+ public:
+  Input<Buffer<uint32_t, 2>> words{"words"};
+  Output<Buffer<uint32_t, 1>> out{"out"};
+
+  void generate() {
+    constexpr int kStepWords = 32;
+    const Var x("x");
+    const RDom r({{0, words.dim(1).extent()}, {0, words.dim(0).extent() / kStepWords}});
+    Func folded("folded");
+    folded(x) = cast<uint32_t>(0);
+    folded(x) = folded(x) ^ words(r.y * kStepWords + x, r.x);
+    out(x) = folded(x);
+    require_dense_rows(words, out);
+    out.bound(x, 0, kStepWords).vectorize(x);
+    folded.compute_root().store_in(MemoryType::Register).vectorize(x);
+    folded.update().reorder(x, r.x, r.y).vectorize(x);
+  }
+};
+
+}  // namespace
+}  // namespace halmoe::generators
+
+HALIDE_REGISTER_GENERATOR(halmoe::generators::FmaCeiling, fma_ceiling)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ReadCeiling, read_ceiling)

@@ -1,0 +1,38 @@
+# Finds what the build needs. Nothing here is needed at run time.
+
+include(FetchContent)
+find_package(Threads REQUIRED)
+
+# The halide wheel keeps its CMake package inside the Python package. Halide_ROOT overrides it.
+foreach(python IN ITEMS ${Python_EXECUTABLE} python3)
+  execute_process(
+    COMMAND "${python}" -c "import halide; print(halide.install_dir())"
+    OUTPUT_VARIABLE wheel OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(wheel)
+    list(APPEND CMAKE_PREFIX_PATH "${wheel}/lib64/cmake" "${wheel}/lib/cmake")
+  endif()
+endforeach()
+# No version is asked for, because Halide's package accepts its own major version alone.
+find_package(Halide QUIET)
+if(NOT Halide_FOUND OR Halide_VERSION VERSION_LESS 21)
+  message(FATAL_ERROR
+    "halmoe needs Halide 21 or later: run `pip install halide`, or set Halide_ROOT")
+endif()
+
+macro(halmoe_need_googletest)
+  set(INSTALL_GTEST OFF)
+  set(BUILD_GMOCK OFF)
+  FetchContent_Declare(GTest SYSTEM EXCLUDE_FROM_ALL
+    GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.15.2 GIT_SHALLOW ON
+    FIND_PACKAGE_ARGS)
+  FetchContent_MakeAvailable(GTest)
+endmacro()
+
+macro(halmoe_need_benchmark)
+  set(BENCHMARK_ENABLE_TESTING OFF)
+  set(BENCHMARK_ENABLE_INSTALL OFF)
+  FetchContent_Declare(benchmark SYSTEM EXCLUDE_FROM_ALL
+    GIT_REPOSITORY https://github.com/google/benchmark.git GIT_TAG v1.9.1 GIT_SHALLOW ON
+    FIND_PACKAGE_ARGS)
+  FetchContent_MakeAvailable(benchmark)
+endmacro()

@@ -1,0 +1,38 @@
+# Turns HALMOE_ISAS into halmoe_isas (best first) and a Halide target for each.
+# Each is a library of its own, because Halide's multi-target dispatch cannot be capped.
+
+if(NOT Halide_CMAKE_TARGET MATCHES "^x86-64-linux")
+  message(FATAL_ERROR "halmoe builds for x86-64 Linux, not for ${Halide_CMAKE_TARGET}")
+endif()
+
+set(known_isas avx512 avx2 baseline)
+set(halmoe_target_baseline "${Halide_CMAKE_TARGET}")
+set(halmoe_target_avx2 "${Halide_CMAKE_TARGET}-sse41-avx-avx2-fma-f16c")
+set(halmoe_target_avx512 "${halmoe_target_avx2}-avx512-avx512_skylake")
+
+if(HALMOE_ISAS STREQUAL "all")
+  set(halmoe_isas ${known_isas})
+elseif(HALMOE_ISAS STREQUAL "host")
+  file(STRINGS /proc/cpuinfo cpu_flags REGEX "^flags" LIMIT_COUNT 1)
+  if(cpu_flags MATCHES " avx512bw")
+    set(halmoe_isas avx512)
+  elseif(cpu_flags MATCHES " avx2")
+    set(halmoe_isas avx2)
+  else()
+    set(halmoe_isas baseline)
+  endif()
+else()
+  set(halmoe_isas "")
+  foreach(isa IN LISTS known_isas)
+    if(isa IN_LIST HALMOE_ISAS)
+      list(APPEND halmoe_isas ${isa})
+    endif()
+  endforeach()
+  set(unknown_isas ${HALMOE_ISAS})
+  list(REMOVE_ITEM unknown_isas ${known_isas})
+  if(unknown_isas OR NOT halmoe_isas)
+    message(FATAL_ERROR
+      "HALMOE_ISAS is '${HALMOE_ISAS}', but must be all, host, or some of ${known_isas}")
+  endif()
+endif()
+message(STATUS "halmoe instruction sets: ${halmoe_isas}")

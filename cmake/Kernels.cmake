@@ -1,0 +1,116 @@
+# Runs generators at build time, and writes the functions that pick a compiled variant.
+
+# The wrapper checks every argument and handles empty sizes, so kernels need neither assertions
+# nor bounds queries. user_context carries the caller's threads to the parallel loops.
+set(halmoe_kernel_features no_runtime no_asserts no_bounds_query large_buffers user_context)
+
+# Halide.h takes longer to parse than any generator, so all of them share one precompiled copy.
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generator_pch.cpp" CONTENT "")
+add_library(halmoe_generator_pch OBJECT "${PROJECT_BINARY_DIR}/generator_pch.cpp")
+target_link_libraries(halmoe_generator_pch PUBLIC Halide::Halide)
+target_include_directories(halmoe_generator_pch PUBLIC
+  "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/runtime/include")
+target_compile_options(halmoe_generator_pch PUBLIC -O0 -fPIC -fno-sanitize=all)
+target_precompile_headers(halmoe_generator_pch PRIVATE <Halide.h>)
+
+# One program per source file, so that an edit regenerates only that file's kernels.
+function(_halmoe_generator_program source result)
+  cmake_path(GET source STEM stem)
+  set(program halmoe_generate_${stem})
+  if(NOT TARGET ${program})
+    add_executable(${program} ${source})
+    target_link_libraries(${program} PRIVATE Halide::Generator halmoe_generator_pch)
+    target_precompile_headers(${program} REUSE_FROM halmoe_generator_pch)
+  endif()
+  set(${result} ${program} PARENT_SCOPE)
+endfunction()
+
+# halmoe_kernel(<name> SOURCE <file> [KEYS <"Type name">...] [VARIANTS <values>...]
+#               [FAST_MATH] [SCALAR] [TARGET <library>])
+#
+# Compiles the generator <name> for each variant and instruction set, into the library TARGET
+# (halmoe by default), and writes "kernels/<name>.h" with `kernels::<name>(isa, keys...)`, which
+# returns the variant. KEYS are generator parameters, each an enum or an int. A variant is their
+# values, joined by commas.
+#
+# Kernels follow IEEE arithmetic to the letter unless FAST_MATH is given: fused multiply-add needs
+# it, but it also lets the compiler assume that nothing is NaN. SCALAR kernels gain nothing from
+# wider vectors, and are built for the lowest instruction set alone.
+function(halmoe_kernel name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH;SCALAR" "SOURCE;TARGET" "KEYS;VARIANTS")
+  _halmoe_generator_program(${arg_SOURCE} program)
+  if(NOT arg_TARGET)
+    set(arg_TARGET halmoe)
+  endif()
+  if(NOT arg_VARIANTS)
+    set(arg_VARIANTS only)
+  endif()
+  set(features ${halmoe_kernel_features})
+  if(NOT arg_FAST_MATH)
+    list(APPEND features strict_float)
+  endif()
+  list(JOIN features "-" features)
+  set(isas ${halmoe_isas})
+  if(arg_SCALAR)
+    list(GET isas -1 isas)
+  endif()
+
+  set(directory "${PROJECT_BINARY_DIR}/generated/kernels")
+  set(outputs "")
+  set(includes "")
+  set(choices "")
+  foreach(isa IN LISTS isas)
+    foreach(variant IN LISTS arg_VARIANTS)
+      string(REPLACE "," ";" values ${variant})
+      string(MAKE_C_IDENTIFIER "halmoe_${name}_${variant}_${isa}" function)
+      set(parameters "")
+      set(condition "isa >= Isa::${isa}")
+      foreach(key value IN ZIP_LISTS arg_KEYS values)
+        if(key MATCHES "^(.+) (.+)$")
+          list(APPEND parameters "${CMAKE_MATCH_2}=${value}")
+          if(CMAKE_MATCH_1 STREQUAL "int")
+            string(APPEND condition " && ${CMAKE_MATCH_2} == ${value}")
+          else()
+            string(APPEND condition " && ${CMAKE_MATCH_2} == ${CMAKE_MATCH_1}::${value}")
+          endif()
+        endif()
+      endforeach()
+      set(stem "${directory}/${function}")
+      # Renaming the hook keeps our kernels apart from any Halide runtime in the same program.
+      add_custom_command(
+        OUTPUT "${stem}.o" "${stem}.h"
+        BYPRODUCTS "${stem}.stmt"
+        COMMAND ${program} -g ${name} -f ${function} -o "${directory}" -e object,c_header,stmt
+                target=${halmoe_target_${isa}}-${features} ${parameters}
+        COMMAND "${CMAKE_OBJCOPY}" --redefine-sym halide_do_par_for=halmoe_do_par_for "${stem}.o"
+        DEPENDS ${program}
+        COMMENT "Generating ${function}"
+        VERBATIM)
+      list(APPEND outputs "${stem}.o" "${stem}.h")
+      string(APPEND includes "#include \"kernels/${function}.h\"\n")
+      string(APPEND choices "  if (${condition}) return &${function};\n")
+    endforeach()
+  endforeach()
+
+  list(PREPEND arg_KEYS "Isa isa")
+  list(JOIN arg_KEYS ", " signature)
+  configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel.h.in" "${directory}/${name}.h" @ONLY)
+  add_custom_target(halmoe_kernel_${name} DEPENDS ${outputs})
+  set_property(GLOBAL APPEND PROPERTY ${arg_TARGET}_kernel_targets halmoe_kernel_${name})
+  set_property(GLOBAL APPEND PROPERTY ${arg_TARGET}_kernel_outputs ${outputs})
+endfunction()
+
+# Puts the kernels declared for `library` into it.
+function(halmoe_link_kernels library)
+  get_property(targets GLOBAL PROPERTY ${library}_kernel_targets)
+  get_property(outputs GLOBAL PROPERTY ${library}_kernel_outputs)
+  add_dependencies(${library} ${targets})
+  target_sources(${library} PRIVATE ${outputs})
+  target_link_libraries(${library} PRIVATE $<BUILD_LOCAL_INTERFACE:halmoe_internal>)
+endfunction()
+
+# The private headers, for the library itself and for the benchmarks.
+add_library(halmoe_internal INTERFACE)
+target_include_directories(halmoe_internal INTERFACE "${PROJECT_SOURCE_DIR}")
+target_include_directories(halmoe_internal SYSTEM INTERFACE "${PROJECT_BINARY_DIR}/generated")
+target_link_libraries(halmoe_internal INTERFACE Halide::Runtime)

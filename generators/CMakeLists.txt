@@ -1,0 +1,25 @@
+# The table of kernels. Each row is compiled for every variant and instruction set.
+
+set(floats f32 f16 bf16)
+
+halmoe_kernel(copy SOURCE copy.cpp KEYS "int bytes" VARIANTS 1 2 4 8)
+halmoe_kernel(convert SOURCE copy.cpp KEYS "DType from" "DType to"
+              VARIANTS f16,f32 bf16,f32 f32,f16 f32,bf16)
+
+halmoe_kernel(route SOURCE route.cpp)
+halmoe_kernel(gather SOURCE routing.cpp KEYS "DType type" VARIANTS ${floats})
+halmoe_kernel(scatter SOURCE routing.cpp KEYS "DType from" "DType to"
+              VARIANTS f32,f32 f16,f16 bf16,bf16 f32,f16 f32,bf16)
+halmoe_kernel(scatter_wgrad SOURCE routing.cpp KEYS "DType type" VARIANTS ${floats} FAST_MATH)
+
+halmoe_kernel(pack SOURCE pack.cpp KEYS "DType type" VARIANTS ${floats})
+halmoe_kernel(matmul_packed SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} FAST_MATH)
+halmoe_kernel(matmul_dot SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} FAST_MATH)
+halmoe_kernel(matmul_axpy SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} FAST_MATH)
+
+halmoe_kernel(activate SOURCE activation.cpp)
+
+file(GLOB more_rows CONFIGURE_DEPENDS *.cmake)
+foreach(rows IN LISTS more_rows)
+  include("${rows}")
+endforeach()

@@ -1,0 +1,26 @@
+// The matmul under every operation. A group's rows are cut into tiles of equal height, which makes
+// the iteration space rectangular.
+#pragma once
+
+#include "generators/algorithms/floats.h"
+
+namespace halmoe::algorithms {
+
+struct Matmul {
+  Var column{"column"}, row{"row"}, tile{"tile"};
+  RDom depth;
+  Func sum{"sum"}, out{"product"};
+};
+
+/// out = start + x * weights, with x(depth, row, tile) and weights(column, depth, tile) already
+/// widened. `start` is a bias, or the sums of earlier depth blocks.
+inline Matmul matmul(const Func& x, const Func& weights, const Func& start, const Expr& depth) {
+  Matmul s;
+  s.depth = RDom(0, depth, "depth");
+  s.sum(s.column, s.row, s.tile) = start(s.column, s.row, s.tile);
+  s.sum(s.column, s.row, s.tile) += weights(s.column, s.depth, s.tile) * x(s.depth, s.row, s.tile);
+  s.out(s.column, s.row, s.tile) = s.sum(s.column, s.row, s.tile);
+  return s;
+}
+
+}  // namespace halmoe::algorithms

@@ -1,0 +1,77 @@
+// One piece of the grouped matmul: some tiles of one group, times a block of its weights. The three
+// kernels share the algorithm, and differ in how the weights lie.
+
+#include "generators/algorithms/matmul.h"
+#include "generators/algorithms/panels.h"
+#include "generators/support.h"
+#include "schedules/cpu/matmul.h"
+
+namespace halmoe::generators {
+namespace {
+
+enum class Layout : std::uint8_t {
+  panels,            // (word, depth, panel)
+  depth_contiguous,  // (depth, column)
+  column_contiguous  // (column, depth)
+};
+
+template <Layout layout>
+class Matmul : public Generator<Matmul<layout>> {
+ public:
+  DTypeParam type{"type"};
+  GeneratorInput<Buffer<void, 3>> x{"x"};  // (depth, row, tile)
+  GeneratorInput<Buffer<void, layout == Layout::panels ? 3 : 2>> weights{"weights"};
+  GeneratorInput<Buffer<void, 3>> start{"start"};  // As out, and may be out itself.
+  GeneratorOutput<Buffer<void, 3>> out{"out"};     // (column, row, tile)
+
+  void configure() {
+    const Type sum_type = type == DType::f64 ? Float(64) : Float(32);
+    x.set_type(sum_type);
+    weights.set_type(layout == Layout::panels ? algorithms::panel_word(type) : storage_type(type));
+    start.set_type(sum_type);
+    out.set_type(sum_type);
+  }
+
+  void generate() {
+    const auto registers = schedules::cpu::registers_of(this->get_target());
+    const int width = registers.panel_width(type);
+
+    const Var column("column");
+    const Var depth("depth");
+    const Var tile("tile");
+    Func widened("widened");
+    if constexpr (layout == Layout::panels) {
+      const int words = width * size_of(type) / weights.type().bytes();
+      weights.dim(0).set_extent(words).dim(1).set_stride(words);
+      widened(column, depth, tile) = algorithms::unpack(type, weights, width, column, depth);
+    } else if constexpr (layout == Layout::depth_contiguous) {
+      widened(column, depth, tile) = algorithms::widen(type, weights(depth, column));
+    } else {
+      widened(column, depth, tile) = algorithms::widen(type, weights(column, depth));
+    }
+
+    // In place, only whole steps are taken; the wrapper packs whatever is ragged.
+    const int step = layout == Layout::panels ? 1 : schedules::kDepthGranule;
+    auto stages = algorithms::matmul(x, widened, start, x.dim(0).extent() / step * step);
+    out = stages.out;
+    require_dense_rows(x, weights, start, out);
+    if constexpr (layout == Layout::panels) {
+      schedules::cpu::matmul_packed(stages, registers, type, weights);
+    } else if constexpr (layout == Layout::depth_contiguous) {
+      schedules::cpu::matmul_dot(stages, registers, type, weights);
+    } else {
+      schedules::cpu::matmul_axpy(stages, registers, type, weights);
+    }
+  }
+};
+
+using MatmulPacked = Matmul<Layout::panels>;
+using MatmulDot = Matmul<Layout::depth_contiguous>;
+using MatmulAxpy = Matmul<Layout::column_contiguous>;
+
+}  // namespace
+}  // namespace halmoe::generators
+
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulPacked, matmul_packed)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulDot, matmul_dot)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulAxpy, matmul_axpy)

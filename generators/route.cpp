@@ -1,0 +1,57 @@
+// The router. Its tables are outputs, so that the kernel allocates nothing.
+
+#include "generators/algorithms/route.h"
+#include "generators/support.h"
+#include "schedules/cpu/route.h"
+
+namespace halmoe::generators {
+namespace {
+
+class Route : public Generator<Route> {
+ public:
+  Input<Buffer<float, 2>> logits{"logits"};  // (expert, token)
+  Input<Buffer<float, 1>> bias{"bias"};
+  Input<bool> is_softmax{"is_softmax"};
+  Input<bool> renormalize{"renormalize"};
+  Input<float> scale{"scale"};
+  Input<int> top_k{"top_k", 1, 1, INT32_MAX};
+  Input<int> groups{"groups", 1, 1, INT32_MAX};
+  Input<int> top_groups{"top_groups", 1, 1, INT32_MAX};
+  // Tables: (token, index), with tokens rounded up to kRouteTokenGranule.
+  Output<Buffer<float, 2>> scores{"scores"};
+  Output<Buffer<int64_t, 2>> group_keys{"group_keys"};
+  Output<Buffer<int64_t, 2>> best_groups{"best_groups"};
+  Output<Buffer<int64_t, 2>> expert_keys{"expert_keys"};
+  Output<Buffer<int64_t, 2>> best_experts{"best_experts"};
+  // Results: (rank, token).
+  Output<Buffer<int32_t, 2>> ids{"ids"};
+  Output<Buffer<float, 2>> weights{"weights"};
+
+  void generate() {
+    auto stages = algorithms::route(logits, bias,
+                                    {.tokens = logits.dim(1).extent(),
+                                     .experts = logits.dim(0).extent(),
+                                     .top_k = top_k,
+                                     .is_softmax = is_softmax,
+                                     .renormalize = renormalize,
+                                     .scale = scale,
+                                     .groups = groups,
+                                     .top_groups = top_groups});
+    scores = stages.scores;
+    group_keys = stages.group_keys;
+    best_groups = stages.best_groups;
+    expert_keys = stages.expert_keys;
+    best_experts = stages.best_experts;
+    ids = stages.ids;
+    weights = stages.weights;
+    require_dense_rows(logits, scores, group_keys, best_groups, expert_keys, best_experts, ids,
+                       weights);
+    allow_any_strides(bias);
+    schedules::cpu::route(stages, get_target(), is_softmax);
+  }
+};
+
+}  // namespace
+}  // namespace halmoe::generators
+
+HALIDE_REGISTER_GENERATOR(halmoe::generators::Route, route)

@@ -1,0 +1,36 @@
+"""Mixture-of-Experts kernels for NumPy, PyTorch and anything with DLPack.
+
+Letters: T tokens, k experts per token, L = T * k assignments, E experts, D model width, H expert
+width, R routed rows. A result is a PyTorch tensor if the first argument is one, and else a NumPy
+array.
+"""
+
+from halmoe._layer import Experts, moe
+from halmoe._matmul import grouped_mm
+from halmoe._routing import Plan, gather, plan, route, scatter, scatter_wgrad
+from halmoe._settings import (
+    __version__,
+    get_num_threads,
+    isa,
+    release_workspace,
+    set_num_threads,
+    workspace_bytes,
+)
+
+__all__ = [
+    "Experts",
+    "Plan",
+    "__version__",
+    "gather",
+    "get_num_threads",
+    "grouped_mm",
+    "isa",
+    "moe",
+    "plan",
+    "release_workspace",
+    "route",
+    "scatter",
+    "scatter_wgrad",
+    "set_num_threads",
+    "workspace_bytes",
+]

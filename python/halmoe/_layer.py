@@ -1,0 +1,109 @@
+"""The fused expert layer."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from halmoe import _native
+from halmoe._types import Activation, Array, Gating, Weights
+
+
+def moe(
+    x: Array,
+    expert_ids: Array,
+    weights: Array,
+    gate_up: Weights,
+    down: Weights,
+    *,
+    up: Weights | None = None,
+    gate_up_bias: Array | None = None,
+    down_bias: Array | None = None,
+    gating: Gating = "concat",
+    activation: Activation = "silu",
+    alpha: float | None = None,
+    limit: float | None = None,
+    addend: Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Run the layer on weights where they lie. With e = `expert_ids[t, j]`, and id -1 skipped:
+
+        out[t] = addend[t] + sum_j weights[t, j] * (
+            down[e] @ act(gate_up[e] @ x[t] + gate_up_bias[e]) + down_bias[e])
+
+    `x` is [T, D], `gate_up` [E, 2H, D] and `down` [E, D, H]; any weight may be a list of E
+    matrices. With `up` [E, H, D], `gate_up` is the gate alone. `gating` says how gate and up are
+    ordered, or that there is no gate. `limit` first cuts gate to at most `limit`, and up to within
+    it. "gpt_oss" is `(up + 1) * gate * sigmoid(alpha * gate)`, with `alpha` 1.702 and `limit` 7
+    unless given.
+    """
+    return _native.moe(
+        (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit),
+        (x, expert_ids, weights, addend, out),
+    )
+
+
+class Experts:
+    """`moe` on its own copy of the weights, in the kernels' layout and at their own bit width.
+
+    It keeps no reference to the originals. A token's result has the same bits whatever else is in
+    the batch.
+    """
+
+    __slots__ = ("__weakref__", "_packed")
+
+    def __init__(
+        self,
+        gate_up: Weights,
+        down: Weights,
+        *,
+        up: Weights | None = None,
+        gate_up_bias: Array | None = None,
+        down_bias: Array | None = None,
+        gating: Gating = "concat",
+        activation: Activation = "silu",
+        alpha: float | None = None,
+        limit: float | None = None,
+    ) -> None:
+        self._packed = _native.Experts.pack(
+            (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit)
+        )
+
+    def __call__(
+        self,
+        x: Array,
+        expert_ids: Array,
+        weights: Array,
+        *,
+        addend: Array | None = None,
+        out: Array | None = None,
+    ) -> Array:
+        return self._packed.run((x, expert_ids, weights, addend, out))
+
+    @property
+    def num_experts(self) -> int:
+        return self._packed.num_experts()
+
+    @property
+    def model_width(self) -> int:
+        return self._packed.model_width()
+
+    @property
+    def expert_width(self) -> int:
+        return self._packed.expert_width()
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the packed weights and biases take."""
+        return self._packed.nbytes()
+
+    def __repr__(self) -> str:
+        return (
+            f"Experts(num_experts={self.num_experts}, model_width={self.model_width}, "
+            f"expert_width={self.expert_width})"
+        )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Experts:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("Experts: packed weights live in memory only; save the originals instead")

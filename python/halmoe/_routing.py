@@ -1,0 +1,136 @@
+"""Choosing experts, and moving rows between token order and routed order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from halmoe import _native
+from halmoe._types import Array, Scoring
+
+
+class Plan:
+    """Assignments sorted by expert, as `plan` makes them. Its arrays are int32 copies."""
+
+    __slots__ = ("_sorted",)
+
+    def __init__(self, _sorted: Any) -> None:
+        self._sorted = _sorted
+
+    @property
+    def indices(self) -> Array:
+        """[R]: each routed row's assignment, or -1 for a padding row."""
+        return self._sorted.indices()
+
+    @property
+    def counts(self) -> Array:
+        """[E]: the assignments that each expert was asked for, before any drop."""
+        return self._sorted.counts()
+
+    @property
+    def offsets(self) -> Array:
+        """[E]: the end of each expert's rows, padding included."""
+        return self._sorted.offsets()
+
+    @property
+    def num_tokens(self) -> int:
+        return self._sorted.num_tokens()
+
+    @property
+    def top_k(self) -> int:
+        return self._sorted.top_k()
+
+    @property
+    def num_experts(self) -> int:
+        return self._sorted.num_experts()
+
+    @property
+    def num_rows(self) -> int:
+        return self._sorted.num_rows()
+
+    def __repr__(self) -> str:
+        return (
+            f"Plan(num_tokens={self.num_tokens}, top_k={self.top_k}, "
+            f"num_experts={self.num_experts}, num_rows={self.num_rows})"
+        )
+
+
+def _unwrap(routing: Plan | Array) -> Any:
+    return routing._sorted if isinstance(routing, Plan) else routing
+
+
+def route(
+    logits: Array,
+    top_k: int,
+    *,
+    scoring: Scoring = "softmax",
+    renormalize: bool = False,
+    bias: Array | None = None,
+    groups: int | None = None,
+    top_groups: int | None = None,
+    scale: float = 1.0,
+) -> tuple[Array, Array]:
+    """Pick each token's `top_k` experts from `logits` [T, E], best first.
+
+    Returns int32 ids and float32 weights, both [T, k]. Experts are picked by score plus `bias`
+    [E]. The weights are the scores alone, divided by their sum if `renormalize`, times `scale`.
+    With `groups`, experts form that many equal runs, ranked by the sum of their two best biased
+    scores, and only the `top_groups` best are eligible. Ties go to the lower id; NaN ranks last.
+    """
+    return _native.route(logits, top_k, scoring, bool(renormalize), bias, groups, top_groups, scale)
+
+
+def plan(
+    expert_ids: Array, num_experts: int, *, pad_to: int = 1, capacity: int | None = None
+) -> Plan:
+    """Sort the assignments `expert_ids` ([T, k], or flat) by expert, stably. -1 means no expert.
+
+    `pad_to` rounds each expert's rows up to a multiple. `capacity` gives each expert exactly that
+    many rows, and drops its later assignments.
+    """
+    return Plan(_native.plan(expert_ids, num_experts, pad_to, capacity))
+
+
+def gather(
+    x: Array,
+    routing: Plan | Array,
+    top_k: int | None = None,
+    *,
+    weights: Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """[T, D] to [R, D]: `out[i] = x[indices[i] // k]`, times its weight. Padding rows are zero.
+
+    `routing` is a Plan, or a permutation of [0, L) with `top_k`. `weights` is [L] or [T, k], by
+    assignment.
+    """
+    return _native.gather(x, _unwrap(routing), top_k, weights, out)
+
+
+def scatter(
+    routed: Array,
+    routing: Plan | Array,
+    top_k: int | None = None,
+    *,
+    weights: Array | None = None,
+    out: Array | None = None,
+) -> Array:
+    """[R, D] to [T, D]: the weighted sum of each token's routed rows, in slot order.
+
+    The arguments are those of `gather`. A dropped or unrouted assignment adds nothing.
+    """
+    return _native.scatter(routed, _unwrap(routing), top_k, weights, out)
+
+
+def scatter_wgrad(
+    routed: Array,
+    grad: Array,
+    routing: Plan | Array,
+    top_k: int | None = None,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """The gradient of `scatter`'s weights, as float32 [L], from `routed` [R, D] and `grad` [T, D].
+
+    `out[indices[i]] = dot(routed[i], grad[indices[i] // k])`, and 0 for an assignment with no row.
+    """
+    return _native.scatter_wgrad(routed, grad, _unwrap(routing), top_k, out)

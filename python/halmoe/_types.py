@@ -1,0 +1,13 @@
+"""Names for the types in signatures."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+#: A NumPy array, a PyTorch tensor, or anything with DLPack.
+Array: TypeAlias = Any
+#: An array whose first axis is the expert, or a list of matrices.
+Weights: TypeAlias = Array | Sequence[Array]
+
+Scoring: TypeAlias = Literal["softmax", "sigmoid"]
+Gating: TypeAlias = Literal["concat", "interleaved", "none"]
+Activation: TypeAlias = Literal["silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"]

@@ -1,0 +1,53 @@
+#include "python/src/layer_arguments.h"
+
+namespace halmoe::python {
+namespace {
+
+nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch_arguments) {
+  Operation op("moe");
+  const LayerArguments layer(op, layer_arguments);
+  const BatchArguments batch(op, batch_arguments);
+  const MoeOptions options{.up = layer.options.up,
+                           .gate_up_bias = layer.options.gate_up_bias,
+                           .down_bias = layer.options.down_bias,
+                           .gating = layer.options.gating,
+                           .activation = layer.options.activation,
+                           .alpha = layer.options.alpha,
+                           .limit = layer.options.limit,
+                           .addend = batch.addend};
+  Operation::run([&](Context& c) {
+    moe(c, batch.x, batch.expert_ids, batch.weights, layer.gate_up, layer.down, batch.out.view,
+        options);
+  });
+  return batch.out.array;
+}
+
+Experts pack_experts(const nb::tuple& layer_arguments) {
+  Operation op("Experts");
+  const LayerArguments layer(op, layer_arguments);
+  return Operation::run(
+      [&](Context& c) { return Experts(c, layer.gate_up, layer.down, layer.options); });
+}
+
+nb::object run_packed(const Experts& experts, const nb::tuple& batch_arguments) {
+  Operation op("Experts");
+  const BatchArguments batch(op, batch_arguments);
+  Operation::run([&](Context& c) {
+    experts(c, batch.x, batch.expert_ids, batch.weights, batch.out.view, {.addend = batch.addend});
+  });
+  return batch.out.array;
+}
+
+const Bindings kBindings([](nb::module_& module) {
+  module.def("moe", &run_in_place);
+  nb::class_<Experts>(module, "Experts")
+      .def_static("pack", &pack_experts)
+      .def("run", &run_packed)
+      .def("num_experts", &Experts::num_experts)
+      .def("model_width", &Experts::model_width)
+      .def("expert_width", &Experts::expert_width)
+      .def("nbytes", &Experts::nbytes);
+});
+
+}  // namespace
+}  // namespace halmoe::python

@@ -1,0 +1,44 @@
+// The layer's arguments, as every binding of it reads them.
+#pragma once
+
+#include "python/src/operation.h"
+
+namespace halmoe::python {
+
+struct LayerArguments {
+  Weights gate_up;
+  Weights down;
+  ExpertsOptions options;
+
+  /// From the tuple (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit).
+  LayerArguments(Operation& op, const nb::tuple& given)
+      : gate_up(op.weights("gate_up", given[0])),
+        down(op.weights("down", given[1])),
+        options{
+            .up = given[2].is_none() ? std::nullopt : std::optional(op.weights("up", given[2])),
+            .gate_up_bias = op.optional_tensor("gate_up_bias", given[3]),
+            .down_bias = op.optional_tensor("down_bias", given[4]),
+            .gating = op.choice<Gating>("gating", given[5], {"concat", "interleaved", "none"}),
+            .activation = op.choice<Activation>(
+                "activation", given[6], {"silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"}),
+            .alpha = op.optional_number("alpha", given[7]),
+            .limit = op.optional_number("limit", given[8])} {}
+};
+
+struct BatchArguments {
+  ConstTensor x;
+  ConstTensor expert_ids;
+  ConstTensor weights;
+  std::optional<ConstTensor> addend;
+  Output out;
+
+  /// From the tuple (x, expert_ids, weights, addend, out).
+  BatchArguments(Operation& op, const nb::tuple& given)
+      : x(op.tensor("x", given[0])),
+        expert_ids(op.tensor("expert_ids", given[1])),
+        weights(op.tensor("weights", given[2])),
+        addend(op.optional_tensor("addend", given[3])),
+        out(op.output(given[4], given[0], x.dtype(), x.shape())) {}
+};
+
+}  // namespace halmoe::python

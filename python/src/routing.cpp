@@ -1,0 +1,106 @@
+#include "python/src/operation.h"
+
+namespace halmoe::python {
+namespace {
+
+using nb::handle;
+
+nb::tuple route_tokens(handle logits, handle top_k, handle scoring, bool renormalize, handle bias,
+                       handle groups, handle top_groups, handle scale) {
+  Operation op("route");
+  const ConstTensor scores = op.tensor("logits", logits);
+  const std::int64_t k = op.integer("top_k", top_k);
+  const RouteOptions options{
+      .scoring = op.choice<Scoring>("scoring", scoring, {"softmax", "sigmoid"}),
+      .renormalize = renormalize,
+      .bias = op.optional_tensor("bias", bias),
+      .groups = op.optional_integer("groups", groups),
+      .top_groups = op.optional_integer("top_groups", top_groups),
+      .scale = op.number("scale", scale)};
+  const Dims shape = route_shape(scores, k);
+  const Output ids = op.output(nb::none(), logits, DType::i32, shape);
+  const Output weights = op.output(nb::none(), logits, DType::f32, shape);
+  Operation::run([&](Context& c) { route(c, scores, k, ids.view, weights.view, options); });
+  return nb::make_tuple(ids.array, weights.array);
+}
+
+/// A Plan, and the kind of array that its ids were.
+struct PythonPlan {
+  Plan plan;
+  bool is_torch;
+
+  /// A copy, so that the plan stays as it was checked.
+  [[nodiscard]] nb::object array_of(const ConstTensor& values) const {
+    Operation op("plan");
+    const Output copy = op.output(new_array(is_torch, DType::i32, values.shape()), {}, {}, {});
+    std::copy_n(static_cast<const std::int32_t*>(values.data()), values.shape()[0],
+                static_cast<std::int32_t*>(copy.view.data()));
+    return copy.array;
+  }
+};
+
+PythonPlan make_plan(handle expert_ids, handle num_experts, handle pad_to, handle capacity) {
+  Operation op("plan");
+  const ConstTensor ids = op.tensor("expert_ids", expert_ids);
+  const std::int64_t experts = op.integer("num_experts", num_experts);
+  const PlanOptions options{.pad_to = op.integer("pad_to", pad_to),
+                            .capacity = op.optional_integer("capacity", capacity)};
+  return {Operation::run([&](Context& c) { return plan(c, ids, experts, options); }),
+          is_torch_tensor(expert_ids)};
+}
+
+Routing routing_of(Operation& op, handle routing, handle top_k) {
+  const auto k = op.optional_integer("top_k", top_k);
+  if (nb::isinstance<PythonPlan>(routing)) return {nb::cast<const PythonPlan&>(routing).plan, k};
+  if (!k) op.fail(ErrorKind::value, "top_k", "is needed where routing is not a Plan");
+  return {op.tensor("indices", routing), *k};
+}
+
+template <auto shape_of, auto move_rows>
+nb::object reorder(Operation op, const char* name, handle rows, handle routing, handle top_k,
+                   handle weights, handle out) {
+  const ConstTensor source = op.tensor(name, rows);
+  const Routing order = routing_of(op, routing, top_k);
+  const RoutingOptions options{.weights = op.optional_tensor("weights", weights)};
+  const Output result = op.output(out, rows, source.dtype(), shape_of(source, order));
+  Operation::run([&](Context& c) { move_rows(c, source, order, result.view, options); });
+  return result.array;
+}
+
+nb::object gather_rows(handle x, handle routing, handle top_k, handle weights, handle out) {
+  return reorder<gather_shape, gather>(Operation("gather"), "x", x, routing, top_k, weights, out);
+}
+
+nb::object scatter_rows(handle routed, handle routing, handle top_k, handle weights, handle out) {
+  return reorder<scatter_shape, scatter>(Operation("scatter"), "routed", routed, routing, top_k,
+                                         weights, out);
+}
+
+nb::object weight_gradient(handle routed, handle grad, handle routing, handle top_k, handle out) {
+  Operation op("scatter_wgrad");
+  const ConstTensor rows = op.tensor("routed", routed);
+  const ConstTensor gradient = op.tensor("grad", grad);
+  const Routing order = routing_of(op, routing, top_k);
+  const Output result = op.output(out, routed, DType::f32, scatter_wgrad_shape(order));
+  Operation::run([&](Context& c) { scatter_wgrad(c, rows, gradient, order, result.view); });
+  return result.array;
+}
+
+const Bindings kBindings([](nb::module_& module) {
+  nb::class_<PythonPlan>(module, "Plan")
+      .def("indices", [](const PythonPlan& p) { return p.array_of(p.plan.indices()); })
+      .def("counts", [](const PythonPlan& p) { return p.array_of(p.plan.counts()); })
+      .def("offsets", [](const PythonPlan& p) { return p.array_of(p.plan.offsets()); })
+      .def("num_tokens", [](const PythonPlan& p) { return p.plan.num_tokens(); })
+      .def("top_k", [](const PythonPlan& p) { return p.plan.top_k(); })
+      .def("num_experts", [](const PythonPlan& p) { return p.plan.num_experts(); })
+      .def("num_rows", [](const PythonPlan& p) { return p.plan.num_rows(); });
+  define<&route_tokens>(module, "route");
+  define<&make_plan>(module, "plan");
+  define<&gather_rows>(module, "gather");
+  define<&scatter_rows>(module, "scatter");
+  define<&weight_gradient>(module, "scatter_wgrad");
+});
+
+}  // namespace
+}  // namespace halmoe::python

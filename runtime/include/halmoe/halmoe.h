@@ -1,0 +1,14 @@
+// All of halmoe. docs/api.md gives the rules that every operation follows.
+#pragma once
+
+#include "halmoe/activation.h"
+#include "halmoe/context.h"
+#include "halmoe/dtype.h"
+#include "halmoe/error.h"
+#include "halmoe/layer.h"
+#include "halmoe/matmul.h"
+#include "halmoe/plan.h"
+#include "halmoe/route.h"
+#include "halmoe/routing.h"
+#include "halmoe/tensor.h"
+#include "halmoe/weights.h"

@@ -1,0 +1,50 @@
+// Moving rows between token order [T, D] and routed order [R, D].
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "halmoe/context.h"
+#include "halmoe/plan.h"
+#include "halmoe/tensor.h"
+
+namespace halmoe {
+
+/// Which assignment each routed row holds.
+class Routing {
+ public:
+  /// `top_k` is needed only where the plan was made from flat ids.
+  Routing(const Plan& plan, std::optional<std::int64_t> top_k = {})
+      : source_(plan), top_k_(top_k) {}
+  /// `indices` is a permutation of [0, T * top_k).
+  Routing(const ConstTensor& indices, std::int64_t top_k) : source_(indices), top_k_(top_k) {}
+
+ private:
+  friend internal::Access;
+  std::variant<Plan, ConstTensor> source_;
+  std::optional<std::int64_t> top_k_;
+};
+
+struct RoutingOptions {
+  /// [L] or [T, k]: by assignment, never by routed row.
+  std::optional<ConstTensor> weights;
+};
+
+/// out[i] = x[indices[i] / k], times its weight. Padding rows are zero.
+void gather(Context& context, const ConstTensor& x, const Routing& routing, const Tensor& out,
+            const RoutingOptions& options = {});
+Dims gather_shape(const ConstTensor& x, const Routing& routing);
+
+/// out[t] = the weighted sum of token t's routed rows, in slot order.
+void scatter(Context& context, const ConstTensor& routed, const Routing& routing, const Tensor& out,
+             const RoutingOptions& options = {});
+Dims scatter_shape(const ConstTensor& routed, const Routing& routing);
+
+/// The gradient of scatter's weights: out[indices[i]] = dot(routed[i], grad[indices[i] / k]), as
+/// float32 [L]. It is zero for an assignment that has no row.
+void scatter_wgrad(Context& context, const ConstTensor& routed, const ConstTensor& grad,
+                   const Routing& routing, const Tensor& out);
+Dims scatter_wgrad_shape(const Routing& routing);
+
+}  // namespace halmoe

@@ -1,0 +1,59 @@
+// Size arithmetic.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+#include "halmoe/tensor.h"
+
+namespace halmoe::internal {
+
+using std::int32_t;
+using std::int64_t;
+
+/// The most that an axis, or a count of assignments or rows, may be: Halide's coordinates are
+/// 32-bit.
+inline constexpr int64_t kMaxExtent = std::numeric_limits<int32_t>::max();
+
+constexpr int64_t divide_up(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr int64_t round_up(int64_t value, int64_t multiple) {
+  return divide_up(value, multiple) * multiple;
+}
+
+/// For sizes, which are never negative. An overflow gives the largest int64, which no limit admits.
+constexpr int64_t saturating_product(int64_t a, int64_t b) {
+  int64_t product = 0;
+  return __builtin_mul_overflow(a, b, &product) ? std::numeric_limits<int64_t>::max() : product;
+}
+
+inline int64_t element_count(const Dims& shape) {
+  int64_t count = 1;
+  for (const int64_t size : shape) count = saturating_product(count, size);
+  return count;
+}
+
+/// [begin, end).
+struct Range {
+  int64_t begin = 0;
+  int64_t end = 0;
+
+  [[nodiscard]] constexpr int64_t size() const { return end - begin; }
+  /// At most `count` values, from `first` on.
+  [[nodiscard]] constexpr Range from(int64_t first, int64_t count) const {
+    return {first, std::min(first + count, end)};
+  }
+  friend bool operator==(const Range&, const Range&) = default;
+};
+
+/// The size that cuts `total` into the fewest, and about equal, pieces of at most `limit`. Both
+/// it and `limit` are multiples of `granule`.
+constexpr int64_t even_piece(int64_t total, int64_t limit, int64_t granule = 1) {
+  if (total == 0) return granule;
+  return round_up(divide_up(total, divide_up(total, limit)), granule);
+}
+
+}  // namespace halmoe::internal

@@ -1,0 +1,45 @@
+// One operation's hold on a Context.
+#pragma once
+
+#include <span>
+
+#include "runtime/src/core/access.h"
+#include "runtime/src/core/checker.h"
+#include "runtime/src/core/executor.h"
+#include "runtime/src/core/memory.h"
+
+namespace halmoe::internal {
+
+class Call {
+ public:
+  /// Throws if the Context is serving another call.
+  Call(Context& context, const Checker& check);
+  Call(const Call&) = delete;
+  Call& operator=(const Call&) = delete;
+  ~Call();
+
+  [[nodiscard]] const Checker& check() const { return check_; }
+  [[nodiscard]] const Executor& executor() const { return executor_; }
+
+  /// Uninitialised workspace, until the call ends. A call's nth request reuses the block of the
+  /// last call's nth. So take all of it before writing any output, in sizes that follow from
+  /// shapes alone: then a failure leaves the output untouched, and a repeat allocates nothing.
+  template <class T = std::byte>
+  std::span<T> scratch(int64_t count) {
+    return {reinterpret_cast<T*>(next_block(saturating_product(count, sizeof(T)))),
+            static_cast<std::size_t>(count)};
+  }
+
+  /// Memory that outlives the call.
+  [[nodiscard]] Memory allocate(int64_t bytes) const;
+
+ private:
+  std::byte* next_block(int64_t bytes);
+
+  Checker check_;
+  Access::ContextState& state_;
+  Executor executor_;
+  std::size_t blocks_taken_ = 0;
+};
+
+}  // namespace halmoe::internal

@@ -1,0 +1,90 @@
+// Argument checks. They run in every build, and allocate only to report a failure.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <sstream>
+
+#include "halmoe/error.h"
+#include "halmoe/tensor.h"
+#include "runtime/src/core/arithmetic.h"
+
+namespace halmoe {
+
+inline std::ostream& operator<<(std::ostream& stream, DType dtype) {
+  return stream << name_of(dtype);
+}
+
+}  // namespace halmoe
+
+namespace halmoe::internal {
+
+constexpr bool is_half(DType dtype) {
+  return dtype == DType::f16 || dtype == DType::bf16;
+}
+
+constexpr bool is_integer(DType dtype) {
+  return dtype >= DType::i8 && dtype <= DType::u64;
+}
+
+/// An argument's name, and its position if it is one of a list.
+struct Name {
+  const char* text;
+  int64_t position = -1;
+
+  constexpr Name(const char* text, int64_t position = -1) : text(text), position(position) {}
+};
+
+std::ostream& operator<<(std::ostream& stream, const Name& name);
+
+/// An input that an output must not overlap; null if it was not given.
+struct NamedInput {
+  Name name;
+  const ConstTensor* tensor;
+
+  NamedInput(Name name, const ConstTensor& given) : name(name), tensor(&given) {}
+  NamedInput(Name name, const std::optional<ConstTensor>& given)
+      : name(name), tensor(given ? &*given : nullptr) {}
+};
+
+/// Throws Errors that start with the operation's name.
+class Checker {
+ public:
+  explicit constexpr Checker(const char* operation) : operation_(operation) {}
+
+  template <class... Parts>
+  [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorKind kind, const Parts&... parts) const {
+    std::ostringstream message;
+    ((message << operation_ << ": ") << ... << parts);
+    throw Error(kind, message.str());
+  }
+
+  /// A failure is of the kind `value`.
+  template <class... Parts>
+  void require(bool condition, const Parts&... parts) const {
+    if (!condition) fail(ErrorKind::value, parts...);
+  }
+
+  /// The view is sound: on the CPU, aligned, and within the size limits. Every tensor passes
+  /// through here, directly or by one of the checks below, before its data is touched.
+  void view(Name name, const ConstTensor& tensor) const;
+  /// A view of float32, float16 or bfloat16.
+  void floats(Name name, const ConstTensor& tensor) const;
+  /// A view of any integer type.
+  void integers(Name name, const ConstTensor& tensor) const;
+  /// A view of this dtype and shape, which overlaps neither itself nor an input.
+  void output(Name name, const ConstTensor& out, DType dtype, const Dims& shape,
+              std::initializer_list<NamedInput> inputs) const;
+  void apart(Name name, const ConstTensor& out, const NamedInput& input) const;
+
+  /// `axes` spells the expected shape in letters, as in "[T, D]".
+  void rank(Name name, const ConstTensor& tensor, int rank, const char* axes) const;
+  void shape(Name name, const Dims& given, const Dims& expected, const char* axes) const;
+  /// lowest <= value < 2^31.
+  void count(const char* name, int64_t value, int64_t lowest = 0) const;
+
+ private:
+  const char* operation_;
+};
+
+}  // namespace halmoe::internal

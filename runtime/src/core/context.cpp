@@ -1,0 +1,116 @@
+#include "halmoe/context.h"
+
+#include <atomic>
+
+#include "runtime/src/core/call.h"
+#include "runtime/src/core/machine.h"
+#include "runtime/src/core/thread_pool.h"
+
+namespace halmoe {
+
+using internal::Checker;
+
+struct Context::State {
+  int threads = 1;
+  Isa isa = Isa::baseline;
+  internal::ThreadPool pool;
+  ParallelFor parallel_for;
+  std::shared_ptr<const Allocator> allocator;
+  std::vector<internal::Memory> workspace;
+  std::atomic<bool> is_busy{false};
+};
+
+namespace {
+
+constexpr Checker kCheck("Context");
+
+internal::Access::ContextState& state_of(const Context& context, const Checker& check) {
+  const auto& state = internal::Access::state(context);
+  check.require(state != nullptr, "the Context has been moved from");
+  return *state;
+}
+
+}  // namespace
+
+std::string_view version() {
+  return HALMOE_VERSION;
+}
+
+Context::Context() : Context(ContextOptions{}) {}
+
+Context::Context(const ContextOptions& options) {
+  kCheck.require(options.num_threads >= 0 && options.num_threads <= kMaxThreads, "num_threads is ",
+                 options.num_threads, ", but must be from 0 to ", kMaxThreads);
+  const Allocator& allocator = options.allocator;
+  kCheck.require(!allocator.allocate == !allocator.deallocate,
+                 "allocator needs both allocate and deallocate");
+  state_ = internal::or_memory_error(kCheck, [&] {
+    auto state = std::make_unique<State>();
+    state->threads =
+        options.num_threads > 0 ? options.num_threads : internal::default_num_threads();
+    state->isa = internal::choose_isa(options.max_isa);
+    state->allocator =
+        std::make_shared<Allocator>(allocator.allocate ? allocator : internal::default_allocator());
+    state->parallel_for = options.parallel_for;
+    if (!state->parallel_for) {
+      state->parallel_for = std::bind_front(&internal::ThreadPool::run, &state->pool);
+    }
+    return state;
+  });
+}
+
+Context::Context(Context&& other) noexcept = default;
+Context& Context::operator=(Context&& other) noexcept = default;
+Context::~Context() = default;
+
+int Context::num_threads() const {
+  return state_of(*this, kCheck).threads;
+}
+
+Isa Context::isa() const {
+  return state_of(*this, kCheck).isa;
+}
+
+std::size_t Context::workspace_bytes() const {
+  std::size_t bytes = 0;
+  for (const internal::Memory& block : state_of(*this, kCheck).workspace) bytes += block.bytes();
+  return bytes;
+}
+
+void Context::release_workspace() {
+  const internal::Call exclusive(*this, kCheck);
+  state_->workspace.clear();
+}
+
+namespace internal {
+
+Call::Call(Context& context, const Checker& check)
+    : check_(check),
+      state_(state_of(context, check)),
+      executor_(state_.isa, state_.threads, state_.parallel_for) {
+  check.require(!state_.is_busy.exchange(true, std::memory_order_acquire),
+                "the Context is serving another call; give each thread its own");
+}
+
+Call::~Call() {
+  state_.is_busy.store(false, std::memory_order_release);
+}
+
+Memory Call::allocate(int64_t bytes) const {
+  return {check_, state_.allocator, bytes};
+}
+
+std::byte* Call::next_block(int64_t bytes) {
+  if (blocks_taken_ == state_.workspace.size()) {
+    or_memory_error(check_, [&] { state_.workspace.emplace_back(); });
+  }
+  Memory& block = state_.workspace[blocks_taken_++];
+  if (block.bytes() < bytes) {
+    block = {};  // First, so that the two are never held at once.
+    block = allocate(bytes);
+  }
+  return block.data();
+}
+
+}  // namespace internal
+}  // namespace halmoe

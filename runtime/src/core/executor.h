@@ -1,0 +1,50 @@
+// Runs tasks and kernels on a Context's threads.
+#pragma once
+
+#include <atomic>
+#include <functional>
+
+#include "halmoe/context.h"
+#include "runtime/src/core/arithmetic.h"
+
+namespace halmoe::internal {
+
+class Executor {
+ public:
+  /// Stays on the calling thread.
+  explicit Executor(Isa isa) : isa_(isa) {}
+  Executor(Isa isa, int threads, const ParallelFor& parallel_for)
+      : isa_(isa), threads_(threads), parallel_for_(&parallel_for) {}
+
+  [[nodiscard]] Isa isa() const { return isa_; }
+  [[nodiscard]] int threads() const { return threads_; }
+  /// For work inside a task: parallel loops never nest.
+  [[nodiscard]] Executor serial() const { return Executor(isa_); }
+
+  /// Calls `run(task, worker)` for each task below `count`. Workers claim tasks in order as they
+  /// come free; no two running tasks share a worker, which is below min(count, threads()).
+  template <class Run>
+  void parallel(int64_t count, const Run& run) const {
+    const int workers = static_cast<int>(std::min<int64_t>(count, threads_));
+    if (workers <= 1) {
+      for (int64_t task = 0; task < count; ++task) run(task, 0);
+      return;
+    }
+    // Very many tasks are claimed in batches, to keep the counter's cache line quiet.
+    const int64_t batch = std::max<int64_t>(count / (int64_t{256} * workers), 1);
+    std::atomic<int64_t> next{0};
+    const auto work = [&](int worker) {
+      for (int64_t first = 0; (first = next.fetch_add(batch, std::memory_order_relaxed)) < count;) {
+        for (int64_t task = first; task < std::min(first + batch, count); ++task) run(task, worker);
+      }
+    };
+    (*parallel_for_)(workers, std::cref(work));
+  }
+
+ private:
+  Isa isa_;
+  int threads_ = 1;
+  const ParallelFor* parallel_for_ = nullptr;
+};
+
+}  // namespace halmoe::internal

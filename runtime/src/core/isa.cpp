@@ -1,0 +1,61 @@
+#include <array>
+#include <cstdlib>
+
+#include "runtime/src/core/checker.h"
+#include "runtime/src/core/machine.h"
+
+namespace halmoe {
+namespace {
+
+// In the order of Isa.
+constexpr std::array<std::string_view, 3> kIsaNames{"baseline", "avx2", "avx512"};
+
+/// The compiler's test covers the operating system's support too.
+bool is_supported(Isa isa) {
+  __builtin_cpu_init();
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
+                          __builtin_cpu_supports("avx512vl") &&
+                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  return isa == Isa::baseline || (has_avx2 && (isa == Isa::avx2 || has_avx512));
+}
+
+std::optional<Isa> cap_from_environment(const internal::Checker& check) {
+  const char* text = std::getenv("HALMOE_ISA");
+  if (text == nullptr || *text == '\0') return std::nullopt;
+  const auto* found = std::ranges::find(kIsaNames, text);
+  check.require(found != kIsaNames.end(), "HALMOE_ISA is '", text,
+                "', but must be baseline, avx2 or avx512");
+  return static_cast<Isa>(found - kIsaNames.begin());
+}
+
+}  // namespace
+
+std::string_view name_of(Isa isa) {
+  const auto position = static_cast<std::size_t>(isa);
+  return position < kIsaNames.size() ? kIsaNames[position] : "an unknown instruction set";
+}
+
+std::vector<Isa> available_isas() {
+  using enum Isa;
+  std::vector<Isa> isas{HALMOE_BUILT_ISAS};
+  std::erase_if(isas, [](Isa isa) { return !is_supported(isa); });
+  std::ranges::sort(isas);
+  return isas;
+}
+
+Isa internal::choose_isa(std::optional<Isa> cap) {
+  constexpr Checker kCheck("Context");
+  const char* source = cap ? "max_isa" : "HALMOE_ISA";
+  if (!cap) cap = cap_from_environment(kCheck);
+  std::vector<Isa> isas = available_isas();
+  kCheck.require(!isas.empty(), "this build holds no instruction set that this CPU runs");
+  if (cap) {
+    kCheck.require(isas.front() <= *cap, source, " is ", name_of(*cap),
+                   ", but the lowest instruction set in this build is ", name_of(isas.front()));
+    std::erase_if(isas, [&](Isa isa) { return isa > *cap; });
+  }
+  return isas.back();
+}
+
+}  // namespace halmoe

@@ -1,0 +1,114 @@
+#include "runtime/src/core/matrix.h"
+
+#include <array>
+#include <cstdlib>
+
+#include "kernels/convert.h"
+#include "kernels/copy.h"
+
+namespace halmoe::internal {
+namespace {
+
+DType unsigned_type(int bytes) {
+  if (bytes <= 2) return bytes == 1 ? DType::u8 : DType::u16;
+  return bytes == 4 ? DType::u32 : DType::u64;
+}
+
+/// One half of each complex element, or both halves side by side where rows are contiguous.
+Matrix complex_part(const Matrix& matrix, int part, bool takes_both) {
+  const int bytes = size_of(matrix.dtype) / 2;
+  return {.data = matrix.data + static_cast<int64_t>(part) * bytes,
+          .dtype = unsigned_type(bytes),
+          .rows = matrix.rows,
+          .columns = matrix.columns * (takes_both ? 2 : 1),
+          .row_stride = 2 * matrix.row_stride,
+          .column_stride = takes_both ? 1 : 2 * matrix.column_stride};
+}
+
+}  // namespace
+
+Matrix Matrix::dense(const void* data, DType dtype, int64_t rows, int64_t columns) {
+  return {static_cast<std::byte*>(const_cast<void*>(data)), dtype, rows, columns, columns, 1};
+}
+
+Matrix Matrix::constant(const void* value, DType dtype, int64_t rows, int64_t columns) {
+  Matrix matrix = dense(value, dtype, rows, columns);
+  matrix.row_stride = matrix.column_stride = 0;
+  return matrix;
+}
+
+Matrix Matrix::of(const ConstTensor& tensor, int64_t offset) {
+  const int last = tensor.rank() - 1;
+  Matrix matrix = dense(tensor.data(), tensor.dtype(), last > 0 ? tensor.shape()[last - 1] : 1,
+                        tensor.shape()[last]);
+  if (element_count(tensor.shape()) == 0) return matrix;
+  matrix.data += offset * size_of(tensor.dtype());
+  // An axis of one element may have any stride at all.
+  if (matrix.rows > 1) matrix.row_stride = tensor.strides()[last - 1];
+  if (matrix.columns > 1) matrix.column_stride = tensor.strides()[last];
+  return matrix;
+}
+
+void copy(const Executor& executor, const Matrix& from, const Matrix& to) {
+  if (to.empty()) return;
+  const bool has_dense_rows = from.column_stride == 1 && to.column_stride == 1;
+  if (to.dtype == DType::c64 || to.dtype == DType::c128) {
+    const bool takes_both = has_dense_rows && 2 * to.columns <= kMaxExtent;
+    for (int part = 0; part < (takes_both ? 1 : 2); ++part) {
+      copy(executor, complex_part(from, part, takes_both), complex_part(to, part, takes_both));
+    }
+  } else if (to.rows > 1 && !(fits_kernel(from.row_stride) && fits_kernel(to.row_stride))) {
+    for (int64_t row = 0; row < to.rows; ++row) copy(executor, from.row(row), to.row(row));
+  } else if (to.columns > 1 &&
+             !(fits_kernel(from.column_stride) && fits_kernel(to.column_stride))) {
+    for (int64_t column = 0; column < to.columns; ++column) {
+      const Range one{column, column + 1};
+      copy(executor, from.column_block(one), to.column_block(one));
+    }
+  } else if (!has_dense_rows && from.row_stride == 1 && to.row_stride == 1) {
+    copy(executor, from.transposed(), to.transposed());
+  } else if (from.dtype != to.dtype) {
+    launch(executor, kernels::convert(executor.isa(), from.dtype, to.dtype), from.buffer(),
+           to.buffer());
+  } else {
+    const int bytes = size_of(to.dtype);
+    Matrix source = from;
+    Matrix target = to;
+    source.dtype = target.dtype = unsigned_type(bytes);
+    launch(executor, kernels::copy(executor.isa(), bytes), source.buffer(), target.buffer());
+  }
+}
+
+void fill_with_zeros(const Executor& executor, const Matrix& out) {
+  static constexpr std::array<int64_t, 2> kZero{};
+  copy(executor, Matrix::constant(kZero.data(), out.dtype, out.rows, out.columns), out);
+}
+
+Matrix scratch_matrix(Call& call, DType dtype, int64_t rows, int64_t columns) {
+  const int64_t bytes = saturating_product(saturating_product(rows, columns), size_of(dtype));
+  return Matrix::dense(call.scratch(bytes).data(), dtype, rows, columns);
+}
+
+Matrix with_dense_rows(Call& call, const Matrix& source, DType dtype) {
+  if (source.dtype == dtype && source.has_dense_rows()) return source;
+  const Matrix staged = scratch_matrix(call, dtype, source.rows, source.columns);
+  copy(call.executor(), source, staged);
+  return staged;
+}
+
+DenseOutput::DenseOutput(Call& call, const Matrix& target, int64_t most_rows) : target_(target) {
+  if (!target.has_dense_rows()) {
+    staging_ = scratch_matrix(call, target.dtype, most_rows, target.columns);
+  }
+}
+
+Matrix DenseOutput::rows(Range range) const {
+  return target_.has_dense_rows() ? target_.row_block(range)
+                                  : staging_.row_block({0, range.size()});
+}
+
+void DenseOutput::finish(const Executor& executor, Range range) const {
+  if (!target_.has_dense_rows()) copy(executor, rows(range), target_.row_block(range));
+}
+
+}  // namespace halmoe::internal

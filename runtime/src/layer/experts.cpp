@@ -1,0 +1,119 @@
+#include <array>
+
+#include "runtime/src/layer/forward.h"
+
+namespace halmoe {
+namespace {
+
+using namespace internal;
+
+constexpr Checker kCheck("Experts");
+
+/// One operand of every expert: panels at their own bit width, and float32 biases.
+class PackedOperands {
+ public:
+  PackedOperands() = default;
+
+  /// `operand_of(expert)` gives weights in place.
+  PackedOperands(const Call& call, int64_t experts, const auto& operand_of)
+      : isa_(call.executor().isa()) {
+    if (experts == 0) return;
+    const Operand first = operand_of(0);
+    like_ = std::get<Matrix>(first.weights);
+    like_.data = nullptr;
+    kCheck.require(like_.rows <= Panels::kMaxDepth, "a weight matrix is ", like_.rows,
+                   " wide, but at most ", Panels::kMaxDepth, " can be packed");
+    expert_bytes_ = Panels::bytes(like_.dtype, like_.rows, like_.columns);
+    weights_ = call.allocate(saturating_product(experts, expert_bytes_));
+    if (first.bias) biases_ = call.allocate(saturating_product(experts, like_.columns * 4));
+
+    const Executor serial = call.executor().serial();
+    call.executor().parallel(experts, [&](int64_t expert, int) {
+      const Operand source = operand_of(expert);
+      const Operand target = at(expert);
+      std::get<Panels>(target.weights).pack(serial, std::get<Matrix>(source.weights));
+      if (source.bias && target.bias) copy(serial, *source.bias, *target.bias);
+    });
+  }
+
+  [[nodiscard]] Operand at(int64_t expert) const {
+    Operand operand{.weights = Panels(isa_, weights_.data() + expert * expert_bytes_, like_.dtype,
+                                      like_.rows, like_.columns)};
+    if (biases_.data() != nullptr) {
+      operand.bias = Matrix::dense(biases_.data(), DType::f32, 0, like_.columns).row(expert);
+    }
+    return operand;
+  }
+
+  [[nodiscard]] int64_t bytes() const { return weights_.bytes() + biases_.bytes(); }
+
+ private:
+  Isa isa_ = Isa::baseline;
+  Matrix like_;  ///< The shape and dtype of each matrix.
+  int64_t expert_bytes_ = 0;
+  Memory weights_;
+  Memory biases_;
+};
+
+}  // namespace
+
+struct Experts::State final : LayerWeights {
+  LayerSpec layer_spec;
+  Isa isa;
+  std::array<PackedOperands, kMaxParts> inputs;
+  PackedOperands output;
+
+  State(const Call& call, const LayerWeights& source)
+      : layer_spec(source.spec()),
+        isa(call.executor().isa()),
+        output(call, layer_spec.experts, [&](int64_t e) { return source.output_projection(e); }) {
+    for (int part = 0; part < layer_spec.input_parts(); ++part) {
+      inputs[part] = PackedOperands(call, layer_spec.experts,
+                                    [&](int64_t e) { return source.input_projection(e, part); });
+    }
+  }
+
+  [[nodiscard]] const LayerSpec& spec() const override { return layer_spec; }
+  [[nodiscard]] Operand input_projection(int64_t expert, int part) const override {
+    return inputs[part].at(expert);
+  }
+  [[nodiscard]] Operand output_projection(int64_t expert) const override {
+    return output.at(expert);
+  }
+  // The caller has no address of anything here.
+  void check_apart(const Checker& /*check*/, const ConstTensor& /*out*/) const override {}
+};
+
+Experts::Experts(Context& context, const Weights& gate_up, const Weights& down,
+                 const ExpertsOptions& options) {
+  const WeightsInPlace source(kCheck, gate_up, down, options);
+  const Call call(context, kCheck);
+  state_ = or_memory_error(kCheck, [&] { return std::make_shared<const State>(call, source); });
+}
+
+void Experts::operator()(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
+                         const ConstTensor& weights, const Tensor& out,
+                         const ForwardOptions& options) const {
+  Call call(context, kCheck);
+  kCheck.require(context.isa() == state_->isa, "the weights were packed for ", name_of(state_->isa),
+                 ", but the Context runs ", name_of(context.isa()));
+  forward(call, *state_, {x, expert_ids, weights, options.addend, out});
+}
+
+int64_t Experts::num_experts() const {
+  return state_->layer_spec.experts;
+}
+
+int64_t Experts::model_width() const {
+  return state_->layer_spec.model_width;
+}
+
+int64_t Experts::expert_width() const {
+  return state_->layer_spec.expert_width;
+}
+
+std::size_t Experts::nbytes() const {
+  return state_->inputs[0].bytes() + state_->inputs[1].bytes() + state_->output.bytes();
+}
+
+}  // namespace halmoe

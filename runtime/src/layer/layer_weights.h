@@ -1,0 +1,64 @@
+// A layer's checked parameters, as the forward pass sees them.
+#pragma once
+
+#include <optional>
+
+#include "halmoe/layer.h"
+#include "runtime/src/matmul/engine.h"
+#include "runtime/src/matmul/weight_set.h"
+
+namespace halmoe::internal {
+
+/// Sizes and options, with defaults filled in.
+struct LayerSpec {
+  int64_t experts = 0;
+  int64_t model_width = 0;
+  int64_t expert_width = 0;
+  Gating gating = Gating::concat;
+  Activation activation = Activation::silu;
+  float alpha = 0;
+  float limit = 0;  ///< Infinity for none.
+
+  /// Gate and up are two operands, but for interleaved ones, which are one of twice the width.
+  [[nodiscard]] int input_parts() const { return gating == Gating::concat ? 2 : 1; }
+  [[nodiscard]] int64_t input_columns() const {
+    return expert_width * (gating == Gating::interleaved ? 2 : 1);
+  }
+};
+
+class LayerWeights {
+ public:
+  LayerWeights() = default;
+  LayerWeights(const LayerWeights&) = delete;
+  LayerWeights& operator=(const LayerWeights&) = delete;
+  virtual ~LayerWeights() = default;
+
+  [[nodiscard]] virtual const LayerSpec& spec() const = 0;
+  /// D x input_columns().
+  [[nodiscard]] virtual Operand input_projection(int64_t expert, int part) const = 0;
+  /// H x D.
+  [[nodiscard]] virtual Operand output_projection(int64_t expert) const = 0;
+  /// Throws if `out` overlaps memory that the caller gave.
+  virtual void check_apart(const Checker& check, const ConstTensor& out) const = 0;
+};
+
+/// The caller's weights where they lie. Valid while the constructor's arguments are.
+class WeightsInPlace final : public LayerWeights {
+ public:
+  WeightsInPlace(const Checker& check, const Weights& gate_up, const Weights& down,
+                 const ExpertsOptions& options);
+
+  [[nodiscard]] const LayerSpec& spec() const override { return spec_; }
+  [[nodiscard]] Operand input_projection(int64_t expert, int part) const override;
+  [[nodiscard]] Operand output_projection(int64_t expert) const override;
+  void check_apart(const Checker& check, const ConstTensor& out) const override;
+
+ private:
+  const ExpertsOptions& options_;
+  WeightSet gate_up_;
+  std::optional<WeightSet> up_;
+  WeightSet down_;
+  LayerSpec spec_;
+};
+
+}  // namespace halmoe::internal

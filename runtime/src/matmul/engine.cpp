@@ -1,0 +1,106 @@
+#include "runtime/src/matmul/engine.h"
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/src/matmul/task.h"
+
+namespace halmoe::internal {
+namespace {
+
+using namespace schedules;
+using namespace schedules::cpu;
+
+/// How one group divides into tasks.
+struct GroupSplit {
+  int64_t block_rows;
+  int64_t slice_columns;
+  int64_t blocks;
+  int64_t slices;
+};
+
+/// Cuts groups into tasks of about equal cost.
+class Splitter {
+ public:
+  Splitter(const MatmulShape& shape, std::span<const int32_t> ends, int threads)
+      : shape_(shape), ends_(ends) {
+    double total = 0;
+    for (int64_t group = 0; group < std::ssize(ends); ++group)
+      total += cost_of(rows_of(group).size());
+    total *= static_cast<double>(shape.columns);
+    const double smallest =
+        1e6 / static_cast<double>(std::max<int64_t>(shape.depth, 1) * shape.parts);
+    is_tiny_ = total < 2 * smallest;
+    task_cost_ = threads == 1
+                     ? total
+                     : std::max(total / static_cast<double>(threads * kTasksPerThread), smallest);
+  }
+
+  [[nodiscard]] bool is_tiny() const { return is_tiny_; }
+
+  [[nodiscard]] Range rows_of(int64_t group) const {
+    return {group == 0 ? 0 : ends_[group - 1], ends_[group]};
+  }
+
+  [[nodiscard]] GroupSplit split(int64_t rows) const {
+    if (rows == 0) return {};
+    const int64_t block_rows = even_piece(rows, kRowBlock);
+    const auto by_cost = static_cast<int64_t>(std::min(task_cost_ / cost_of(block_rows), 1e9));
+    const int64_t by_memory = kSumsPerTask / (block_rows * shape_.parts);
+    const int64_t widest = std::max<int64_t>(std::min(by_cost, by_memory) / kColumnGranule, 1);
+    const int64_t slice = even_piece(shape_.columns, widest * kColumnGranule, kColumnGranule);
+    return {block_rows, slice, divide_up(rows, block_rows), divide_up(shape_.columns, slice)};
+  }
+
+ private:
+  /// For each column. Fetching the weights takes as long as a few rows do.
+  static double cost_of(int64_t rows) { return rows == 0 ? 0 : static_cast<double>(rows + 4); }
+
+  MatmulShape shape_;
+  std::span<const int32_t> ends_;
+  double task_cost_;
+  bool is_tiny_;
+};
+
+}  // namespace
+
+MatmulEngine::MatmulEngine(Call& call, std::initializer_list<MatmulShape> shapes)
+    : executor_(call.executor()) {
+  int64_t groups = 0;
+  for (const MatmulShape& shape : shapes) {
+    const TaskMemory needed = Task::memory_for(shape);
+    per_worker_.staged_rows = std::max(per_worker_.staged_rows, needed.staged_rows);
+    per_worker_.sums = std::max(per_worker_.sums, needed.sums);
+    per_worker_.panels = std::max(per_worker_.panels, needed.panels);
+    groups = std::max(groups, shape.groups);
+  }
+  worker_memory_ = call.scratch(per_worker_.total() * executor_.threads());
+  task_ends_ = call.scratch<int64_t>(groups);
+}
+
+void MatmulEngine::run(const GroupedMatmul& matmul, const MatmulShape& shape,
+                       std::span<const int32_t> ends) const {
+  if (shape.columns == 0) return;
+  const Splitter splitter(shape, ends, executor_.threads());
+  const std::span<int64_t> task_ends = task_ends_.first(ends.size());
+  int64_t tasks = 0;
+  for (int64_t group = 0; group < std::ssize(ends); ++group) {
+    const GroupSplit split = splitter.split(splitter.rows_of(group).size());
+    task_ends[group] = tasks += split.blocks * split.slices;
+  }
+
+  const Executor serial = executor_.serial();
+  (splitter.is_tiny() ? serial : executor_).parallel(tasks, [&](int64_t number, int worker) {
+    const int64_t group = std::ranges::upper_bound(task_ends, number) - task_ends.begin();
+    const int64_t within = number - (group == 0 ? 0 : task_ends[group - 1]);
+    const Range rows = splitter.rows_of(group);
+    const GroupSplit split = splitter.split(rows.size());
+    const int64_t first_row = rows.begin + within / split.slices * split.block_rows;
+    const int64_t first_column = within % split.slices * split.slice_columns;
+    Task(serial, per_worker_, &worker_memory_[worker * per_worker_.total()])
+        .run(matmul, shape.parts, group, rows.from(first_row, split.block_rows),
+             Range{0, shape.columns}.from(first_column, split.slice_columns));
+  });
+}
+
+}  // namespace halmoe::internal

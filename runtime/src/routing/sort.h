@@ -1,0 +1,26 @@
+// The one routing mechanism: a stable counting sort of assignments by expert.
+#pragma once
+
+#include <span>
+
+#include "halmoe/plan.h"
+#include "runtime/src/core/indices.h"
+
+namespace halmoe::internal {
+
+/// A pair of maps with -1 for none, and each expert's share of the rows.
+struct SortedAssignments {
+  std::span<int32_t> assignment_of_row;  ///< [R]
+  std::span<int32_t> row_of_assignment;  ///< [L]
+  std::span<int32_t> counts;             ///< [E]
+  std::span<int32_t> ends;               ///< [E]
+};
+
+/// Throws unless every id is an expert or -1.
+void check_expert_ids(const Checker& check, const ConstTensor& expert_ids, int64_t experts);
+
+/// Fills `sorted` from checked ids.
+void sort_by_expert(const ConstTensor& expert_ids, const PlanOptions& options,
+                    const SortedAssignments& sorted);
+
+}  // namespace halmoe::internal

@@ -1,0 +1,25 @@
+// The tile budget, applied to a target and to run-time sizes.
+#pragma once
+
+#include <Halide.h>
+
+#include "schedules/tile_budget.h"
+
+namespace halmoe::schedules::cpu {
+
+using namespace Halide;
+
+inline Registers registers_of(const Target& target) {
+  if (target.has_feature(Target::AVX512_Skylake)) return kAvx512Registers;
+  return target.has_feature(Target::AVX2) ? kAvx2Registers : kBaselineRegisters;
+}
+
+/// Rows in one task, where a row is `width` columns and each column touches `column_bytes`. A call
+/// smaller than the budget is one task, and stays on the calling core.
+inline Expr rows_per_task(const Expr& width, const Expr& column_bytes) {
+  constexpr int kIndexBytes = 8;
+  const Expr row_bytes = cast<int64_t>(width) * column_bytes + kIndexBytes;
+  return max(cast<int32_t>(kTileBudget / row_bytes), 1);
+}
+
+}  // namespace halmoe::schedules::cpu

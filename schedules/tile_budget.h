@@ -1,0 +1,51 @@
+// The sizes that schedules and the wrapper must agree on. No Halide here: both include it.
+#pragma once
+
+#include <cstdint>
+
+#include "halmoe/dtype.h"
+
+namespace halmoe::schedules {
+
+/// Bytes that one task keeps close: half of the smallest L2 cache in current server cores. Moving
+/// that much also takes long enough to be worth waking another core.
+inline constexpr int kTileBudget = 256 * 1024;
+
+/// A row wider than this is cut into column tiles. Its float32 sums then fill half an L1 cache.
+inline constexpr int kColumnTileCap = 4096;
+
+/// The router's tables are padded to this many tokens, which is the widest vector.
+inline constexpr int kRouteTokenGranule = 16;
+
+/// Matmul kernels compute whole multiples of this many columns.
+inline constexpr int kColumnGranule = 64;
+
+/// Matmul kernels that read weights in place take whole multiples of this depth.
+inline constexpr int kDepthGranule = 16;
+
+/// Up to this many rows, reading weights in place beats packing them first.
+inline constexpr int kInPlaceRows = 4;
+
+/// A core's vector registers, and the matmul tile that fills them.
+struct Registers {
+  int bytes;
+  int count;
+
+  [[nodiscard]] constexpr int lanes(DType weights) const {
+    return bytes / (weights == DType::f64 ? 8 : 4);
+  }
+
+  /// Two vectors: each broadcast of an activation then feeds two multiply-adds.
+  [[nodiscard]] constexpr int panel_width(DType weights) const { return 2 * lanes(weights); }
+
+  /// Three quarters of the registers hold sums; the rest hold weights and broadcasts.
+  [[nodiscard]] constexpr int sums() const { return count * 3 / 4; }
+
+  [[nodiscard]] constexpr int tile_rows() const { return sums() / 2; }
+};
+
+inline constexpr Registers kBaselineRegisters{.bytes = 16, .count = 16};
+inline constexpr Registers kAvx2Registers{.bytes = 32, .count = 16};
+inline constexpr Registers kAvx512Registers{.bytes = 64, .count = 32};
+
+}  // namespace halmoe::schedules

@@ -1,0 +1,29 @@
+# Sourced by the other scripts: sets up what a fresh clone lacks, without root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+preset=${HALMOE_PRESET:-release}
+build=$PWD/build/$preset
+tools=$PWD/.venv
+# PyTorch is several gigabytes, so every clone shares one copy.
+test_env=${HALMOE_TEST_ENV:-${XDG_CACHE_HOME:-$HOME/.cache}/halmoe/py}
+
+# Makes the virtual environment $1 hold the requirements in the file $2.
+provide() {
+  local stamp=$1/installed-$(basename "$2")
+  cmp -s "$2" "$stamp" && return
+  echo "Installing $2 into $1"
+  [ -x "$1/bin/pip" ] || python3 -m venv "$1"
+  "$1/bin/python" -m pip install --quiet -r "$2"
+  cp "$2" "$stamp"
+}
+
+provide "$tools" scripts/requirements-build.txt
+export PATH=$tools/bin:$PATH
+
+configure_with_python() {
+  provide "$test_env" scripts/requirements-test.txt
+  cmake --preset "$preset" --log-level=WARNING -DHALMOE_BUILD_PYTHON=ON \
+    -DPython_EXECUTABLE="$test_env/bin/python"
+  export PYTHONPATH=$build/python
+}
