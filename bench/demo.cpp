@@ -41,8 +41,8 @@ int run() {
   Random random(0);
   const Ceilings ceilings = measure_ceilings(context);
   std::printf("%d threads, %s: %.0f GFLOP/s in registers, %.1f GB/s from memory\n",
-              context.num_threads(), name_of(context.isa()).data(), ceilings.flops_per_second / 1e9,
-              ceilings.bytes_per_second / 1e9);
+              context.num_threads(), std::string(name_of(context.isa())).c_str(),
+              ceilings.flops_per_second / 1e9, ceilings.bytes_per_second / 1e9);
   std::printf("One layer of %s (D %ld, H %ld, E %ld, k %ld), random bfloat16 weights\n\n",
               model.name, model.model_width, model.expert_width, model.experts, model.top_k);
   const Layer layer(random, model, DType::bf16);
@@ -55,27 +55,27 @@ int run() {
       double seconds;
       Work work;
       Batch batch;
-      Plan plan;
+      std::vector<double> counts;
     };
     std::vector<Trial> trials;
     // Fresh routing each time, so that weights come from memory as they do in a model.
     for (int64_t round = 0; round < 7 + 128 / tokens; ++round) {
       const Batch b(random, model, tokens);
-      std::optional<Plan> sorted;
+      std::vector<double> counts;
       const double seconds = seconds_of([&] {
         route(context, b.logits, model.top_k, b.expert_ids, b.weights, {.renormalize = true});
-        sorted = plan(context, b.expert_ids, model.experts);
+        counts = reference::values_of(plan(context, b.expert_ids, model.experts).counts());
         experts(context, b.x, b.expert_ids, b.weights, b.out);
       });
-      trials.push_back({seconds, layer.work(b.x, b.expert_ids), b, *sorted});
+      trials.push_back({seconds, layer.work(b.x, b.expert_ids), b, counts});
     }
     std::ranges::sort(trials, {}, &Trial::seconds);
-    const auto& [seconds, work, batch, sorted] = trials[trials.size() / 2];
+    const auto& [seconds, work, batch, counts] = trials[trials.size() / 2];
     const double error = error_of(layer, batch);
     is_right = is_right && error < kTolerance;
     std::printf("%6ld  %9.0f rows  %9.2f  %7.1f  %10.0f%%  %7.1e\n", tokens,
-                std::ranges::max(reference::values_of(sorted.counts())), seconds * 1e3,
-                work.flops / seconds / 1e9, 100 * ceilings.seconds_for(work) / seconds, error);
+                std::ranges::max(counts), seconds * 1e3, work.flops / seconds / 1e9,
+                100 * ceilings.seconds_for(work) / seconds, error);
   }
   std::printf("\n%s the float64 reference within %.0e.\n", is_right ? "Matches" : "DOES NOT MATCH",
               kTolerance);

@@ -3,6 +3,8 @@
 
 #include <Halide.h>
 
+#include <numbers>
+
 #include "halmoe/dtype.h"
 
 namespace halmoe::algorithms {
@@ -44,10 +46,10 @@ inline Expr exponential(const Expr& x) {
   const Expr bounded = at_least(at_most(x, 89.0f), -104.0f);
   // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
   const float shifter = 12582912.0f;
-  const Expr shifted = bounded * 1.44269504f + shifter;
+  const Expr shifted = bounded * std::numbers::log2e_v<float> + shifter;
   const Expr whole = shifted - shifter;
   // ln 2 in two parts; the first is short enough for an exact product.
-  const Expr rest = (bounded - whole * 0.693359375f) + whole * 2.12194440e-4f;
+  const Expr rest = (bounded - whole * (355.0f / 512)) + whole * 2.12194440e-4f;
   Expr series = 1.0f / 5040;
   for (const float factorial : {720.0f, 120.0f, 24.0f, 6.0f, 2.0f, 1.0f, 1.0f}) {
     series = series * rest + 1.0f / factorial;

@@ -16,7 +16,8 @@ struct Pack {
 
 /// What the panels' buffer holds.
 inline Type panel_word(DType type) {
-  return type == DType::bf16 ? UInt(32) : type == DType::f16 ? UInt(16) : Float(8 * size_of(type));
+  if (type == DType::bf16) return UInt(32);
+  return type == DType::f16 ? UInt(16) : Float(8 * size_of(type));
 }
 
 /// Packs weights(column, depth). If `is_ragged`, the last column repeats to fill the panels.

@@ -51,7 +51,7 @@ struct Ledger {
 
 TEST(Context, FollowsTheEnvironment) {
   for (const Isa isa : available_isas()) {
-    const ScopedVariable cap("HALMOE_ISA", name_of(isa).data());
+    const ScopedVariable cap("HALMOE_ISA", std::string(name_of(isa)).c_str());
     EXPECT_EQ(Context().isa(), isa);
   }
   const ScopedVariable threads("HALMOE_NUM_THREADS", "5");

@@ -42,10 +42,12 @@ class OnEachIsa : public testing::TestWithParam<Isa> {
   Random random{20261225};
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define HALMOE_SUITE_ON_EACH_ISA(Suite)                                                     \
   using Suite = OnEachIsa;                                                                  \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Isa::baseline, Isa::avx2, Isa::avx512), \
                            [](const auto& info) { return std::string(name_of(info.param)); })
+// NOLINTEND(bugprone-macro-parentheses)
 
 /// Each element is within one rounding to `actual`'s dtype, plus `slack` times the largest
 /// expected magnitude for float32 arithmetic. NaN and infinity must match.

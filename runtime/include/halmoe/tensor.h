@@ -44,10 +44,11 @@ class Dims {
   [[nodiscard]] const std::int64_t* end() const { return values_.data() + size_; }
 
   friend bool operator==(const Dims& a, const Dims& b) {
-    return std::equal(a.begin(), a.end(), b.begin(), b.end());
+    return std::ranges::equal(a.span(), b.span());
   }
 
  private:
+  [[nodiscard]] std::span<const std::int64_t> span() const { return {begin(), end()}; }
   [[noreturn]] static void throw_too_long();
 
   std::array<std::int64_t, kMaxRank> values_{};
@@ -118,6 +119,7 @@ class Tensor : public ConstTensor {
   template <DLTensorLike T>
   Tensor(const T& t) : ConstTensor(t) {}
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): the same pointer, writable.
   [[nodiscard]] void* data() const { return const_cast<void*>(ConstTensor::data()); }
 };
 

@@ -57,7 +57,8 @@ bool may_sum_to(std::span<const Term> terms, int64_t low, int64_t high, int& eff
   const std::span<const Term> rest = terms.subspan(1);
   const int64_t first = divide_up(std::max<int64_t>(low - reach_of(rest), 0), step);
   for (int64_t n = first; n <= std::min(count, high / step); ++n) {
-    if (--effort < 0 || may_sum_to(rest, low - n * step, high - n * step, effort)) return true;
+    --effort;
+    if (effort < 0 || may_sum_to(rest, low - n * step, high - n * step, effort)) return true;
   }
   return false;
 }
