@@ -12,10 +12,11 @@ halmoe_kernel(scatter SOURCE routing.cpp KEYS "DType from" "DType to"
               VARIANTS f32,f32 f16,f16 bf16,bf16 f32,f16 f32,bf16)
 halmoe_kernel(scatter_wgrad SOURCE routing.cpp KEYS "DType type" VARIANTS ${floats} FAST_MATH)
 
-halmoe_kernel(pack SOURCE pack.cpp KEYS "DType type" VARIANTS ${floats})
-halmoe_kernel(matmul_packed SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} FAST_MATH)
-halmoe_kernel(matmul_dot SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} FAST_MATH)
-halmoe_kernel(matmul_axpy SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} FAST_MATH)
+halmoe_kernel(pack SOURCE pack.cpp KEYS "DType type" VARIANTS ${floats} f64)
+halmoe_kernel(pack_complex SOURCE pack.cpp KEYS "DType type" VARIANTS f32 f64)
+halmoe_kernel(matmul_packed SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
+halmoe_kernel(matmul_dot SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
+halmoe_kernel(matmul_axpy SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
 
 halmoe_kernel(activate SOURCE activation.cpp)
 

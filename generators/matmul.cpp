@@ -43,9 +43,14 @@ class Matmul : public Generator<Matmul<layout>> {
     if constexpr (layout == Layout::panels) {
       const int words = width * size_of(type) / weights.type().bytes();
       weights.dim(0).set_extent(words).dim(1).set_stride(words);
+      x.dim(1).set_stride(schedules::kStagedRowBytes / x.type().bytes());
       widened(column, depth, tile) = algorithms::unpack(type, weights, width, column, depth);
     } else if constexpr (layout == Layout::depth_contiguous) {
-      widened(column, depth, tile) = algorithms::widen(type, weights(depth, column));
+      // Here the tiles are equal runs of columns, on the same rows. The last column fills them up.
+      x.dim(2).set_stride(0);
+      const Expr real_column =
+          min(tile * start.dim(0).extent() + column, weights.dim(1).extent() - 1);
+      widened(column, depth, tile) = algorithms::widen(type, weights(depth, real_column));
     } else {
       widened(column, depth, tile) = algorithms::widen(type, weights(column, depth));
     }
@@ -56,11 +61,11 @@ class Matmul : public Generator<Matmul<layout>> {
     out = stages.out;
     require_dense_rows(x, weights, start, out);
     if constexpr (layout == Layout::panels) {
-      schedules::cpu::matmul_packed(stages, registers, type, weights);
+      schedules::cpu::matmul_packed(stages, registers, type);
     } else if constexpr (layout == Layout::depth_contiguous) {
-      schedules::cpu::matmul_dot(stages, registers, type, weights);
+      schedules::cpu::matmul_dot(stages, registers, type);
     } else {
-      schedules::cpu::matmul_axpy(stages, registers, type, weights);
+      schedules::cpu::matmul_axpy(stages, registers, type);
     }
   }
 };

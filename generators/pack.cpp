@@ -27,7 +27,28 @@ class Pack : public Generator<Pack> {
     allow_any_strides(weights);
     require_dense_rows(out);
     out.dim(0).set_extent(words).dim(1).set_stride(words);
-    schedules::cpu::pack(stages, get_target(), words, weights, is_ragged);
+    schedules::cpu::pack(stages, words, weights, is_ragged);
+  }
+};
+
+class PackComplex : public Generator<PackComplex> {
+ public:
+  DTypeParam type{"type"};                    // Of one part.
+  Input<Buffer<void, 3>> weights{"weights"};  // (part, column, depth)
+  Output<Buffer<void, 3>> out{"out"};         // (position, depth, panel)
+
+  void configure() {
+    weights.set_type(storage_type(type));
+    out.set_type(storage_type(type));
+  }
+
+  void generate() {
+    const int width = schedules::cpu::registers_of(get_target()).panel_width(type);
+    auto stages = algorithms::pack_complex(weights, width, weights.dim(1).extent());
+    out = stages.out;
+    require_dense_rows(weights, out);
+    out.dim(0).set_extent(width).dim(1).set_stride(width);
+    schedules::cpu::pack_complex(stages, width);
   }
 };
 
@@ -35,3 +56,4 @@ class Pack : public Generator<Pack> {
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Pack, pack)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::PackComplex, pack_complex)

@@ -23,6 +23,16 @@ inline constexpr int kColumnGranule = 64;
 /// Matmul kernels that read weights in place take whole multiples of this depth.
 inline constexpr int kDepthGranule = 16;
 
+/// Reading this many distant runs of memory side by side keeps a core's fetches in flight.
+inline constexpr int kStreams = 8;
+
+/// The bytes of one row that a depth block holds, so that a register tile's rows fit L1 together.
+inline constexpr int kDepthBlockBytes = 4096;
+
+/// Staged rows are a constant apart, so that one pointer reaches them all. The extra cache line
+/// keeps them out of each other's cache sets.
+inline constexpr int kStagedRowBytes = kDepthBlockBytes + 64;
+
 /// Up to this many rows, reading weights in place beats packing them first.
 inline constexpr int kInPlaceRows = 4;
 

@@ -38,6 +38,15 @@ inline Pack pack(DType type, const Func& weights, int width, const Expr& columns
   return s;
 }
 
+/// Packs complex weights(part, column, depth) as reals: c + di becomes [[c, d], [-d, c]].
+inline Pack pack_complex(const Func& weights, int width, const Expr& columns) {
+  Pack s;
+  const Expr column = min(s.panel * (width / 2) + s.position / 2, columns - 1);
+  const Expr part = weights((s.position + s.depth) % 2, column, s.depth / 2);
+  s.out(s.position, s.depth, s.panel) = select(s.depth % 2 > s.position % 2, -part, part);
+  return s;
+}
+
 /// The widened weight at (column, depth).
 inline Expr unpack(DType type, const Func& panels, int width, const Expr& column,
                    const Expr& depth) {

@@ -6,7 +6,7 @@ array.
 """
 
 from halmoe._layer import Experts, moe
-from halmoe._matmul import grouped_mm
+from halmoe._matmul import gather_mm, grouped_mm
 from halmoe._routing import Plan, gather, plan, route, scatter, scatter_wgrad
 from halmoe._settings import (
     __version__,
@@ -22,6 +22,7 @@ __all__ = [
     "Plan",
     "__version__",
     "gather",
+    "gather_mm",
     "get_num_threads",
     "grouped_mm",
     "isa",

@@ -6,28 +6,48 @@
 
 namespace halmoe::schedules::cpu {
 
-/// Vectors run along columns. Each sum takes the depth in order whatever the tile's height, which
+namespace detail {
+
+inline Expr height_of(const algorithms::Matmul& s) {
+  return s.out.output_buffer().dim(1).extent();
+}
+
+/// The columns of the widest tile of whole panels that the registers hold.
+constexpr int widest_tile(const Registers& registers, DType type, int rows) {
+  int columns = registers.panel_width(type);
+  while (2 * columns <= kColumnGranule &&
+         2 * columns / registers.lanes(type) * rows <= registers.sums()) {
+    columns *= 2;
+  }
+  return columns;
+}
+
+}  // namespace detail
+
+/// Vectors run along columns. Each sum takes the depth in order whatever the tile's shape, which
 /// is what keeps a token's bits independent of its batch.
-inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DType type,
-                          const ImageParam& panels) {
+inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DType type) {
   const int lanes = registers.lanes(type);
-  const Expr height = s.out.output_buffer().dim(1).extent();
+  const Expr width = s.out.output_buffer().dim(0).extent();
   const Var block("block");
   const Var lane("lane");
   const Var whole("whole");
-  for (int rows = 1; rows <= registers.tile_rows(); ++rows) {
-    // A short tile takes more panels at once, to keep enough independent sums in flight.
-    int columns = registers.panel_width(type);
-    while (2 * columns <= kColumnGranule && 2 * columns / lanes * rows <= registers.sums()) {
-      columns *= 2;
-    }
-    s.out.specialize(height == rows)
-        .split(s.column, block, s.column, columns, TailStrategy::RoundUp)
+  const auto tile = [&](Stage stage, int rows, int columns) {
+    stage.split(s.column, block, s.column, columns, TailStrategy::RoundUp)
         .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
         .reorder(s.column, s.row, block, whole, s.tile)
         .vectorize(s.column, lanes)
         .unroll(s.column)
         .unroll(s.row);
+  };
+  for (int rows = 1; rows <= registers.tile_rows(); ++rows) {
+    Stage of_height = s.out.specialize(detail::height_of(s) == rows);
+    // A short tile takes several panels at once, to keep enough independent sums in flight.
+    const int widest = detail::widest_tile(registers, type, rows);
+    if (widest > registers.panel_width(type)) {
+      tile(of_height.specialize(width % widest == 0), rows, widest);
+    }
+    tile(of_height, rows, registers.panel_width(type));
   }
   s.out.specialize_fail("a tile has more rows than the registers hold");
   s.out.split(s.column, block, s.column, lanes);
@@ -39,64 +59,56 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
       .vectorize(lane)
       .unroll(s.column)
       .unroll(s.row);
-  (void)panels;
 }
 
 /// For few rows on weights whose depth is contiguous: vectors run along the depth, with one
-/// horizontal sum at the end.
-inline void matmul_dot(algorithms::Matmul& s, const Registers& registers, DType type,
-                       const ImageParam& weights) {
-  const int lanes = registers.lanes(type);
-  const Expr height = s.out.output_buffer().dim(1).extent();
+/// horizontal sum at the end. The kStreams tiles are runs of columns, read side by side.
+inline void matmul_dot(algorithms::Matmul& s, const Registers& registers, DType type) {
   const Var block("block");
   const Var lane("lane");
   const Var whole("whole");
   const RVar step("step");
   const RVar within("within");
   for (int rows = 1; rows <= kInPlaceRows; ++rows) {
-    const int columns = 4 * rows <= registers.sums() ? 4 : 2;
-    s.out.specialize(height == rows)
-        .split(s.column, block, s.column, columns, TailStrategy::RoundUp)
+    int streams = kStreams;
+    while (streams * rows > registers.sums()) streams /= 2;
+    s.out.specialize(detail::height_of(s) == rows)
+        .split(s.tile, block, s.tile, streams, TailStrategy::RoundUp)
         .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
-        .reorder(s.column, s.row, block, whole, s.tile)
-        .unroll(s.column)
+        .reorder(s.tile, s.row, s.column, block, whole)
+        .unroll(s.tile)
         .unroll(s.row);
   }
   s.out.specialize_fail("too many rows to read weights in place");
-  s.out.split(s.column, block, s.column, 1);
-  Func partial = s.sum.update().split(s.depth, step, within, lanes).rfactor(within, lane);
-  partial.compute_at(s.out, block)
+  Func partial =
+      s.sum.update().split(s.depth, step, within, registers.lanes(type)).rfactor(within, lane);
+  partial.compute_at(s.out, s.column)
       .store_in(MemoryType::Register)
       .reorder_storage(lane, s.column, s.row, s.tile);
-  partial.vectorize(lane).unroll(s.column).unroll(s.row);
+  partial.vectorize(lane).unroll(s.tile).unroll(s.row);
   partial.update()
-      .reorder(lane, s.row, s.column, step)
+      .reorder(lane, s.row, s.tile, step, s.column)
       .vectorize(lane)
-      .unroll(s.column)
+      .unroll(s.tile)
       .unroll(s.row);
-  s.sum.compute_at(s.out, block).unroll(s.column).unroll(s.row);
-  s.sum.update().atomic().vectorize(within).unroll(s.column).unroll(s.row);
-  (void)weights;
+  s.sum.compute_at(s.out, s.column).unroll(s.tile).unroll(s.row);
+  s.sum.update().atomic().vectorize(within).unroll(s.tile).unroll(s.row);
 }
 
-/// For few rows on weights whose columns are contiguous: the sums stay in L1 while a few rows of
-/// weights at a time stream past from end to end.
-inline void matmul_axpy(algorithms::Matmul& s, const Registers& registers, DType type,
-                        const ImageParam& weights) {
-  constexpr int kStreams = 8;
-  constexpr int kColumns = kColumnTileCap / kInPlaceRows;
+/// For few rows on weights whose columns are contiguous: the sums stay in L1 while kStreams runs of
+/// the depth stream past side by side.
+inline void matmul_axpy(algorithms::Matmul& s, const Registers& registers, DType type) {
   const int lanes = registers.lanes(type);
-  const Expr height = s.out.output_buffer().dim(1).extent();
+  const int columns = kColumnTileCap * 4 / kInPlaceRows / s.out.type().bytes();
   const Var block("block");
-  const Var lane("lane");
   const Var strip("strip");
   const Var whole("whole");
-  const Var band("band");
+  const Var level("level");
+  const RVar stream("stream");
   const RVar step("step");
-  const RVar within("within");
   for (int rows = 1; rows <= kInPlaceRows; ++rows) {
-    s.out.specialize(height == rows)
-        .split(s.column, block, s.column, kColumns, TailStrategy::GuardWithIf)
+    s.out.specialize(detail::height_of(s) == rows)
+        .split(s.column, block, s.column, columns, TailStrategy::GuardWithIf)
         .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
         .reorder(s.column, s.row, block, whole, s.tile)
         .vectorize(s.column, lanes, TailStrategy::RoundUp)
@@ -106,10 +118,13 @@ inline void matmul_axpy(algorithms::Matmul& s, const Registers& registers, DType
   s.out.split(s.column, block, s.column, 1);
   s.sum.compute_at(s.out, block)
       .store_in(MemoryType::Stack)
-      .bound_storage(s.column, kColumns)
+      .bound_storage(s.column, columns)
+      .bound_storage(s.row, kInPlaceRows)
       .vectorize(s.column, lanes, TailStrategy::RoundUp);
   // The streams are a loop: unrolled, the compiler would reorder a sum differently in each copy.
-  Func partial = s.sum.update().split(s.depth, step, within, kStreams).rfactor(step, band);
+  Func partial = s.sum.update()
+                     .split(s.depth, stream, step, max(s.depth.x.extent() / kStreams, 1))
+                     .rfactor(step, level);
   s.sum.update()
       .split(s.column, strip, s.column, 2 * lanes, TailStrategy::RoundUp)
       .reorder(s.column, s.row, strip, step)
@@ -117,10 +132,10 @@ inline void matmul_axpy(algorithms::Matmul& s, const Registers& registers, DType
       .unroll(s.row);
   partial.compute_at(s.sum, strip).store_in(MemoryType::Register).vectorize(s.column).unroll(s.row);
   partial.update()
-      .reorder(s.column, s.row, within)
+      .reorder(s.column, s.row, stream)
       .vectorize(s.column)
       .unroll(s.row)
-      .prefetch(weights, within, within, kStreams, PrefetchBoundStrategy::NonFaulting);
+      .never_partition_all();
 }
 
 }  // namespace halmoe::schedules::cpu

@@ -3,39 +3,51 @@
 // 64-bit address space; matmul.h has the register tiles within. No Halide here.
 //
 //   task: one row block x one column slice, claimed by whichever core is free
-//     depth block: its rows are staged as float32
-//       column tile: its weights stay in L2, packed first if they need it
-//         register tiles: down the rows, and across the column tile
+//     depth block: its rows are staged, widened
+//       weight tile: stays in L2, packed first if it needs that
+//         register tiles: down the rows, and across the weight tile
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdlib>
 
 #include "schedules/tile_budget.h"
 
 namespace halmoe::schedules::cpu {
 
-inline std::int64_t tune(const char* name, std::int64_t fallback) {
-  const char* text = std::getenv(name);
-  return text ? std::atoll(text) : fallback;
+/// Tall enough that packing a weight tile costs a few percent of multiplying by it.
+inline constexpr std::int64_t kRowBlock = 256;
+
+/// The sums of one task. A wider slice would stage its rows less often, but leave the cache.
+inline constexpr std::int64_t kSumBytes = 2 * kTileBudget;
+
+/// Few rows leave room for long ones, so that weights in place are read from end to end.
+inline constexpr std::int64_t kInPlaceRowBytes = 64 * 1024;
+
+/// Enough that the last task to finish keeps the other cores waiting for a few percent at most.
+inline constexpr std::int64_t kTasksPerThread = 16;
+
+/// Where weights lie with their columns contiguous, a narrow slice would read memory in short runs.
+inline constexpr std::int64_t kWideTasksPerThread = 2;
+
+/// Multiply-adds that take longer than handing them to another core does.
+inline constexpr std::int64_t kSmallestTask = 1'000'000;
+
+/// Fetching a group's weights takes as long as multiplying this many rows by them.
+inline constexpr std::int64_t kFetchRows = 4;
+
+/// The depth of a tile that is packed from weights whose columns are contiguous. A shallow, wide
+/// tile leaves memory in long runs; under many rows, reloading the sums less often matters more.
+constexpr std::int64_t packed_tile_depth(std::int64_t rows) {
+  return rows < kRowBlock / 2 ? 128 : 512;
 }
 
-inline const std::int64_t kRowBlock = tune("RB", 192);
-inline const std::int64_t kDepthBlock = tune("KB", 1024);
-inline const std::int64_t kWeightBudget = tune("WB", kTileBudget);
-inline const std::int64_t kSumsPerTask = tune("SUMS", 128 * 1024);
-inline const std::int64_t kTasksPerThread = tune("TPT", 16);
-inline const std::int64_t kDirectRows = tune("DR", kInPlaceRows);
-inline const std::int64_t kShortDepth = tune("SD", 16384);
-
-/// Sizes in bytes of what a task keeps for itself.
-struct TaskMemory {
-  std::int64_t staged_rows = 0;
-  std::int64_t sums = 0;
-  std::int64_t panels = 0;
-
-  [[nodiscard]] std::int64_t total() const { return staged_rows + sums + panels; }
-};
+/// The columns of a weight tile of this depth.
+constexpr std::int64_t tile_columns(std::int64_t depth, int element_bytes) {
+  const std::int64_t granule_bytes =
+      std::max<std::int64_t>(depth, 1) * element_bytes * kColumnGranule;
+  return kTileBudget / granule_bytes * kColumnGranule;
+}
+static_assert(tile_columns(kDepthBlockBytes, 1) >= kColumnGranule);
 
 }  // namespace halmoe::schedules::cpu

@@ -6,32 +6,44 @@
 
 namespace halmoe::schedules::cpu {
 
-inline void pack(algorithms::Pack& s, const Target& target, int words, const ImageParam& weights,
-                 const Expr& is_ragged) {
-  const int step = target.natural_vector_size<float>() > 4 ? 8 : 4;
+inline void pack(algorithms::Pack& s, int words, const ImageParam& weights, const Expr& is_ragged) {
   const Expr depth = s.out.output_buffer().dim(1).extent();
   const Var block("block");
   const Var level("level");
+  const Var part("part");
+  const Var line("line");
   s.out.bound(s.position, 0, words);
 
-  // Columns are contiguous: sweep whole rows of the source.
+  // Columns are contiguous: sweep a few whole rows of the source side by side.
   const Expr by_columns = !is_ragged && weights.dim(0).stride() == 1;
   s.out.specialize(by_columns)
-      .split(s.depth, block, level, 1)
-      .reorder(s.position, level, block, s.panel)
+      .split(s.depth, block, level, kStreams, TailStrategy::GuardWithIf)
+      .split(s.position, part, s.position, words)
+      .reorder(s.position, part, level, s.panel, block)
       .vectorize(s.position);
   s.words.specialize(by_columns).vectorize(s.position);
 
-  // Depth is contiguous: load a vector from each column, and transpose in registers.
-  const Expr by_depth = weights.dim(1).stride() == 1 && depth >= step;
+  // Depth is contiguous: take a cache line from each column, and transpose it in registers. Blocks
+  // are 4 x 4, since the compiler finds no good shuffles for larger ones.
+  constexpr int kBlock = 4;
+  const Expr by_depth = weights.dim(1).stride() == 1 && depth >= line_elements(weights);
   s.out.specialize(by_depth)
-      .split(s.depth, block, level, step, TailStrategy::ShiftInwards)
+      .split(s.depth, line, s.depth, line_elements(weights), TailStrategy::ShiftInwards)
+      .split(s.depth, block, level, kBlock)
+      .split(s.position, part, s.position, kBlock)
+      .reorder(s.position, level, part, block, line)
       .unroll(level)
-      .vectorize(s.position);
+      .unroll(part)
+      .vectorize(s.position)
+      .never_partition_all();
   s.words.specialize(by_depth).vectorize(s.depth).unroll(s.position);
 
-  s.out.split(s.depth, block, level, 1);
-  s.words.compute_at(s.out, block).store_in(MemoryType::Register);
+  s.out.split(s.position, part, s.position, 1);
+  s.words.compute_at(s.out, part).store_in(MemoryType::Register);
+}
+
+inline void pack_complex(algorithms::Pack& s, int width) {
+  s.out.bound(s.position, 0, width).unroll(s.position).unroll(s.depth, 2, TailStrategy::RoundUp);
 }
 
 }  // namespace halmoe::schedules::cpu

@@ -1,4 +1,6 @@
-// Routing is bound by memory. Cores take blocks of rows, and vectors run along a row.
+// Routing is bound by memory. Cores take blocks of rows, and vectors run along a row. Rows lie
+// scattered, so one alone keeps too few reads in flight: each kernel walks kStreams rows side by
+// side, a cache line at a time. Software prefetch adds nothing to that.
 #pragma once
 
 #include "generators/algorithms/routing.h"
@@ -6,62 +8,66 @@
 
 namespace halmoe::schedules::cpu {
 
-inline void gather(algorithms::Gather& s, const Target& target) {
-  const OutputImageParam out = s.out.output_buffer();
-  const Expr width = out.dim(0).extent();
-  const int lanes = target.natural_vector_size(out.type());
+/// Splits `row` into parallel tasks, and those into `band`s of `band_rows`.
+inline void split_rows(Func& out, const Var& row, const Var& band, const Expr& band_rows,
+                       const Expr& task_rows) {
   const Var task("task");
-  s.out
-      .split(s.row, task, s.row, rows_per_task(width, 2 * out.type().bytes()),
-             TailStrategy::GuardWithIf)
-      .parallel(task);
-  for (const Expr& weighting : {s.is_weighted, !s.is_weighted}) {
-    s.out.specialize(weighting && width >= 2 * lanes)
-        .vectorize(s.column, 2 * lanes, TailStrategy::ShiftInwards);
-  }
-  s.token.compute_at(s.out, s.row);
+  out.split(row, band, row, band_rows, TailStrategy::GuardWithIf)
+      .split(band, task, band, max(task_rows / band_rows, 1), TailStrategy::GuardWithIf)
+      .parallel(task)
+      .never_partition_all();
 }
 
-inline void scatter(algorithms::Scatter& s, const Target& target, const ImageParam& routed,
-                    const Expr& top_k) {
-  const Expr width = s.out.output_buffer().dim(0).extent();
-  const int lanes = target.natural_vector_size<float>();
-  const Var task("task");
+inline void gather(algorithms::Gather& s) {
+  const OutputImageParam out = s.out.output_buffer();
+  const Expr width = out.dim(0).extent();
+  const int line = line_elements(out);
+  const Var band("band");
   const Var tile("tile");
-  s.out
-      .split(s.token, task, s.token,
-             rows_per_task(width, cast<int64_t>(top_k) * routed.type().bytes() + 4),
-             TailStrategy::GuardWithIf)
-      .parallel(task);
-  // A column tile's sums stay in registers while the token's rows stream past side by side.
-  for (const int vectors : {8, 1}) {
-    s.out.specialize(width >= vectors * lanes)
-        .split(s.column, tile, s.column, vectors * lanes, TailStrategy::ShiftInwards)
+  split_rows(s.out, s.row, band, kStreams, rows_per_task(width, 2 * out.type().bytes()));
+  for (const Expr& weighting : {s.is_weighted, !s.is_weighted}) {
+    s.out.specialize(weighting && width >= line)
+        .split(s.column, tile, s.column, line, TailStrategy::ShiftInwards)
+        .reorder(s.column, s.row, tile)
         .vectorize(s.column);
   }
-  s.out.split(s.column, tile, s.column, 1).vectorize(s.column);
-  s.sum.compute_at(s.out, tile).vectorize(s.column);
+  s.token.compute_at(s.out, band).bound_storage(s.row, kStreams);
+}
+
+/// A column tile's sums stay in registers while the token's rows stream past.
+inline void scatter(algorithms::Scatter& s, const ImageParam& routed, const Expr& top_k) {
+  const Expr width = s.out.output_buffer().dim(0).extent();
+  const int line = line_elements(routed);
+  const Var band("band");
+  const Var tile("tile");
+  split_rows(s.out, s.token, band, max(kStreams / max(top_k, 1), 1),
+             rows_per_task(width, cast<int64_t>(top_k) * routed.type().bytes() + 4));
+  s.out.specialize(width >= line)
+      .split(s.column, tile, s.column, line, TailStrategy::ShiftInwards)
+      .reorder(s.column, s.token, tile)
+      .vectorize(s.column);
+  s.out.split(s.column, tile, s.column, 1).reorder(s.column, s.token, tile);
+  s.sum.compute_at(s.out, s.token).vectorize(s.column);
   s.sum.update().reorder(s.column, s.slot).vectorize(s.column);
 }
 
-inline void scatter_wgrad(algorithms::ScatterWgrad& s, const Target& target,
-                          const ImageParam& routed) {
-  // Four vectors of partial sums hide the latency of a multiply-add.
-  const int lanes = 4 * target.natural_vector_size<float>();
-  const Var task("task");
+/// Each dot product keeps a line's worth of float32 partial sums, carried across column tiles.
+inline void scatter_wgrad(algorithms::ScatterWgrad& s, const ImageParam& routed) {
+  const Var band("band");
   const Var lane("lane");
-  const RVar step("step");
+  const RVar tile("tile");
   const RVar within("within");
-  s.out
-      .split(s.assignment, task, s.assignment,
-             rows_per_task(routed.dim(0).extent(), routed.type().bytes()),
-             TailStrategy::GuardWithIf)
-      .parallel(task);
-  Func partial = s.dot.update().split(s.column, step, within, lanes).rfactor(within, lane);
-  s.token.compute_at(s.out, s.assignment);
+  split_rows(s.out, s.assignment, band, kStreams,
+             rows_per_task(routed.dim(0).extent(), routed.type().bytes()));
+  Func partial =
+      s.dot.update().split(s.column, tile, within, line_elements(routed)).rfactor(within, lane);
+  s.token.compute_at(s.out, band).bound_storage(s.assignment, kStreams);
   s.dot.compute_at(s.out, s.assignment);
-  partial.compute_at(s.out, s.assignment).vectorize(lane);
-  partial.update().reorder(lane, step).vectorize(lane);
+  partial.compute_at(s.out, band)
+      .reorder_storage(lane, s.assignment)
+      .bound_storage(s.assignment, kStreams)
+      .vectorize(lane);
+  partial.update().reorder(lane, s.assignment, tile).vectorize(lane);
   s.dot.update().atomic().vectorize(within);
 }
 

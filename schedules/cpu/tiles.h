@@ -14,6 +14,11 @@ inline Registers registers_of(const Target& target) {
   return target.has_feature(Target::AVX2) ? kAvx2Registers : kBaselineRegisters;
 }
 
+/// The elements in a cache line.
+inline int line_elements(const OutputImageParam& buffer) {
+  return 64 / buffer.type().bytes();
+}
+
 /// Rows in one task, where a row is `width` columns and each column touches `column_bytes`. A call
 /// smaller than the budget is one task, and stays on the calling core.
 inline Expr rows_per_task(const Expr& width, const Expr& column_bytes) {

@@ -1,9 +1,9 @@
 #include "runtime/src/matmul/engine.h"
 
 #include <algorithm>
-#include <array>
 
 #include "runtime/src/matmul/task.h"
+#include "schedules/cpu/matmul_tasks.h"
 
 namespace halmoe::internal {
 namespace {
@@ -19,21 +19,20 @@ struct GroupSplit {
   int64_t slices;
 };
 
-/// Cuts groups into tasks of about equal cost.
+/// Cuts groups into tasks of about equal cost. Row blocks do not depend on the threads, since a
+/// block's height chooses its kernel.
 class Splitter {
  public:
-  Splitter(const MatmulShape& shape, std::span<const int32_t> ends, int threads)
+  Splitter(const MatmulShape& shape, std::span<const int32_t> ends, int threads,
+           int64_t tasks_per_thread)
       : shape_(shape), ends_(ends) {
-    double total = 0;
+    int64_t rows = 0;
     for (int64_t group = 0; group < std::ssize(ends); ++group)
-      total += cost_of(rows_of(group).size());
-    total *= static_cast<double>(shape.columns);
-    const double smallest =
-        1e6 / static_cast<double>(std::max<int64_t>(shape.depth, 1) * shape.parts);
-    is_tiny_ = total < 2 * smallest;
-    task_cost_ = threads == 1
-                     ? total
-                     : std::max(total / static_cast<double>(threads * kTasksPerThread), smallest);
+      rows += cost_of(rows_of(group).size());
+    const int64_t total = saturating_product(rows, shape.columns);
+    const int64_t smallest = kSmallestTask / std::max<int64_t>(shape.depth * shape.parts, 1);
+    is_tiny_ = threads == 1 || total < 2 * smallest;
+    task_cost_ = is_tiny_ ? total : std::max(total / (threads * tasks_per_thread), smallest);
   }
 
   [[nodiscard]] bool is_tiny() const { return is_tiny_; }
@@ -45,20 +44,21 @@ class Splitter {
   [[nodiscard]] GroupSplit split(int64_t rows) const {
     if (rows == 0) return {};
     const int64_t block_rows = even_piece(rows, kRowBlock);
-    const auto by_cost = static_cast<int64_t>(std::min(task_cost_ / cost_of(block_rows), 1e9));
-    const int64_t by_memory = kSumsPerTask / (block_rows * shape_.parts);
-    const int64_t widest = std::max<int64_t>(std::min(by_cost, by_memory) / kColumnGranule, 1);
-    const int64_t slice = even_piece(shape_.columns, widest * kColumnGranule, kColumnGranule);
+    const int64_t by_cost = task_cost_ / cost_of(block_rows);
+    const int64_t by_memory =
+        kSumBytes / ((block_rows * shape_.parts + 1) * size_of(shape_.sum_type));
+    const int64_t granules = std::max<int64_t>(std::min(by_cost, by_memory) / kColumnGranule, 1);
+    const int64_t slice = even_piece(shape_.columns, granules * kColumnGranule, kColumnGranule);
     return {block_rows, slice, divide_up(rows, block_rows), divide_up(shape_.columns, slice)};
   }
 
  private:
-  /// For each column. Fetching the weights takes as long as a few rows do.
-  static double cost_of(int64_t rows) { return rows == 0 ? 0 : static_cast<double>(rows + 4); }
+  /// For each column.
+  static int64_t cost_of(int64_t rows) { return rows == 0 ? 0 : rows + kFetchRows; }
 
   MatmulShape shape_;
   std::span<const int32_t> ends_;
-  double task_cost_;
+  int64_t task_cost_;
   bool is_tiny_;
 };
 
@@ -68,7 +68,7 @@ MatmulEngine::MatmulEngine(Call& call, std::initializer_list<MatmulShape> shapes
     : executor_(call.executor()) {
   int64_t groups = 0;
   for (const MatmulShape& shape : shapes) {
-    const TaskMemory needed = Task::memory_for(shape);
+    const TaskMemory needed = memory_for_tasks(shape);
     per_worker_.staged_rows = std::max(per_worker_.staged_rows, needed.staged_rows);
     per_worker_.sums = std::max(per_worker_.sums, needed.sums);
     per_worker_.panels = std::max(per_worker_.panels, needed.panels);
@@ -80,8 +80,12 @@ MatmulEngine::MatmulEngine(Call& call, std::initializer_list<MatmulShape> shapes
 
 void MatmulEngine::run(const GroupedMatmul& matmul, const MatmulShape& shape,
                        std::span<const int32_t> ends) const {
-  if (shape.columns == 0) return;
-  const Splitter splitter(shape, ends, executor_.threads());
+  if (shape.columns == 0 || ends.empty()) return;
+  const Operand sample = matmul.operand(0, 0);
+  const Matrix* in_place = std::get_if<Matrix>(&sample.weights);
+  const bool is_by_columns = in_place != nullptr && in_place->column_stride == 1;
+  const Splitter splitter(shape, ends, executor_.threads(),
+                          is_by_columns ? kWideTasksPerThread : kTasksPerThread);
   const std::span<int64_t> task_ends = task_ends_.first(ends.size());
   int64_t tasks = 0;
   for (int64_t group = 0; group < std::ssize(ends); ++group) {
@@ -97,9 +101,11 @@ void MatmulEngine::run(const GroupedMatmul& matmul, const MatmulShape& shape,
     const GroupSplit split = splitter.split(rows.size());
     const int64_t first_row = rows.begin + within / split.slices * split.block_rows;
     const int64_t first_column = within % split.slices * split.slice_columns;
-    Task(serial, per_worker_, &worker_memory_[worker * per_worker_.total()])
-        .run(matmul, shape.parts, group, rows.from(first_row, split.block_rows),
-             Range{0, shape.columns}.from(first_column, split.slice_columns));
+    const Task task{.group = group,
+                    .rows = rows.from(first_row, split.block_rows),
+                    .columns = Range{0, shape.columns}.from(first_column, split.slice_columns)};
+    run_task(serial, matmul, shape, task, per_worker_,
+             &worker_memory_[worker * per_worker_.total()]);
   });
 }
 

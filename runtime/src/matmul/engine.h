@@ -8,7 +8,6 @@
 #include <variant>
 
 #include "runtime/src/matmul/panels.h"
-#include "schedules/cpu/matmul_tasks.h"
 
 namespace halmoe::internal {
 
@@ -27,6 +26,7 @@ struct MatmulShape {
   int64_t depth;  ///< The most that any operand has.
   int64_t columns;
   int parts = 1;
+  DType sum_type = DType::f32;  ///< float64 for weights of that precision.
 };
 
 /// Its functions run inside tasks, on any thread, and must not throw.
@@ -40,11 +40,11 @@ class GroupedMatmul {
   /// A group's parts have the same depth.
   [[nodiscard]] virtual Operand operand(int64_t group, int part) const = 0;
 
-  /// Writes a block of the left-hand side into `staged`, which is float32.
+  /// Writes a block of the left-hand side into `staged`, which is of the sums' type.
   virtual void load(const Executor& executor, int64_t group, Range rows, Range depth,
                     const Matrix& staged) const = 0;
 
-  /// Takes a finished block, one float32 matrix for each part, while it is in cache. `columns`
+  /// Takes a finished block, one matrix for each part, while it is in cache. `columns`
   /// starts at a granule, and the sums' rows may be read on to the end of one.
   virtual void store(const Executor& executor, int64_t group, Range rows, Range columns,
                      std::span<const Matrix> sums) const = 0;
@@ -70,6 +70,15 @@ class RowsInOrder : public GroupedMatmul {
   Matrix out_;
 };
 
+/// The bytes that a task keeps for itself.
+struct TaskMemory {
+  int64_t staged_rows = 0;
+  int64_t sums = 0;
+  int64_t panels = 0;
+
+  [[nodiscard]] int64_t total() const { return staged_rows + sums + panels; }
+};
+
 class MatmulEngine {
  public:
   /// Takes the workspace for any of `shapes`, so that `run` cannot fail.
@@ -82,7 +91,7 @@ class MatmulEngine {
 
  private:
   Executor executor_;
-  schedules::cpu::TaskMemory per_worker_;
+  TaskMemory per_worker_;
   std::span<std::byte> worker_memory_;
   std::span<int64_t> task_ends_;
 };

@@ -1,6 +1,7 @@
 #include "runtime/src/matmul/panels.h"
 
 #include "kernels/pack.h"
+#include "kernels/pack_complex.h"
 
 namespace halmoe::internal {
 
@@ -34,42 +35,43 @@ Panels Panels::block(Range depth, Range columns) const {
 Buffer<3> Panels::buffer() const {
   const DType word = dtype_ == DType::bf16 ? DType::u32 : dtype_;
   const int64_t words = width_ * size_of(dtype_) / size_of(word);
-  const int64_t panels = round_up(columns_, kColumnGranule) / width_;
+  const int64_t panels = divide_up(columns_, width_);
   return {data_, word, {{words}, {depth_, words}, {panels, panel_depth_ * words}}};
 }
 
-/// Gathers each level of each granule into a dense row, and packs that.
+/// For strides past 32 bits: gathers each row of each granule, and packs that.
 void Panels::pack_by_elements(const Executor& executor, const Matrix& weights) const {
+  const int reals = reals_in(weights.dtype);
   std::array<double, kColumnGranule> dense{};
   for (int64_t first = 0; first < columns_; first += kColumnGranule) {
     const Range columns = Range{0, columns_}.from(first, kColumnGranule);
-    const Matrix row = Matrix::dense(dense.data(), dtype_, 1, columns.size());
-    for (int64_t level = 0; level < depth_; ++level) {
-      copy(executor, weights.block({level, level + 1}, columns), row);
-      block({level, level + 1}, columns).pack(executor, row);
+    const Matrix row = Matrix::dense(dense.data(), weights.dtype, 1, columns.size() / reals);
+    for (int64_t level = 0; level < depth_; level += reals) {
+      const Range depth{level, level + reals};
+      copy(executor, real_block(weights, depth, columns), row);
+      block(depth, columns).pack(executor, row);
     }
   }
 }
 
 void Panels::pack(const Executor& executor, const Matrix& weights) const {
   if (weights.empty()) return;
-  // A stride past 32 bits spans gigabytes, so there are few such rows or columns.
-  if (depth_ > 1 && !fits_kernel(weights.row_stride)) {
-    for (int64_t level = 0; level < depth_; ++level) {
-      block({level, level + 1}, {0, columns_}).pack(executor, weights.row(level));
-    }
-    return;
-  }
-  if (columns_ > 1 && !fits_kernel(weights.column_stride))
+  const int reals = reals_in(weights.dtype);
+  const Axis by_row{weights.rows, weights.row_stride * reals};
+  const Axis by_column{weights.columns, weights.column_stride * reals};
+  if (!fits_kernel(by_row.stride) || !fits_kernel(by_column.stride)) {
     return pack_by_elements(executor, weights);
-
-  const auto kernel = kernels::pack(executor.isa(), dtype_);
-  // Whole granules first, so that only the last one takes the slower, ragged path.
-  const int64_t whole = columns_ / kColumnGranule * kColumnGranule;
+  }
+  if (reals == 2) {
+    return launch(executor, kernels::pack_complex(executor.isa(), dtype_),
+                  Buffer(weights.data, dtype_, {{2}, by_column, by_row}), buffer());
+  }
+  // Whole panels first, so that only the last one takes the slower, ragged path.
+  const int64_t whole = columns_ / width_ * width_;
   for (const Range columns : {Range{0, whole}, Range{whole, columns_}}) {
     if (columns.size() == 0) continue;
-    launch(executor, kernel, weights.column_block(columns).buffer(), columns.begin == whole,
-           block({0, depth_}, columns).buffer());
+    launch(executor, kernels::pack(executor.isa(), dtype_), weights.column_block(columns).buffer(),
+           columns.begin == whole, block({0, depth_}, columns).buffer());
   }
 }
 

@@ -1,14 +1,14 @@
 // Weights in the matmul's own layout; generators/algorithms/panels.h describes it.
 #pragma once
 
-#include "runtime/src/core/matrix.h"
+#include "runtime/src/matmul/complex.h"
 #include "schedules/tile_budget.h"
 
 namespace halmoe::internal {
 
 schedules::Registers registers_of(Isa isa);
 
-/// A view of a packed matrix, depth x columns. Its memory is padded to whole column granules.
+/// A view of a packed matrix, depth x columns. Its last panel is filled up.
 class Panels {
  public:
   /// A panel's stride must fit a kernel's 32 bits.
@@ -18,13 +18,15 @@ class Panels {
 
   Panels(Isa isa, std::byte* data, DType dtype, int64_t depth, int64_t columns);
 
-  /// Fills the panels from a matrix of their shape and dtype, with any strides.
+  /// Fills the panels from a matrix of their shape and dtype, or a complex one of half the shape,
+  /// with any strides.
   void pack(const Executor& executor, const Matrix& weights) const;
 
-  /// `columns` starts at a granule.
+  /// `columns` starts at a panel.
   [[nodiscard]] Panels block(Range depth, Range columns) const;
   [[nodiscard]] Buffer<3> buffer() const;
   [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] int64_t width() const { return width_; }
   [[nodiscard]] int64_t depth() const { return depth_; }
 
  private:

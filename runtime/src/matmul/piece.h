@@ -1,0 +1,29 @@
+// The three ways to multiply staged rows by a block of weights, on one core.
+#pragma once
+
+#include "runtime/src/matmul/panels.h"
+
+namespace halmoe::internal {
+
+/// sums = start + x * weights. `start` may be `sums`; both have room for whole column granules.
+struct Piece {
+  Matrix x;
+  Matrix start;
+  Matrix sums;
+};
+
+/// The rows of `x` are kStagedRowBytes apart.
+void multiply_packed(const Executor& serial, const Piece& piece, const Panels& weights);
+
+/// Packs a weight tile at a time into `memory`, within kTileBudget. The rows of `x` are
+/// kStagedRowBytes apart.
+void pack_and_multiply(const Executor& serial, const Piece& piece, const Matrix& weights,
+                       std::byte* memory);
+
+/// Whether `multiply_in_place` takes this matrix, and so every block of it in whole granules.
+bool can_read_in_place(const Matrix& weights);
+
+/// For up to kInPlaceRows rows.
+void multiply_in_place(const Executor& serial, const Piece& piece, const Matrix& weights);
+
+}  // namespace halmoe::internal
