@@ -16,6 +16,7 @@ from halmoe._settings import (
     set_num_threads,
     workspace_bytes,
 )
+from halmoe._xla import xla_gather, xla_scatter
 
 __all__ = [
     "Experts",
@@ -34,4 +35,6 @@ __all__ = [
     "scatter_wgrad",
     "set_num_threads",
     "workspace_bytes",
+    "xla_gather",
+    "xla_scatter",
 ]

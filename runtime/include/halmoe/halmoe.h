@@ -12,3 +12,4 @@
 #include "halmoe/routing.h"
 #include "halmoe/tensor.h"
 #include "halmoe/weights.h"
+#include "halmoe/xla.h"
