@@ -1,0 +1,130 @@
+"""Decides whether the fused layer computes exactly what an experts module does."""
+
+from __future__ import annotations
+
+import functools
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import torch
+from transformers.activations import ACT2CLS
+
+import halmoe
+from halmoe._types import Activation, Gating
+
+
+class _Gate(NamedTuple):
+    """What an `_apply_gate` is expected to be. `alpha` and `limit` name its attributes."""
+
+    gating: Gating = "concat"
+    activation: Activation | None = None  # None is the module's `act_fn`.
+    alpha: str = ""
+    limit: str = ""
+
+
+_GATES = {
+    "_default_apply_gate": _Gate(),
+    "BailingHybridExperts._apply_gate": _Gate(limit="limit"),
+    "BeamExperts._apply_gate": _Gate(),
+    "DeepseekV4Experts._apply_gate": _Gate(limit="limit"),
+    "Glm5NextTextExperts._apply_gate": _Gate("concat", "silu", limit="swiglu_limit"),
+    "GptOssExperts._apply_gate": _Gate("interleaved", "gpt_oss", "alpha", "limit"),
+    "HYV4Experts._apply_gate": _Gate("concat", "silu", limit="swiglu_limit"),
+    "HYV4VLExperts._apply_gate": _Gate("concat", "silu", limit="swiglu_limit"),
+    "MiniMaxM3VLExperts._apply_gate": _Gate("concat", "gpt_oss", "swiglu_alpha", "swiglu_limit"),
+    "OpenAIPrivacyFilterExperts._apply_gate": _Gate("concat", "gpt_oss", "alpha", "limit"),
+    "Step3p7Experts._apply_gate": _Gate(limit="limit"),
+}
+
+_ACTIVATIONS: dict[type, Activation] = {
+    torch.nn.SiLU: "silu",
+    torch.nn.ReLU: "relu",
+    ACT2CLS["silu"]: "silu",
+    ACT2CLS["gelu"]: "gelu",
+    ACT2CLS["gelu_new"]: "gelu_tanh",
+    ACT2CLS["gelu_pytorch_tanh"]: "gelu_tanh",
+    ACT2CLS["relu2"]: "relu2",
+}
+
+
+def _ungated(experts: Any, projected: torch.Tensor) -> torch.Tensor:
+    return experts.act_fn(projected)
+
+
+def _is_untouched(module: Any) -> bool:
+    """Whether skipping a call to the module would go unnoticed."""
+    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__)
+
+
+@functools.cache
+def _probe(function: Any, gate: _Gate, act_class: Any, has_limit: bool) -> bool:
+    alpha, limit = 1.3 if gate.alpha else None, 2.5 if has_limit else None
+    # Any other attribute that the function reads is missing, and so disqualifies it.
+    stand_in = SimpleNamespace(**{gate.alpha: alpha, gate.limit: limit})
+    if act_class is not None:
+        stand_in.act_fn = act_class()
+    values = torch.tensor([-1e5, -40, -3, -1, 0, 0.5, 2, 3, 40, 1e5], device="cpu").float()
+    x = torch.cartesian_prod(values, values).repeat_interleave(2, dim=1)
+    identity = torch.eye(4, dtype=x.dtype, device="cpu")[None]
+    hidden_width = 4 if gate.gating == "none" else 2
+    try:
+        theirs = function(stand_in, x.clone())
+    except (AttributeError, TypeError):
+        return False
+    ours = halmoe.moe(
+        x,
+        [[0]] * len(x),
+        x.new_ones(len(x), 1),
+        identity,
+        identity[:, :, :hidden_width],
+        gating=gate.gating,
+        activation=gate.activation or _ACTIVATIONS[act_class],
+        alpha=alpha,
+        limit=limit,
+    )[:, :hidden_width]
+    return bool(ours.shape == theirs.shape and torch.allclose(ours, theirs, 1e-3, 1e-5))
+
+
+@torch.compiler.assume_constant_result
+def _behaves_as_named(function: Any, name: str, act_class: Any, has_limit: bool) -> bool:
+    """A name is only a hint: another release of transformers may put a new formula under it."""
+    return _probe(function, _GATES.get(name, _Gate("none")), act_class, has_limit)
+
+
+def fused_options(experts: Any) -> dict[str, Any] | None:
+    """`moe`'s options for this module, or None if its own functions have to run.
+
+    It is asked at every call, so that an edit to the module is seen.
+    """
+    if getattr(experts, "has_post_expert_norm", False):
+        return None
+    if experts.has_gate:
+        function = type(experts)._apply_gate
+        name = getattr(function, "__qualname__", "")
+        if (
+            name not in _GATES
+            or not function.__module__.startswith("transformers.")
+            or hasattr(function, "__wrapped__")
+            or "_apply_gate" in experts.__dict__
+        ):
+            return None
+        gate = _GATES[name]
+    else:
+        function, name, gate = _ungated, "", _Gate("none")
+
+    activation, act_class = gate.activation, None
+    if activation is None:
+        act_class = type(getattr(experts, "act_fn", None))
+        if act_class not in _ACTIVATIONS or not _is_untouched(experts.act_fn):
+            return None
+        activation = _ACTIVATIONS[act_class]
+
+    alpha = getattr(experts, gate.alpha, None) if gate.alpha else None
+    limit = getattr(experts, gate.limit, None) if gate.limit else None
+    if gate.alpha and not isinstance(alpha, (int, float)):
+        return None
+    if limit is not None and not (isinstance(limit, (int, float)) and limit > 0):
+        return None
+    if not _behaves_as_named(function, name, act_class, limit is not None):
+        return None
+    return {"gating": gate.gating, "activation": activation, "alpha": alpha, "limit": limit}

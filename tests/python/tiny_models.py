@@ -1,0 +1,48 @@
+"""Small random transformers models, one for each way of holding experts."""
+
+import torch
+import transformers
+
+COMMON = {
+    "vocab_size": 99,
+    "hidden_size": 64,
+    "intermediate_size": 40,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 4,
+    "num_experts_per_tok": 2,
+    "pad_token_id": 0,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+}
+GROUPED = {"n_routed_experts": 8, "moe_intermediate_size": 24, "n_group": 2, "topk_group": 1}
+MODELS = {
+    "mixtral": {"num_local_experts": 8},
+    "qwen3_moe": {"num_experts": 8, "moe_intermediate_size": 40},
+    "olmoe": {"num_experts": 8},
+    "deepseek_v3": GROUPED
+    | {"first_k_dense_replace": 0, "kv_lora_rank": 16, "q_lora_rank": 16, "v_head_dim": 16}
+    | {"qk_rope_head_dim": 8, "qk_nope_head_dim": 8},
+    "granitemoe": {"num_local_experts": 8},
+    "gpt_oss": {"num_local_experts": 8, "head_dim": 16},
+    "nemotron_h": GROUPED
+    | {"layers_block_type": ["attention", "moe", "moe"], "num_hidden_layers": 3, "head_dim": 16}
+    | {"moe_shared_expert_intermediate_size": 24},
+}
+
+
+def experts_in(model):
+    return [module for module in model.modules() if hasattr(module, "has_gate")]
+
+
+def tiny_model(kind="mixtral", implementation="halmoe", **settings):
+    """The same weights at every call. The experts' are large enough to decide the logits."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **(COMMON | MODELS[kind] | settings))
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, experts_implementation=implementation
+    )
+    for experts in experts_in(model):
+        for parameter in experts.parameters():
+            torch.nn.init.normal_(parameter, std=0.15)
+    return model.eval()
