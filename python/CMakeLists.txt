@@ -6,7 +6,7 @@ execute_process(
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(_native STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN halmoe ${sources})
+nanobind_add_module(_native NOMINSIZE STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN halmoe ${sources})
 target_include_directories(_native PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(_native PRIVATE halmoe::halmoe ${CMAKE_DL_LIBS})
 target_link_options(_native PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")

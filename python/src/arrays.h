@@ -16,4 +16,7 @@ struct ImportedArray {
 /// Error's message is a predicate, for the caller to put the argument's name before.
 ImportedArray import_array(nb::handle object);
 
+/// For what `new_array` returns, which needs none of those checks.
+Tensor view_of_new_array(nb::handle array);
+
 }  // namespace halmoe::python

@@ -1,15 +1,18 @@
 #include "python/src/frameworks.h"
 
 #include <optional>
+#include <string>
 
 #include "halmoe/error.h"
+#include "python/src/torch_library.h"
 
 namespace halmoe::python {
 namespace {
 
 // Caches here are filled under the GIL. A static initialiser would hold its lock across an import,
 // which releases the GIL, and so could deadlock.
-using DTypeCache = std::array<nb::handle, static_cast<std::size_t>(DType::c128) + 1>;
+template <class Value>
+using ByDType = std::array<Value, static_cast<std::size_t>(DType::c128) + 1>;
 
 Framework describe(nb::object module, const char* array_type) {
   const nb::handle type = nb::object(module.attr(array_type)).release();
@@ -27,7 +30,7 @@ nb::object numpy_dtype(DType dtype) {
 }
 
 nb::handle dtype_object(bool is_torch, DType dtype) {
-  static std::array<DTypeCache, 2> caches;
+  static std::array<ByDType<nb::handle>, 2> caches;
   nb::handle& cached = caches[is_torch ? 1 : 0][static_cast<std::size_t>(dtype)];
   if (!cached) {
     cached =
@@ -36,6 +39,52 @@ nb::handle dtype_object(bool is_torch, DType dtype) {
   }
   return cached;
 }
+
+/// PyTorch's stable C interface, which makes a tensor several times faster than `torch.empty`.
+/// DLPack's allocator is as fast, but its tensors cannot be resized.
+class TorchAllocator {
+ public:
+  static std::optional<TorchAllocator> find() {
+    TorchAllocator found;
+    bool is_whole = load_from_torch(found.empty_strided_, "aoti_torch_empty_strided") &&
+                    load_from_torch(found.to_python_, "torch_tensor_to_pyobject") &&
+                    load_from_torch(found.release_, "aoti_torch_delete_tensor_object") &&
+                    load_from_torch(found.cpu_, "aoti_torch_device_type_cpu");
+    for (std::size_t i = 0; i < found.dtypes_.size() && is_whole; ++i) {
+      const std::string name = "aoti_torch_dtype_" + std::string(name_of(static_cast<DType>(i)));
+      is_whole = load_from_torch(found.dtypes_[i], name.c_str());
+    }
+    return is_whole ? std::optional(found) : std::nullopt;
+  }
+
+  /// Null unless the tensor is small: a large one may fail, and `torch.empty` then says why.
+  [[nodiscard]] nb::object small_tensor(DType dtype, const Dims& shape) const {
+    constexpr std::int64_t kMaxElements = 1 << 18;
+    Dims strides = shape;
+    std::int64_t elements = 1;
+    for (int axis = shape.size() - 1; axis >= 0; --axis) {
+      if (shape[axis] < 1 || shape[axis] > kMaxElements / elements) return {};
+      strides[axis] = std::exchange(elements, elements * shape[axis]);
+    }
+    void* tensor = nullptr;
+    void* object = nullptr;
+    if (empty_strided_(shape.size(), shape.begin(), strides.begin(),
+                       dtypes_[static_cast<std::size_t>(dtype)](), cpu_(), 0, &tensor) == 0) {
+      to_python_(tensor, nullptr, &object);
+      release_(tensor);
+    }
+    if (object == nullptr) PyErr_Clear();
+    return nb::steal(static_cast<PyObject*>(object));
+  }
+
+ private:
+  int (*empty_strided_)(std::int64_t rank, const std::int64_t* shape, const std::int64_t* strides,
+                        int dtype, int device_type, int device_index, void** tensor) = nullptr;
+  int (*to_python_)(void* tensor, void* type, void** object) = nullptr;
+  int (*release_)(void* tensor) = nullptr;
+  int (*cpu_)() = nullptr;
+  ByDType<int (*)()> dtypes_{};
+};
 
 }  // namespace
 
@@ -62,6 +111,12 @@ bool is_torch_tensor(nb::handle object) {
 
 nb::object new_array(bool is_torch, DType dtype, const Dims& shape) {
   using namespace nb::literals;
+  if (is_torch) {
+    static const std::optional<TorchAllocator> allocator = TorchAllocator::find();
+    if (nb::object tensor = allocator ? allocator->small_tensor(dtype, shape) : nb::object()) {
+      return tensor;
+    }
+  }
   nb::list sizes;
   for (const std::int64_t size : shape) sizes.append(size);
   const nb::handle type = dtype_object(is_torch, dtype);

@@ -83,14 +83,16 @@ int Operation::position_of(const char* argument, nb::handle object,
 }
 
 Output Operation::output(nb::handle out, nb::handle first, DType dtype, const Dims& shape) {
-  nb::object array =
-      out.is_none() ? new_array(is_torch_tensor(first), dtype, shape) : nb::borrow(out);
-  const Tensor view = import("out", array, true);
+  if (out.is_none()) {
+    const nb::object array = new_array(is_torch_tensor(first), dtype, shape);
+    return {.array = array, .view = view_of_new_array(array)};
+  }
+  const Tensor view = import("out", out, true);
   // Autograd must notice that a tensor it has saved is overwritten.
-  if (!out.is_none() && is_torch_tensor(out)) {
+  if (is_torch_tensor(out)) {
     torch()->module.attr("autograd").attr("graph").attr("increment_version")(out);
   }
-  return {.array = std::move(array), .view = view};
+  return {.array = nb::borrow(out), .view = view};
 }
 
 }  // namespace halmoe::python

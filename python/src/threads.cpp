@@ -1,12 +1,12 @@
 #include "python/src/threads.h"
 
-#include <dlfcn.h>
 #include <nanobind/stl/string_view.h>
 #include <pthread.h>
 
 #include <optional>
 
 #include "python/src/operation.h"
+#include "python/src/torch_library.h"
 
 namespace halmoe::python {
 namespace {
@@ -19,16 +19,11 @@ struct TorchThreads {
   int (*team_size)();
 
   static std::optional<TorchThreads> find() {
-    void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-    const auto load = [&]<class Function>(Function& function, const char* name) {
-      function = library != nullptr ? reinterpret_cast<Function>(dlsym(library, name)) : nullptr;
-      return function != nullptr;
-    };
     TorchThreads threads{};
-    const bool is_whole = load(threads.count, "_ZN2at15get_num_threadsEv") &&
-                          load(threads.parallel, "GOMP_parallel") &&
-                          load(threads.thread_number, "omp_get_thread_num") &&
-                          load(threads.team_size, "omp_get_num_threads");
+    const bool is_whole = load_from_torch(threads.count, "_ZN2at15get_num_threadsEv") &&
+                          load_from_torch(threads.parallel, "GOMP_parallel") &&
+                          load_from_torch(threads.thread_number, "omp_get_thread_num") &&
+                          load_from_torch(threads.team_size, "omp_get_num_threads");
     return is_whole ? std::optional(threads) : std::nullopt;
   }
 

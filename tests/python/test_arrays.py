@@ -85,3 +85,17 @@ def test_a_tensor_that_needs_a_gradient_is_refused():
 def test_what_cannot_be_read_is_refused_by_name(x):
     with pytest.raises((TypeError, ValueError), match="gather: x "):
         halmoe.gather(x, SWAP, 1)
+
+
+@pytest.mark.parametrize("rows", [2, 2**18])
+def test_a_result_is_an_ordinary_tensor(rows):
+    x, order = torch.ones(rows, 3), torch.arange(rows)
+    out = halmoe.gather(x, order, 1)
+    assert type(out) is torch.Tensor
+    assert out.stride() == (3, 1)
+    assert out.resize_(2 * rows, 3).share_memory_()[:rows].equal(x)
+    assert not out.is_inference()
+    with torch.inference_mode(), torch.device("meta"):
+        out = halmoe.gather(x, order, 1)
+    assert out.is_inference()
+    assert out.equal(x)
