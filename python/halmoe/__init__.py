@@ -5,6 +5,7 @@ width, R routed rows. A result is a PyTorch tensor if the first argument is one,
 array.
 """
 
+from halmoe._gradients import grouped_mm_wgrad
 from halmoe._layer import Experts, moe
 from halmoe._matmul import gather_mm, grouped_mm
 from halmoe._routing import Plan, gather, plan, route, scatter, scatter_wgrad
@@ -26,6 +27,7 @@ __all__ = [
     "gather_mm",
     "get_num_threads",
     "grouped_mm",
+    "grouped_mm_wgrad",
     "isa",
     "moe",
     "plan",

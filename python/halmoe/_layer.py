@@ -39,6 +39,7 @@ def moe(
     return _native.moe(
         (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit),
         (x, expert_ids, weights, addend, out),
+        None,
     )
 
 

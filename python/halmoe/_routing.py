@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from halmoe import _native
@@ -9,7 +10,7 @@ from halmoe._types import Array, Scoring
 
 
 class Plan:
-    """Assignments sorted by expert, as `plan` makes them. Its arrays are int32 copies."""
+    """Assignments sorted by expert, as `plan` makes them. Its arrays are int32."""
 
     __slots__ = ("_sorted",)
 
@@ -54,8 +55,57 @@ class Plan:
         )
 
 
-def _unwrap(routing: Plan | Array) -> Any:
-    return routing._sorted if isinstance(routing, Plan) else routing
+class _SortedArrays:
+    """A plan held as arrays, which a graph compiler can follow. It stands in for the native one."""
+
+    def __init__(self, indices: Array, counts: Array, offsets: Array, shape: Sequence[int]) -> None:
+        self._indices, self._counts, self._offsets = indices, counts, offsets
+        self._shape = shape  # Of the expert ids.
+
+    def indices(self) -> Array:
+        return self._indices
+
+    def counts(self) -> Array:
+        return self._counts
+
+    def offsets(self) -> Array:
+        return self._offsets
+
+    def is_flat(self) -> bool:
+        return len(self._shape) == 1
+
+    def num_tokens(self) -> int:
+        return self._shape[0]
+
+    def top_k(self) -> int:
+        return 1 if self.is_flat() else self._shape[1]
+
+    def num_experts(self) -> int:
+        return self._counts.shape[0]
+
+    def num_rows(self) -> int:
+        return self._indices.shape[0]
+
+
+def _as_indices(operation: str, plan: Plan, top_k: int | None) -> tuple[Array, int, int]:
+    """A plan's indices, k and T."""
+    if top_k is None or top_k == plan.top_k:
+        return plan.indices, plan.top_k, plan.num_tokens
+    if not plan._sorted.is_flat():
+        raise ValueError(f"{operation}: top_k is {top_k}, but the plan was made for {plan.top_k}")
+    if top_k < 1 or plan.num_tokens % top_k != 0:
+        raise ValueError(
+            f"{operation}: top_k is {top_k}, but must divide the {plan.num_tokens} assignments"
+        )
+    return plan.indices, top_k, plan.num_tokens // top_k
+
+
+def _unwrap(operation: str, routing: Plan | Array, top_k: int | None) -> tuple[Any, Any, Any]:
+    if not isinstance(routing, Plan):
+        return routing, top_k, None
+    if isinstance(routing._sorted, _SortedArrays):
+        return _as_indices(operation, routing, top_k)
+    return routing._sorted, top_k, None
 
 
 def route(
@@ -103,7 +153,7 @@ def gather(
     `routing` is a Plan, or a permutation of [0, L) with `top_k`. `weights` is [L] or [T, k], by
     assignment.
     """
-    return _native.gather(x, _unwrap(routing), top_k, weights, out)
+    return _native.gather(x, _unwrap("gather", routing, top_k), weights, out)
 
 
 def scatter(
@@ -118,7 +168,7 @@ def scatter(
 
     The arguments are those of `gather`. A dropped or unrouted assignment adds nothing.
     """
-    return _native.scatter(routed, _unwrap(routing), top_k, weights, out)
+    return _native.scatter(routed, _unwrap("scatter", routing, top_k), weights, out)
 
 
 def scatter_wgrad(
@@ -133,4 +183,4 @@ def scatter_wgrad(
 
     `out[indices[i]] = dot(routed[i], grad[indices[i] // k])`, and 0 for an assignment with no row.
     """
-    return _native.scatter_wgrad(routed, grad, _unwrap(routing), top_k, out)
+    return _native.scatter_wgrad(routed, grad, _unwrap("scatter_wgrad", routing, top_k), out)

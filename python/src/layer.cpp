@@ -3,7 +3,7 @@
 namespace halmoe::python {
 namespace {
 
-nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch_arguments) {
+nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch_arguments, nb::handle pre_activations) {
   Operation op("moe");
   const LayerArguments layer(op, layer_arguments);
   const BatchArguments batch(op, batch_arguments);
@@ -14,7 +14,8 @@ nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch
                            .activation = layer.options.activation,
                            .alpha = layer.options.alpha,
                            .limit = layer.options.limit,
-                           .addend = batch.addend};
+                           .addend = batch.addend,
+ .pre_activations = optional_output(op, pre_activations)};
   Operation::run([&](Context& c) {
     moe(c, batch.x, batch.expert_ids, batch.weights, layer.gate_up, layer.down, batch.out.view,
         options);
@@ -39,7 +40,7 @@ nb::object run_packed(const Experts& experts, const nb::tuple& batch_arguments) 
 }
 
 const Bindings kBindings([](nb::module_& module) {
-  module.def("moe", &run_in_place);
+  define<&run_in_place>(module, "moe");
   nb::class_<Experts>(module, "Experts")
       .def_static("pack", &pack_experts)
       .def("run", &run_packed)

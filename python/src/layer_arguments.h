@@ -5,6 +5,12 @@
 
 namespace halmoe::python {
 
+/// The view of an array that the caller made for a result, unless it is None.
+inline std::optional<Tensor> optional_output(Operation& op, nb::handle array) {
+  if (array.is_none()) return std::nullopt;
+  return op.output(array, {}, {}, {}).view;
+}
+
 struct LayerArguments {
   Weights gate_up;
   Weights down;

@@ -28,6 +28,7 @@ nb::tuple route_tokens(handle logits, handle top_k, handle scoring, bool renorma
 struct PythonPlan {
   Plan plan;
   bool is_torch;
+  bool is_flat;
 
   /// A copy, so that the plan stays as it was checked.
   [[nodiscard]] nb::object array_of(const ConstTensor& values) const {
@@ -46,41 +47,45 @@ PythonPlan make_plan(handle expert_ids, handle num_experts, handle pad_to, handl
   const PlanOptions options{.pad_to = op.integer("pad_to", pad_to),
                             .capacity = op.optional_integer("capacity", capacity)};
   return {Operation::run([&](Context& c) { return plan(c, ids, experts, options); }),
-          is_torch_tensor(expert_ids)};
+          is_torch_tensor(expert_ids), ids.rank() == 1};
 }
 
-Routing routing_of(Operation& op, handle routing, handle top_k) {
-  const auto k = op.optional_integer("top_k", top_k);
+/// From the tuple (a Plan or indices, top_k, num_tokens). The last marks a plan's own indices.
+Routing routing_of(Operation& op, const nb::tuple& given) {
+  const handle routing = given[0];
+  const auto k = op.optional_integer("top_k", given[1]);
+  const auto tokens = op.optional_integer("num_tokens", given[2]);
   if (nb::isinstance<PythonPlan>(routing)) return {nb::cast<const PythonPlan&>(routing).plan, k};
   if (!k) op.fail(ErrorKind::value, "top_k", "is needed where routing is not a Plan");
-  return {op.tensor("indices", routing), *k};
+  const ConstTensor indices = op.tensor("indices", routing);
+  return tokens ? Routing(indices, *k, *tokens) : Routing(indices, *k);
 }
 
 template <auto shape_of, auto move_rows>
-nb::object reorder(Operation op, const char* name, handle rows, handle routing, handle top_k,
+nb::object reorder(Operation op, const char* name, handle rows, const nb::tuple& routing,
                    handle weights, handle out) {
   const ConstTensor source = op.tensor(name, rows);
-  const Routing order = routing_of(op, routing, top_k);
+  const Routing order = routing_of(op, routing);
   const RoutingOptions options{.weights = op.optional_tensor("weights", weights)};
   const Output result = op.output(out, rows, source.dtype(), shape_of(source, order));
   Operation::run([&](Context& c) { move_rows(c, source, order, result.view, options); });
   return result.array;
 }
 
-nb::object gather_rows(handle x, handle routing, handle top_k, handle weights, handle out) {
-  return reorder<gather_shape, gather>(Operation("gather"), "x", x, routing, top_k, weights, out);
+nb::object gather_rows(handle x, const nb::tuple& routing, handle weights, handle out) {
+  return reorder<gather_shape, gather>(Operation("gather"), "x", x, routing, weights, out);
 }
 
-nb::object scatter_rows(handle routed, handle routing, handle top_k, handle weights, handle out) {
-  return reorder<scatter_shape, scatter>(Operation("scatter"), "routed", routed, routing, top_k,
+nb::object scatter_rows(handle routed, const nb::tuple& routing, handle weights, handle out) {
+  return reorder<scatter_shape, scatter>(Operation("scatter"), "routed", routed, routing,
                                          weights, out);
 }
 
-nb::object weight_gradient(handle routed, handle grad, handle routing, handle top_k, handle out) {
+nb::object weight_gradient(handle routed, handle grad, const nb::tuple& routing, handle out) {
   Operation op("scatter_wgrad");
   const ConstTensor rows = op.tensor("routed", routed);
   const ConstTensor gradient = op.tensor("grad", grad);
-  const Routing order = routing_of(op, routing, top_k);
+  const Routing order = routing_of(op, routing);
   const Output result = op.output(out, routed, DType::f32, scatter_wgrad_shape(order));
   Operation::run([&](Context& c) { scatter_wgrad(c, rows, gradient, order, result.view); });
   return result.array;
@@ -94,6 +99,7 @@ const Bindings kBindings([](nb::module_& module) {
       .def("num_tokens", [](const PythonPlan& p) { return p.plan.num_tokens(); })
       .def("top_k", [](const PythonPlan& p) { return p.plan.top_k(); })
       .def("num_experts", [](const PythonPlan& p) { return p.plan.num_experts(); })
+      .def("is_flat", [](const PythonPlan& p) { return p.is_flat; })
       .def("num_rows", [](const PythonPlan& p) { return p.plan.num_rows(); });
   define<&route_tokens>(module, "route");
   define<&make_plan>(module, "plan");

@@ -5,6 +5,7 @@
 #include "halmoe/context.h"
 #include "halmoe/dtype.h"
 #include "halmoe/error.h"
+#include "halmoe/gradients.h"
 #include "halmoe/layer.h"
 #include "halmoe/matmul.h"
 #include "halmoe/plan.h"

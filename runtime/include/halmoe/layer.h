@@ -46,6 +46,9 @@ struct MoeOptions {
   std::optional<float> alpha;
   std::optional<float> limit;
   std::optional<ConstTensor> addend;
+  /// Receives what `moe_backward` needs: gate_up[e] @ x[t] + gate_up_bias[e] for each assignment,
+  /// and zeros for an unrouted one. [T * k, 2H], or [T * k, H] without a gate, of any float type.
+  std::optional<Tensor> pre_activations;
 };
 
 /// Runs the layer on weights where they lie. `x` and `out` are [T, D], `expert_ids` and `weights`

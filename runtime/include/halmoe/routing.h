@@ -19,11 +19,18 @@ class Routing {
       : source_(plan), top_k_(top_k) {}
   /// `indices` is a permutation of [0, T * top_k).
   Routing(const ConstTensor& indices, std::int64_t top_k) : source_(indices), top_k_(top_k) {}
+  /// `indices` is as a Plan's are: -1 marks a padding row, and an assignment has one row at most.
+  Routing(const ConstTensor& indices, std::int64_t top_k, std::int64_t num_tokens)
+      : source_(indices), top_k_(top_k), num_tokens_(num_tokens) {}
+
+  /// Set by the last constructor alone.
+  [[nodiscard]] std::optional<std::int64_t> num_tokens() const { return num_tokens_; }
 
  private:
   friend internal::Access;
   std::variant<Plan, ConstTensor> source_;
   std::optional<std::int64_t> top_k_;
+  std::optional<std::int64_t> num_tokens_;
 };
 
 struct RoutingOptions {

@@ -81,7 +81,7 @@ struct Experts::State final : LayerWeights {
     return output.at(expert);
   }
   // The caller has no address of anything here.
-  void check_apart(const Checker& /*check*/, const ConstTensor& /*out*/) const override {}
+  void check_apart(const Checker& /*check*/, Name /*name*/, const ConstTensor& /*out*/) const override {}
 };
 
 Experts::Experts(Context& context, const Weights& gate_up, const Weights& down,
@@ -97,7 +97,7 @@ void Experts::operator()(Context& context, const ConstTensor& x, const ConstTens
   Call call(context, kCheck);
   kCheck.require(context.isa() == state_->isa, "the weights were packed for ", name_of(state_->isa),
                  ", but the Context runs ", name_of(context.isa()));
-  forward(call, *state_, {x, expert_ids, weights, options.addend, out});
+  forward(call, *state_, {x, expert_ids, weights, options.addend, out, std::nullopt});
 }
 
 int64_t Experts::num_experts() const {

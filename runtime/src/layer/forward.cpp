@@ -12,24 +12,21 @@ namespace {
 constexpr int64_t kChunkBytes = int64_t{192} << 20;
 
 void check_batch(const Checker& check, const LayerWeights& layer, const Batch& batch) {
-  const auto& [x, expert_ids, weights, addend, out] = batch;
-  check.floats("x", x);
-  check.rank("x", x, 2, "[T, D]");
-  const int64_t tokens = x.shape()[0];
-  check.shape("x", x.shape(), {tokens, layer.spec().model_width}, "[T, D]");
-  check.integers("expert_ids", expert_ids);
-  check.rank("expert_ids", expert_ids, 2, "[T, k]");
-  check.shape("expert_ids", expert_ids.shape(), {tokens, expert_ids.shape()[1]}, "[T, k]");
-  check.count("the number of assignments", element_count(expert_ids.shape()));
-  check.floats("weights", weights);
-  check.shape("weights", weights.shape(), expert_ids.shape(), "[T, k]");
+  const auto& [x, expert_ids, weights, addend, out, saved] = batch;
+  check_tokens(check, layer.spec(), x, expert_ids, weights);
   if (addend) {
     check.floats("addend", *addend);
     check.shape("addend", addend->shape(), x.shape(), "[T, D]");
   }
   check.output("out", out, x.dtype(), x.shape(),
                {{"x", x}, {"expert_ids", expert_ids}, {"weights", weights}, {"addend", addend}});
-  layer.check_apart(check, out);
+  layer.check_apart(check, "out", out);
+  if (saved) {
+    check_pre_activations(check, layer.spec(), expert_ids, *saved);
+    check.output("pre_activations", *saved, saved->dtype(), saved->shape(),
+                 {{"x", x}, {"expert_ids", expert_ids}, {"weights", weights}, {"addend", addend}, {"out", out}});
+    layer.check_apart(check, "pre_activations", *saved);
+  }
   check_expert_ids(check, expert_ids, layer.spec().experts);
 }
 
@@ -61,7 +58,7 @@ class Chunks {
     for (int64_t first = 0; first < all.end; first += tokens_) {
       const Range tokens = all.from(first, tokens_);
       run_experts(tokens);
-      combine(tokens);
+      if (layer_.spec().model_width > 0) combine(tokens);
     }
   }
 
@@ -88,7 +85,14 @@ class Chunks {
     sort_by_expert(ids, {}, sorted);
 
     const Matrix x = Matrix::of(batch_.x).row_block(tokens);
-    engine_.run(InputProjection(layer_, x, sorted.assignment_of_row, top_k_, hidden_),
+    Matrix saved;
+    if (batch_.pre_activations) {
+      saved = Matrix::of(*batch_.pre_activations).row_block({tokens.begin * top_k_, tokens.end * top_k_});
+      for (int64_t assignment = 0; assignment < rows; ++assignment) {
+        if (sorted.row_of_assignment[assignment] < 0) fill_with_zeros(executor_, saved.row(assignment));
+      }
+    }
+    engine_.run(InputProjection(layer_, x, sorted.assignment_of_row, top_k_, hidden_, saved),
                 InputProjection::shape(layer_.spec(), rows), sorted.ends);
     engine_.run(OutputProjection(layer_, hidden_, routed_),
                 OutputProjection::shape(layer_.spec(), rows), sorted.ends);
@@ -135,9 +139,32 @@ class Chunks {
 
 }  // namespace
 
+void check_tokens(const Checker& check, const LayerSpec& spec, const ConstTensor& x,
+                  const ConstTensor& expert_ids, const ConstTensor& weights) {
+  check.floats("x", x);
+  check.rank("x", x, 2, "[T, D]");
+  const int64_t tokens = x.shape()[0];
+  check.shape("x", x.shape(), {tokens, spec.model_width}, "[T, D]");
+  check.integers("expert_ids", expert_ids);
+  check.rank("expert_ids", expert_ids, 2, "[T, k]");
+  check.shape("expert_ids", expert_ids.shape(), {tokens, expert_ids.shape()[1]}, "[T, k]");
+  check.count("the number of assignments", element_count(expert_ids.shape()));
+  check.floats("weights", weights);
+  check.shape("weights", weights.shape(), expert_ids.shape(), "[T, k]");
+}
+
+void check_pre_activations(const Checker& check, const LayerSpec& spec,
+                           const ConstTensor& expert_ids, const ConstTensor& pre_activations) {
+  check.floats("pre_activations", pre_activations);
+  check.shape("pre_activations", pre_activations.shape(),
+              {element_count(expert_ids.shape()), spec.projected_width()},
+              spec.gating == Gating::none ? "[T * k, H]" : "[T * k, 2H]");
+}
+
 void forward(Call& call, const LayerWeights& layer, const Batch& batch) {
   check_batch(call.check(), layer, batch);
-  if (element_count(batch.x.shape()) > 0) Chunks(call, layer, batch).run();
+  const bool saves = batch.pre_activations && element_count(batch.pre_activations->shape()) > 0;
+  if (saves || element_count(batch.x.shape()) > 0) Chunks(call, layer, batch).run();
 }
 
 }  // namespace halmoe::internal

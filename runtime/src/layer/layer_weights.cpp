@@ -88,12 +88,12 @@ Operand WeightsInPlace::output_projection(int64_t expert) const {
           .bias = bias_of(options_.down_bias, expert, {0, spec_.model_width})};
 }
 
-void WeightsInPlace::check_apart(const Checker& check, const ConstTensor& out) const {
-  gate_up_.check_apart(check, "out", out);
-  if (up_) up_->check_apart(check, "out", out);
-  down_.check_apart(check, "out", out);
-  check.apart("out", out, {"gate_up_bias", options_.gate_up_bias});
-  check.apart("out", out, {"down_bias", options_.down_bias});
+void WeightsInPlace::check_apart(const Checker& check, Name name, const ConstTensor& out) const {
+  gate_up_.check_apart(check, name, out);
+  if (up_) up_->check_apart(check, name, out);
+  down_.check_apart(check, name, out);
+  check.apart(name, out, {"gate_up_bias", options_.gate_up_bias});
+  check.apart(name, out, {"down_bias", options_.down_bias});
 }
 
 }  // namespace halmoe::internal

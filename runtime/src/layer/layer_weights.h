@@ -1,4 +1,4 @@
-// A layer's checked parameters, as the forward pass sees them.
+// A layer's checked parameters, as the two passes see them.
 #pragma once
 
 #include <optional>
@@ -24,6 +24,8 @@ struct LayerSpec {
   [[nodiscard]] int64_t input_columns() const {
     return expert_width * (gating == Gating::interleaved ? 2 : 1);
   }
+  /// Gate and up together.
+  [[nodiscard]] int64_t projected_width() const { return input_parts() * input_columns(); }
 };
 
 class LayerWeights {
@@ -39,7 +41,7 @@ class LayerWeights {
   /// H x D.
   [[nodiscard]] virtual Operand output_projection(int64_t expert) const = 0;
   /// Throws if `out` overlaps memory that the caller gave.
-  virtual void check_apart(const Checker& check, const ConstTensor& out) const = 0;
+  virtual void check_apart(const Checker& check, Name name, const ConstTensor& out) const = 0;
 };
 
 /// The caller's weights where they lie. Valid while the constructor's arguments are.
@@ -51,7 +53,13 @@ class WeightsInPlace final : public LayerWeights {
   [[nodiscard]] const LayerSpec& spec() const override { return spec_; }
   [[nodiscard]] Operand input_projection(int64_t expert, int part) const override;
   [[nodiscard]] Operand output_projection(int64_t expert) const override;
-  void check_apart(const Checker& check, const ConstTensor& out) const override;
+  void check_apart(const Checker& check, Name name, const ConstTensor& out) const override;
+
+  /// The weights as the caller holds them: gate_up, then up if it is apart.
+  [[nodiscard]] int input_matrices() const { return up_ ? 2 : 1; }
+  [[nodiscard]] const WeightSet& input(int part) const { return part == 1 && up_ ? *up_ : gate_up_; }
+  [[nodiscard]] const WeightSet& down() const { return down_; }
+  [[nodiscard]] const std::optional<ConstTensor>& down_bias() const { return options_.down_bias; }
 
  private:
   const ExpertsOptions& options_;

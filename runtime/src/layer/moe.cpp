@@ -15,7 +15,7 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                                      .limit = options.limit};
   const internal::WeightsInPlace layer(kCheck, gate_up, down, layer_options);
   internal::Call call(context, kCheck);
-  forward(call, layer, {x, expert_ids, weights, options.addend, out});
+  forward(call, layer, {x, expert_ids, weights, options.addend, out, options.pre_activations});
 }
 
 }  // namespace halmoe

@@ -27,6 +27,7 @@ void InputProjection::load(const Executor& executor, int64_t /*group*/, Range ro
 void InputProjection::store(const Executor& executor, int64_t /*group*/, Range rows, Range columns,
                             std::span<const Matrix> sums) const {
   static constexpr float kOne = 1;
+  if (!saved_.empty()) save(executor, rows, columns, sums);
   const LayerSpec& spec = layer_.spec();
   const int64_t step = spec.gating == Gating::interleaved ? 2 : 1;
   const Matrix out =
@@ -39,6 +40,17 @@ void InputProjection::store(const Executor& executor, int64_t /*group*/, Range r
   if (spec.gating == Gating::none) up = Matrix::constant(&kOne, DType::f32, out.rows, out.columns);
   launch(executor, kernels::activate(executor.isa()), gate.buffer(), up.buffer(),
          static_cast<int>(spec.activation), spec.alpha, spec.limit, out.buffer());
+}
+
+void InputProjection::save(const Executor& executor, Range rows, Range columns,
+                           std::span<const Matrix> sums) const {
+  for (int64_t part = 0; part < std::ssize(sums); ++part) {
+    const int64_t first = part * layer_.spec().input_columns();
+    const Matrix target = saved_.column_block({first + columns.begin, first + columns.end});
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      copy(executor, sums[part].row(row - rows.begin), target.row(assignment_of_row_[row]));
+    }
+  }
 }
 
 MatmulShape OutputProjection::shape(const LayerSpec& spec, int64_t rows) {

@@ -27,6 +27,12 @@ RoutingSizes sizes_of(const Checker& check, const Routing& routing) {
     assignments = plan->num_tokens();
   }
   const int64_t top_k = given_top_k.value_or(1);
+  if (const auto tokens = routing.num_tokens()) {
+    check.count("top_k", top_k);
+    check.count("num_tokens", *tokens);
+    check.count("the number of assignments", *tokens * top_k);
+    return {.tokens = *tokens, .top_k = top_k, .rows = rows};
+  }
   check.count("top_k", top_k, 1);
   check.require(assignments % top_k == 0, "top_k is ", top_k, ", but must divide the ", assignments,
                 " assignments");
@@ -39,18 +45,20 @@ RoutingMaps maps_of(Call& call, const Routing& routing) {
     return {sorted.assignment_of_row, sorted.row_of_assignment};
   }
   const ConstTensor indices = indices_of(routing);
-  const int64_t count = indices.shape()[0];
-  const auto assignment_of_row = call.scratch<int32_t>(count);
+  const bool is_partial = routing.num_tokens().has_value();
+  const int64_t count = sizes_of(call.check(), routing).assignments();
+  const auto assignment_of_row = call.scratch<int32_t>(indices.shape()[0]);
   const auto row_of_assignment = call.scratch<int32_t>(count);
   std::ranges::fill(row_of_assignment, -1);
   const auto record = [&](int64_t row, int64_t assignment) {
+    assignment_of_row[row] = static_cast<int32_t>(assignment);
+    if (assignment < 0) return;
     const int32_t earlier = row_of_assignment[assignment];
     call.check().require(earlier < 0, "indices[", earlier, "] and indices[", row, "] are both ",
-                         assignment, ", but indices must be a permutation");
+                         assignment, ", but indices must ", is_partial ? "not repeat" : "be a permutation");
     row_of_assignment[assignment] = static_cast<int32_t>(row);
-    assignment_of_row[row] = static_cast<int32_t>(assignment);
   };
-  for_each_index_in(call.check(), "indices", indices, {0, count}, record, "there are ", count,
+  for_each_index_in(call.check(), "indices", indices, {is_partial ? -1 : 0, count}, record, "there are ", count,
                     " assignments");
   return {assignment_of_row, row_of_assignment};
 }

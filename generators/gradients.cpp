@@ -1,0 +1,67 @@
+// The backward passes of the activation and of the router. Matrices are (column, row).
+
+#include "schedules/cpu/gradients.h"
+#include "generators/support.h"
+
+namespace halmoe::generators {
+namespace {
+
+class ActivateBackward : public Generator<ActivateBackward> {
+ public:
+  Input<Buffer<float, 2>> gate{"gate"};
+  Input<Buffer<float, 2>> up{"up"};
+  Input<Buffer<float, 2>> grad{"grad"};
+  Input<Buffer<float, 1>> weights{"weights"};
+  Input<Buffer<float, 1>> bias_term{"bias_term"};
+  Input<int> kind{"kind"};
+  Input<float> alpha{"alpha"};
+  Input<float> limit{"limit"};
+  // Four buffers. The last is an output only so that the kernel allocates nothing.
+  Output<Func> terms{"terms", {Float(32), Float(32), Float(32), Float(32)}, 2};
+  Output<Buffer<float, 1>> weight_gradient{"weight_gradient"};
+
+  void generate() {
+    auto stages =
+        algorithms::activate_backward(gate, up, grad, weights, bias_term, grad.dim(0).extent(),
+                                      {.kind = kind, .alpha = alpha, .limit = limit});
+    terms = stages.terms;
+    weight_gradient = stages.weight_gradient;
+    std::vector<OutputImageParam> outs = stages.terms.output_buffers();
+    allow_any_strides(gate, up, outs[0]);
+    outs[1].dim(0).set_stride(Expr());
+    require_dense_rows(grad, weights, bias_term, weight_gradient);
+    schedules::cpu::activate_backward(stages, get_target(),
+                                      gate.dim(0).stride() == 1 && up.dim(0).stride() == 1 &&
+                                          outs[0].dim(0).stride() == 1 &&
+                                          outs[1].dim(0).stride() == 1);
+  }
+};
+
+class RouteBackward : public Generator<RouteBackward> {
+ public:
+  Input<Buffer<float, 2>> logits{"logits"};
+  Input<Buffer<int32_t, 2>> ids{"ids"};
+  Input<Buffer<float, 2>> grad{"grad"};
+  Input<bool> is_softmax{"is_softmax"};
+  Input<bool> renormalize{"renormalize"};
+  Input<float> scale{"scale"};
+  Output<Buffer<float, 2>> out{"out"};
+
+  void generate() {
+    auto stages = algorithms::route_backward(logits, ids, grad,
+                                             {.experts = logits.dim(0).extent(),
+                                              .top_k = ids.dim(0).extent(),
+                                              .is_softmax = is_softmax,
+                                              .renormalize = renormalize,
+                                              .scale = scale});
+    out = stages.out;
+    require_dense_rows(logits, ids, grad, out);
+    schedules::cpu::route_backward(stages, get_target());
+  }
+};
+
+}  // namespace
+}  // namespace halmoe::generators
+
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ActivateBackward, activate_backward)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::RouteBackward, route_backward)

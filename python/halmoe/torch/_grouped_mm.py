@@ -1,0 +1,68 @@
+"""The grouped matmul and its weight gradient, which are each other's backward pass."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import halmoe
+from halmoe.torch._arguments import TensorWeights, as_indices, as_tensor, autocast, stacked
+
+
+@torch.library.custom_op("halmoe::grouped_mm", mutates_args=())
+def _grouped_mm(x: Tensor, w: Tensor, offsets: Tensor) -> Tensor:
+    return halmoe.grouped_mm(x, w, offsets)
+
+
+@torch.library.custom_op("halmoe::grouped_mm_wgrad", mutates_args=())
+def grouped_mm_wgrad(x: Tensor, grad: Tensor, offsets: Tensor) -> Tensor:
+    return halmoe.grouped_mm_wgrad(x, grad, offsets)
+
+
+@_grouped_mm.register_fake
+def _(x: Tensor, w: Tensor, offsets: Tensor) -> Tensor:
+    return x.new_empty(x.shape[0], w.shape[2])
+
+
+@grouped_mm_wgrad.register_fake
+def _(x: Tensor, grad: Tensor, offsets: Tensor) -> Tensor:
+    return x.new_empty(offsets.shape[0], x.shape[1], grad.shape[1])
+
+
+def _save(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> None:
+    # Each operand serves the other's gradient alone.
+    left, right, offsets = inputs
+    needs_left, needs_right = ctx.needs_input_grad[:2]
+    ctx.save_for_backward(left if needs_right else None, right if needs_left else None, offsets)
+    ctx.is_transposed = right.stride(-2) == 1 and right.stride(-1) != 1
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, w, offsets = ctx.saved_tensors
+    of_x = None if w is None else _grouped_mm(grad, w.mT, offsets)
+    if x is None:
+        return of_x, None, None
+    # In the layout of w, so that autograd keeps it without a copy.
+    if ctx.is_transposed:
+        return of_x, grouped_mm_wgrad(grad, x, offsets).mT, None
+    return of_x, grouped_mm_wgrad(x, grad, offsets), None
+
+
+def _wgrad_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    left, right, offsets = ctx.saved_tensors
+    of_left = None if right is None else _grouped_mm(right, grad.mT, offsets)
+    of_right = None if left is None else _grouped_mm(left, grad, offsets)
+    return of_left, of_right, None
+
+
+_grouped_mm.register_autograd(_backward, setup_context=_save)
+grouped_mm_wgrad.register_autograd(_wgrad_backward, setup_context=_save)
+
+
+def grouped_mm(x: Tensor, w: TensorWeights, offsets: Tensor) -> Tensor:
+    """`halmoe.grouped_mm`, differentiable in `x` and `w`."""
+    x = as_tensor("grouped_mm", "x", x)
+    w = stacked("grouped_mm", "w", w)
+    return _grouped_mm(autocast(x), autocast(w), as_indices("grouped_mm", "offsets", offsets, x))

@@ -1,0 +1,144 @@
+"""The fused expert layer. Beyond its inputs, it keeps the pre-activations alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from halmoe import _native
+from halmoe._types import Activation, Gating
+from halmoe.torch._arguments import (
+    TensorWeights,
+    as_indices,
+    as_tensor,
+    autocast,
+    needs_gradient,
+    stacked,
+)
+
+#: x, weights, gate_up, down, up and the two biases lead both operators' arguments.
+_DIFFERENTIABLE = 7
+
+
+def _new_pre_activations(x: Tensor, ids: Tensor, down: Tensor, gating: str, keep: bool) -> Tensor:
+    expert_width = down.shape[2] if down.dim() == 3 else 0
+    return x.new_empty(ids.numel() if keep else 0, expert_width * (1 if gating == "none" else 2))
+
+
+@torch.library.custom_op("halmoe::moe", mutates_args=())
+def _moe(
+    x: Tensor,
+    weights: Tensor,
+    gate_up: Tensor,
+    down: Tensor,
+    up: Tensor | None,
+    gate_up_bias: Tensor | None,
+    down_bias: Tensor | None,
+    expert_ids: Tensor,
+    addend: Tensor | None,
+    keep: bool,
+    gating: str,
+    activation: str,
+    alpha: float | None,
+    limit: float | None,
+) -> tuple[Tensor, Tensor]:
+    """The result, and the pre-activations, which have no rows unless `keep`."""
+    kept = _new_pre_activations(x, expert_ids, down, gating, keep)
+    layer = (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit)
+    return _native.moe(layer, (x, expert_ids, weights, addend, None), kept if keep else None), kept
+
+
+@_moe.register_fake
+def _(x: Tensor, _weights: Tensor, _gate_up: Tensor, down: Tensor, *rest: Any) -> Any:
+    expert_ids, _addend, keep, gating = rest[3:7]
+    return x.new_empty(x.shape), _new_pre_activations(x, expert_ids, down, gating, keep)
+
+
+@torch.library.custom_op("halmoe::moe_backward", mutates_args=())
+def _moe_backward(
+    inputs: list[Tensor | None],
+    is_wanted: list[bool],
+    expert_ids: Tensor,
+    pre_activations: Tensor,
+    grad: Tensor,
+    gating: str,
+    activation: str,
+    alpha: float | None,
+    limit: float | None,
+) -> list[Tensor]:
+    """The wanted gradients of the differentiable `inputs`, each in its input's layout."""
+    gradients = _new_gradients(inputs, is_wanted)
+    x, weights, *parameters = inputs
+    layer = (*parameters, gating, activation, alpha, limit)
+    _native.moe_backward(layer, (x, expert_ids, weights, pre_activations, grad), gradients)
+    return [gradient for gradient in gradients if gradient is not None]
+
+
+@_moe_backward.register_fake
+def _(inputs: list[Tensor | None], is_wanted: list[bool], *rest: Any) -> list[Tensor]:
+    return [gradient for gradient in _new_gradients(inputs, is_wanted) if gradient is not None]
+
+
+def _new_gradients(inputs: list[Tensor | None], is_wanted: list[bool]) -> tuple[Tensor | None, ...]:
+    return tuple(
+        torch.empty_like(tensor) if wanted and tensor is not None else None
+        for tensor, wanted in zip(inputs, is_wanted, strict=True)
+    )
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*inputs[: _DIFFERENTIABLE + 1], output[1])
+    ctx.options = inputs[-4:]
+    ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, grad: Tensor | None, _unused: None) -> tuple[Tensor | None, ...]:
+    *inputs, expert_ids, kept = ctx.saved_tensors
+    is_wanted = list(ctx.needs_input_grad[:_DIFFERENTIABLE])
+    gradients = []
+    if grad is not None and any(is_wanted):
+        gradients = _moe_backward(inputs, is_wanted, expert_ids, kept, grad, *ctx.options)
+    remaining = iter(gradients)
+    of_inputs = [next(remaining, None) if wanted else None for wanted in is_wanted]
+    of_addend = grad if ctx.needs_input_grad[_DIFFERENTIABLE + 1] else None
+    return *of_inputs, None, of_addend, *[None] * 5
+
+
+_moe.register_autograd(_backward, setup_context=_save)
+
+
+def moe(
+    x: Tensor,
+    expert_ids: Tensor,
+    weights: Tensor,
+    gate_up: TensorWeights,
+    down: TensorWeights,
+    *,
+    up: TensorWeights | None = None,
+    gate_up_bias: Tensor | None = None,
+    down_bias: Tensor | None = None,
+    gating: Gating = "concat",
+    activation: Activation = "silu",
+    alpha: float | None = None,
+    limit: float | None = None,
+    addend: Tensor | None = None,
+) -> Tensor:
+    """`halmoe.moe`, differentiable once in every float tensor.
+
+    Only the gradients that are required are computed. Autocast changes the type of `x`, and so of
+    the result; the experts are read as they are.
+    """
+    inputs = (
+        autocast(as_tensor("moe", "x", x)),
+        as_tensor("moe", "weights", weights),
+        stacked("moe", "gate_up", gate_up),
+        stacked("moe", "down", down),
+        None if up is None else stacked("moe", "up", up),
+        gate_up_bias,
+        down_bias,
+    )
+    ids = as_indices("moe", "expert_ids", expert_ids, x)
+    return _moe(*inputs, ids, addend, needs_gradient(*inputs), gating, activation, alpha, limit)[0]

@@ -1,0 +1,45 @@
+// Backward passes. `gather` and `scatter` are each other's, and routing.h has `scatter_wgrad`.
+#pragma once
+
+#include <optional>
+
+#include "halmoe/context.h"
+#include "halmoe/layer.h"
+#include "halmoe/route.h"
+#include "halmoe/tensor.h"
+#include "halmoe/weights.h"
+
+namespace halmoe {
+
+/// The gradient of grouped_mm's weights: out[e] = transpose(x[rows of e]) @ grad[rows of e], from
+/// `x` [R, K] and `grad` [R, N] of one dtype, into `out` [E, K, N]. An empty group gives zeros.
+void grouped_mm_wgrad(Context& context, const ConstTensor& x, const ConstTensor& grad,
+                      const ConstTensor& offsets, const Tensor& out);
+Dims grouped_mm_wgrad_shape(const ConstTensor& x, const ConstTensor& grad,
+                            const ConstTensor& offsets);
+
+/// The gradient of `logits` [T, E], into `out` of their dtype. `expert_ids` [T, k] is what `route`
+/// picked with these options, and `grad` [T, k] is the gradient of its weights.
+void route_backward(Context& context, const ConstTensor& logits, const ConstTensor& expert_ids,
+                    const ConstTensor& grad, const Tensor& out, const RouteOptions& options = {});
+
+/// Where to write the gradient of each of moe's arguments: its shape, and any of the three floats.
+/// One that is not given is not computed. The addend's gradient is `grad` itself.
+struct MoeGradients {
+  std::optional<Tensor> x;
+  std::optional<Tensor> weights;
+  std::optional<Tensor> gate_up;
+  std::optional<Tensor> down;
+  std::optional<Tensor> up;
+  std::optional<Tensor> gate_up_bias;
+  std::optional<Tensor> down_bias;
+};
+
+/// The backward pass of `moe`. `pre_activations` is what that call wrote for the same arguments,
+/// and `grad` [T, D] is the gradient of its result.
+void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
+                  const ConstTensor& weights, const Weights& gate_up, const Weights& down,
+                  const ConstTensor& pre_activations, const ConstTensor& grad,
+                  const MoeGradients& out, const ExpertsOptions& options = {});
+
+}  // namespace halmoe
