@@ -12,6 +12,7 @@ nb::object multiply_group_rows(handle x, handle grad, handle offsets, handle out
   const ConstTensor ends = op.tensor("offsets", offsets);
   const Output result =
       op.output(out, x, rows.dtype(), grouped_mm_wgrad_shape(rows, gradient, ends));
+  if (out.is_none()) with_huge_pages(result.view);
   Operation::run([&](Context& c) { grouped_mm_wgrad(c, rows, gradient, ends, result.view); });
   return result.array;
 }

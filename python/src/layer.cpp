@@ -3,7 +3,8 @@
 namespace halmoe::python {
 namespace {
 
-nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch_arguments, nb::handle pre_activations) {
+nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch_arguments,
+                        nb::handle pre_activations) {
   Operation op("moe");
   const LayerArguments layer(op, layer_arguments);
   const BatchArguments batch(op, batch_arguments);
@@ -15,7 +16,7 @@ nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch
                            .alpha = layer.options.alpha,
                            .limit = layer.options.limit,
                            .addend = batch.addend,
- .pre_activations = optional_output(op, pre_activations)};
+                           .pre_activations = optional_output(op, pre_activations)};
   Operation::run([&](Context& c) {
     moe(c, batch.x, batch.expert_ids, batch.weights, layer.gate_up, layer.down, batch.out.view,
         options);

@@ -1,14 +1,15 @@
 // The layer's arguments, as every binding of it reads them.
 #pragma once
 
+#include "python/src/fresh_memory.h"
 #include "python/src/operation.h"
 
 namespace halmoe::python {
 
-/// The view of an array that the caller made for a result, unless it is None.
+/// The view of an array that halmoe.torch has just made for a result, unless it is None.
 inline std::optional<Tensor> optional_output(Operation& op, nb::handle array) {
   if (array.is_none()) return std::nullopt;
-  return op.output(array, {}, {}, {}).view;
+  return with_huge_pages(op.output(array, {}, {}, {}).view);
 }
 
 struct LayerArguments {

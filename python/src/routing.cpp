@@ -77,8 +77,8 @@ nb::object gather_rows(handle x, const nb::tuple& routing, handle weights, handl
 }
 
 nb::object scatter_rows(handle routed, const nb::tuple& routing, handle weights, handle out) {
-  return reorder<scatter_shape, scatter>(Operation("scatter"), "routed", routed, routing,
-                                         weights, out);
+  return reorder<scatter_shape, scatter>(Operation("scatter"), "routed", routed, routing, weights,
+                                         out);
 }
 
 nb::object weight_gradient(handle routed, handle grad, const nb::tuple& routing, handle out) {

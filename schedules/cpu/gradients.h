@@ -38,7 +38,8 @@ inline void route_backward(algorithms::RouteBackward& s, const Target& target) {
   const Var block("block");
   // An exponential takes as long as moving this many bytes.
   constexpr int kColumnCost = 64;
-  s.out.split(s.token, task, s.token, rows_per_task(experts, kColumnCost), TailStrategy::GuardWithIf)
+  s.out
+      .split(s.token, task, s.token, rows_per_task(experts, kColumnCost), TailStrategy::GuardWithIf)
       .parallel(task);
   s.out.specialize(experts >= lanes)
       .split(s.expert, block, s.expert, lanes, TailStrategy::ShiftInwards)

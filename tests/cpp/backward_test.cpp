@@ -70,8 +70,8 @@ struct BackwardCase {
 
   std::vector<Array> gradients(Context& context, Layout layout = Layout::contiguous) const {
     forward(context, {inputs[0].dtype(), grad.shape()});
-    std::vector<Array> g;
-    for (const Array& input : inputs) g.push_back(in_layout({f32, input.shape()}, layout));
+    std::vector<Array> g = inputs;
+    for (Array& array : g) array = in_layout({f32, array.shape()}, layout);
     backward(context, {g[0], g[1], g[2], g[3], std::nullopt, g[4], g[5]});
     return g;
   }
@@ -82,7 +82,8 @@ struct BackwardCase {
       expect_slope(random, inputs[i], g[i], [&](const Array& moved) {
         std::vector<Array> in = inputs;
         in[i] = moved;
-        return dot(grad, reference::moe(in[0], ids, in[1], in[2], in[3], options_of<MoeOptions>(in)));
+        return dot(grad,
+                   reference::moe(in[0], ids, in[1], in[2], in[3], options_of<MoeOptions>(in)));
       });
     }
   }
@@ -114,7 +115,8 @@ TEST_P(Backward, MoeHasTheSameBitsAtEveryThreadCount) {
   for (const int threads : {1, 7}) {
     Context other = context_with(threads);
     const std::vector<Array> actual = c.gradients(other);
-    for (std::size_t i = 0; i < actual.size(); ++i) EXPECT_TRUE(has_same_bits(actual[i], expected[i]));
+    for (std::size_t i = 0; i < actual.size(); ++i)
+      EXPECT_TRUE(has_same_bits(actual[i], expected[i]));
   }
 }
 
@@ -143,12 +145,12 @@ TEST_P(Backward, MoeWritesNothingIfAnyAllocationFails) {
   const Array x = in_layout({f32, {4, 8}}, Layout::transposed);
   const Array down(f32, {2, 8, 4});
   int allowance = 0;
-  const Allocator allocator{
-      .allocate = [&](std::size_t bytes, std::size_t alignment) -> void* {
-        if (allowance-- <= 0) return nullptr;
-        return std::aligned_alloc(alignment, (bytes / alignment + 1) * alignment);
-      },
-      .deallocate = [](void* memory, std::size_t) { std::free(memory); }};
+  const Allocator allocator{.allocate = [&](std::size_t bytes, std::size_t alignment) -> void* {
+                              if (allowance-- <= 0) return nullptr;
+                              return std::aligned_alloc(alignment,
+                                                        (bytes / alignment + 1) * alignment);
+                            },
+                            .deallocate = [](void* memory, std::size_t) { std::free(memory); }};
   Context scarce({.num_threads = 1, .allocator = allocator, .max_isa = GetParam()});
   const auto call = [&] { c.backward(scarce, {.x = x, .down = down}); };
   int failures = 0;

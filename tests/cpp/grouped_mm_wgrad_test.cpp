@@ -40,8 +40,8 @@ TEST_P(GroupedMmWgrad, MatchesTheReferenceInEveryTypeAndLayout) {
       const Array expected = expected_of(x, grad, offsets);
       for (const Layout layout : kLayouts) {
         EXPECT_TRUE(is_close(run(context, x, grad, offsets, layout), expected));
-        EXPECT_TRUE(
-            is_close(run(context, in_layout(x, layout), in_layout(grad, layout), offsets), expected));
+        EXPECT_TRUE(is_close(run(context, in_layout(x, layout), in_layout(grad, layout), offsets),
+                             expected));
       }
     }
   }
@@ -62,7 +62,8 @@ TEST_P(GroupedMmWgrad, CrossesEveryBlockBoundaryWithTheSameBits) {
 
 TEST_P(GroupedMmWgrad, GivesZerosForAnEmptyGroupAndSumsHalvesInFloat32) {
   const Array ones = Array::filled(bf16, {1001, 1}, 1);
-  EXPECT_EQ(run(context, ones, ones, {i32, {3}, {1000, 1000, 1001}}).values(), Values({1000, 0, 1}));
+  EXPECT_EQ(run(context, ones, ones, {i32, {3}, {1000, 1000, 1001}}).values(),
+            Values({1000, 0, 1}));
   const Array none(f32, {0, 2});
   EXPECT_EQ(run(context, none, none, {i32, {1}, {0}}).values(), Values(4, 0));
   EXPECT_EQ(run(context, none, none, {i32, {0}}).size(), 0);

@@ -31,8 +31,16 @@ def operator_arguments():
         "scatter_wgrad": (leaf(rows, 8), leaf(3, 8), *routing),
         "grouped_mm": (leaf(rows, 8), leaf(4, 8, 5), plan.offsets),
         "grouped_mm_wgrad": (leaf(rows, 8), leaf(rows, 5), plan.offsets),
+        "gather_mm": (leaf(3, 1, 1, 8), leaf(4, 8, 5), None, ids.abs(), 0, False),
         "moe": (*layer, ids, leaf(3, 8), True, *options),
-        "moe_backward": (constants, is_wanted, ids, torch.randn(6, 10), torch.randn(3, 8), *options),
+        "moe_backward": (
+            *constants,
+            is_wanted,
+            ids,
+            torch.randn(6, 10),
+            torch.randn(3, 8),
+            *options,
+        ),
     }
 
 
@@ -47,6 +55,7 @@ def every_operator(x, router, gate_up, down):
     plan = ht.plan(ids, 4, pad_to=2)
     rows = ht.grouped_mm(ht.gather(x, plan), gate_up.mT[..., :16], plan.offsets)
     mixed = ht.scatter(rows, plan, weights=weights)
+    mixed = mixed + ht.gather_mm(x[:, None, None], gate_up[:, :16], None, ids).sum((1, 2))
     return ht.moe(x, ids, weights, gate_up, down, addend=mixed)
 
 

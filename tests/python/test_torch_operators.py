@@ -46,7 +46,9 @@ def test_route(scoring, dtype):
         def plain(logits, ids=ids, renormalize=renormalize):
             scores = logits.softmax(-1) if scoring == "softmax" else logits.sigmoid()
             picked = scores.gather(1, ids.long())
-            return 2.5 * (picked / (picked.sum(-1, keepdim=True) + 1e-20) if renormalize else picked)
+            return 2.5 * (
+                picked / (picked.sum(-1, keepdim=True) + 1e-20) if renormalize else picked
+            )
 
         def ours(logits, options=options):
             return ht.route(logits, 2, **options)[1]

@@ -5,9 +5,19 @@ autocast and activation checkpointing.
 """
 
 from halmoe.torch._expert_parallel import expert_parallel_moe
+from halmoe.torch._gather_mm import gather_mm
 from halmoe.torch._grouped_mm import grouped_mm
 from halmoe.torch._layer import moe
 from halmoe.torch._route import route
 from halmoe.torch._routing import gather, plan, scatter
 
-__all__ = ["expert_parallel_moe", "gather", "grouped_mm", "moe", "plan", "route", "scatter"]
+__all__ = [
+    "expert_parallel_moe",
+    "gather",
+    "gather_mm",
+    "grouped_mm",
+    "moe",
+    "plan",
+    "route",
+    "scatter",
+]

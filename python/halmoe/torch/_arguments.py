@@ -20,8 +20,8 @@ def as_tensor(operation: str, name: str, value: Any) -> Tensor:
 
 
 def as_indices(operation: str, name: str, value: Any, beside: Tensor) -> Tensor:
-    """Indices may also be a list of numbers."""
-    if isinstance(value, list | tuple):
+    """Indices may also be a number, or lists of them."""
+    if isinstance(value, int | list | tuple):
         return torch.tensor(value, device=beside.device)
     return as_tensor(operation, name, value)
 

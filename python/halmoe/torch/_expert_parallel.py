@@ -14,7 +14,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 import halmoe
-from halmoe._types import Activation, Gating
 from halmoe.torch._arguments import TensorWeights, as_tensor, autocast, needs_gradient, stacked
 from halmoe.torch._collectives import ExchangeRows, exchange_lists
 from halmoe.torch._layer import moe
@@ -58,7 +57,7 @@ class _Dispatch:
         ids = as_tensor(_NAME, "expert_ids", ids)
         weights = as_tensor(_NAME, "weights", weights)
         for name in ("gate_up", "down", "up"):
-            if name != "up" or layer[name] is not None:
+            if name != "up" or layer.get(name) is not None:
                 layer[name] = stacked(_NAME, name, layer[name])
         tensors = [value for value in layer.values() if isinstance(value, Tensor)]
         # With no slot routed, the layer checks its arguments and multiplies nothing.
@@ -121,27 +120,18 @@ def expert_parallel_moe(
     gate_up: TensorWeights,
     down: TensorWeights,
     *,
-    up: TensorWeights | None = None,
-    gate_up_bias: Tensor | None = None,
-    down_bias: Tensor | None = None,
-    gating: Gating = "concat",
-    activation: Activation = "silu",
-    alpha: float | None = None,
-    limit: float | None = None,
-    addend: Tensor | None = None,
     group: dist.ProcessGroup | None = None,
+    **options: Any,
 ) -> Tensor:
     """`moe` over the ranks of `group`, which all call it together, and its backward pass too.
 
     Each rank passes its own tokens, global expert ids, and its own equal, consecutive share of the
-    experts. Bad input on one rank raises on all of them.
+    experts. `options` are `moe`'s keywords. Bad input on one rank raises on all of them.
     """
     ranks = dist.get_world_size(group)
     if ranks < 1:
         raise ValueError(f"{_NAME}: this process is not in group")
-    layer: dict[str, Any] = {"gate_up": gate_up, "down": down, "up": up, "addend": addend}
-    layer |= {"gate_up_bias": gate_up_bias, "down_bias": down_bias, "gating": gating}
-    layer |= {"activation": activation, "alpha": alpha, "limit": limit}
+    layer = {"gate_up": gate_up, "down": down, **options}
     try:
         dispatch = _Dispatch(ranks, x, expert_ids, weights, layer)
     except Exception as error:
@@ -161,7 +151,8 @@ def expert_parallel_moe(
     rows, row_weights, ids = ExchangeRows.apply(
         group, sent, received, (of_x, of_weights, False), anchor, *dispatch.rows
     )
-    sums = moe(rows, ids, row_weights, **{**layer, "addend": None})
+    addend = layer.pop("addend", None)
+    sums = moe(rows, ids, row_weights, **layer)
     (sums,) = ExchangeRows.apply(group, received, sent, (of_sums,), anchor, sums)
     if addend is None:
         return scatter_rows(sums, None, *dispatch.routing)

@@ -18,74 +18,68 @@ from halmoe.torch._arguments import (
     stacked,
 )
 
-#: x, weights, gate_up, down, up and the two biases lead both operators' arguments.
-_DIFFERENTIABLE = 7
+#: The differentiable tensors lead both operators' arguments, and the options end them.
+_INPUTS = (
+    "Tensor x, Tensor weights, Tensor gate_up, Tensor down, Tensor? up, Tensor? gate_up_bias, "
+    "Tensor? down_bias"
+)
+_OPTIONS = "str gating, str activation, float? alpha, float? limit"
+_DIFFERENTIABLE = _INPUTS.count("Tensor")
 
 
-def _new_pre_activations(x: Tensor, ids: Tensor, down: Tensor, gating: str, keep: bool) -> Tensor:
+def _split(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    return arguments[:_DIFFERENTIABLE], arguments[_DIFFERENTIABLE:]
+
+
+def _new_pre_activations(arguments: tuple[Any, ...]) -> Tensor:
+    (x, _, _, down, *_), (ids, _, keep, gating, *_) = _split(arguments)
     expert_width = down.shape[2] if down.dim() == 3 else 0
     return x.new_empty(ids.numel() if keep else 0, expert_width * (1 if gating == "none" else 2))
 
 
-@torch.library.custom_op("halmoe::moe", mutates_args=())
-def _moe(
-    x: Tensor,
-    weights: Tensor,
-    gate_up: Tensor,
-    down: Tensor,
-    up: Tensor | None,
-    gate_up_bias: Tensor | None,
-    down_bias: Tensor | None,
-    expert_ids: Tensor,
-    addend: Tensor | None,
-    keep: bool,
-    gating: str,
-    activation: str,
-    alpha: float | None,
-    limit: float | None,
-) -> tuple[Tensor, Tensor]:
+def _new_gradients(arguments: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
+    inputs, (is_wanted, *_) = _split(arguments)
+    pairs = zip(inputs, is_wanted, strict=True)
+    return tuple(torch.empty_like(tensor) if wanted else None for tensor, wanted in pairs)
+
+
+@torch.library.custom_op(
+    "halmoe::moe",
+    mutates_args=(),
+    schema=f"({_INPUTS}, Tensor expert_ids, Tensor? addend, bool keep, {_OPTIONS}) "
+    "-> (Tensor, Tensor)",
+)
+def _moe(*arguments: Any) -> tuple[Tensor, Tensor]:
     """The result, and the pre-activations, which have no rows unless `keep`."""
-    kept = _new_pre_activations(x, expert_ids, down, gating, keep)
-    layer = (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit)
-    return _native.moe(layer, (x, expert_ids, weights, addend, None), kept if keep else None), kept
+    (x, weights, *parameters), (ids, addend, keep, *options) = _split(arguments)
+    kept = _new_pre_activations(arguments)
+    batch = (x, ids, weights, addend, None)
+    return _native.moe((*parameters, *options), batch, kept if keep else None), kept
 
 
 @_moe.register_fake
-def _(x: Tensor, _weights: Tensor, _gate_up: Tensor, down: Tensor, *rest: Any) -> Any:
-    expert_ids, _addend, keep, gating = rest[3:7]
-    return x.new_empty(x.shape), _new_pre_activations(x, expert_ids, down, gating, keep)
+def _(*arguments: Any) -> tuple[Tensor, Tensor]:
+    x = arguments[0]
+    return x.new_empty(x.shape), _new_pre_activations(arguments)
 
 
-@torch.library.custom_op("halmoe::moe_backward", mutates_args=())
-def _moe_backward(
-    inputs: list[Tensor | None],
-    is_wanted: list[bool],
-    expert_ids: Tensor,
-    pre_activations: Tensor,
-    grad: Tensor,
-    gating: str,
-    activation: str,
-    alpha: float | None,
-    limit: float | None,
-) -> list[Tensor]:
-    """The wanted gradients of the differentiable `inputs`, each in its input's layout."""
-    gradients = _new_gradients(inputs, is_wanted)
-    x, weights, *parameters = inputs
-    layer = (*parameters, gating, activation, alpha, limit)
-    _native.moe_backward(layer, (x, expert_ids, weights, pre_activations, grad), gradients)
+@torch.library.custom_op(
+    "halmoe::moe_backward",
+    mutates_args=(),
+    schema=f"({_INPUTS}, bool[] is_wanted, Tensor expert_ids, Tensor pre_activations, "
+    f"Tensor grad, {_OPTIONS}) -> Tensor[]",
+)
+def _moe_backward(*arguments: Any) -> list[Tensor]:
+    """The wanted gradients, each in its input's layout."""
+    (x, weights, *parameters), (_, ids, kept, grad, *options) = _split(arguments)
+    gradients = _new_gradients(arguments)
+    _native.moe_backward((*parameters, *options), (x, ids, weights, kept, grad), gradients)
     return [gradient for gradient in gradients if gradient is not None]
 
 
 @_moe_backward.register_fake
-def _(inputs: list[Tensor | None], is_wanted: list[bool], *rest: Any) -> list[Tensor]:
-    return [gradient for gradient in _new_gradients(inputs, is_wanted) if gradient is not None]
-
-
-def _new_gradients(inputs: list[Tensor | None], is_wanted: list[bool]) -> tuple[Tensor | None, ...]:
-    return tuple(
-        torch.empty_like(tensor) if wanted and tensor is not None else None
-        for tensor, wanted in zip(inputs, is_wanted, strict=True)
-    )
+def _(*arguments: Any) -> list[Tensor]:
+    return [gradient for gradient in _new_gradients(arguments) if gradient is not None]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -100,7 +94,7 @@ def _backward(ctx: Any, grad: Tensor | None, _unused: None) -> tuple[Tensor | No
     is_wanted = list(ctx.needs_input_grad[:_DIFFERENTIABLE])
     gradients = []
     if grad is not None and any(is_wanted):
-        gradients = _moe_backward(inputs, is_wanted, expert_ids, kept, grad, *ctx.options)
+        gradients = _moe_backward(*inputs, is_wanted, expert_ids, kept, grad, *ctx.options)
     remaining = iter(gradients)
     of_inputs = [next(remaining, None) if wanted else None for wanted in is_wanted]
     of_addend = grad if ctx.needs_input_grad[_DIFFERENTIABLE + 1] else None

@@ -24,7 +24,8 @@ def _route(
     renormalize: bool,
     scale: float,
 ) -> tuple[Tensor, Tensor]:
-    return halmoe.route(
+    """The weights come first: opcheck cannot sum results that start with integers."""
+    ids, weights = halmoe.route(
         logits,
         top_k,
         scoring=cast(Scoring, scoring),
@@ -34,12 +35,13 @@ def _route(
         top_groups=top_groups,
         scale=scale,
     )
+    return weights, ids
 
 
 @_route.register_fake
 def _(logits: Tensor, top_k: int, *options: Any) -> tuple[Tensor, Tensor]:
     ids = logits.new_empty((logits.shape[0], top_k), dtype=torch.int32)
-    return ids, torch.empty_like(ids, dtype=torch.float32)
+    return torch.empty_like(ids, dtype=torch.float32), ids
 
 
 @torch.library.custom_op("halmoe::route_backward", mutates_args=())
@@ -55,11 +57,11 @@ def _(logits: Tensor, *others: Any) -> Tensor:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(inputs[0], output[0])
+    ctx.save_for_backward(inputs[0], output[1])
     ctx.options = inputs[5:]
 
 
-def _backward(ctx: Any, _of_ids: Tensor, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor, _of_ids: Tensor) -> tuple[Tensor | None, ...]:
     return _route_backward(*ctx.saved_tensors, grad, *ctx.options), *[None] * 7
 
 
@@ -80,4 +82,7 @@ def route(
     """`halmoe.route`. The weights carry gradient to `logits`; `bias` only picks, and gets none."""
     logits = as_tensor("route", "logits", logits)
     bias = None if bias is None else as_tensor("route", "bias", bias).detach()
-    return _route(logits, top_k, bias, groups, top_groups, scoring, bool(renormalize), scale)
+    weights, ids = _route(
+        logits, top_k, bias, groups, top_groups, scoring, bool(renormalize), scale
+    )
+    return ids, weights

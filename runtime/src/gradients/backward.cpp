@@ -84,10 +84,10 @@ class Runs {
         input_bias_(call, out_.gate_up_bias, most_rows_),
         down_(call, out_.down, most_rows_),
         down_bias_(call, out_.down_bias, most_rows_),
-        engine_(call, {shape_of(spec_.model_width, spec_.expert_width),
-                       shape_of(spec_.model_width, 1), shape_of(input_rows(), spec_.model_width),
-                       inputs_[0].shape(), inputs_[1].shape(), input_bias_.shape(), down_.shape(),
-                       down_bias_.shape()}) {
+        engine_(call,
+                {shape_of(spec_.model_width, spec_.expert_width), shape_of(spec_.model_width, 1),
+                 shape_of(input_rows(), spec_.model_width), inputs_[0].shape(), inputs_[1].shape(),
+                 input_bias_.shape(), down_.shape(), down_bias_.shape()}) {
     if (out_.x && !x_.empty()) {
       x_gradient_.emplace(call, Matrix::of(*out_.x), top_k_, layer.input_matrices(), most_rows_);
     }
@@ -174,7 +174,8 @@ class Runs {
     rows.weight_gradient = weight_gradients_.row_block(run.rows);
     gather_rows(executor_, by_assignment_, run.assignments, 1, rows.weights);
 
-    const bool goes_further = out_.x || out_.weights || out_.gate_up || out_.up || out_.gate_up_bias;
+    const bool goes_further =
+        out_.x || out_.weights || out_.gate_up || out_.up || out_.gate_up_bias;
     if (goes_further) {
       const auto down = [&](int64_t expert) { return layer_.down().matrix(expert); };
       multiply(run, grad, down, rows.hidden_gradient);
@@ -182,7 +183,9 @@ class Runs {
       fill_with_zeros(executor_, rows.hidden_gradient.row_block(local));
     }
     if (const auto& biases = layer_.down_bias(); biases && out_.weights) {
-      const auto bias = [&](int64_t expert) { return Matrix::of(*biases).row(expert).transposed(); };
+      const auto bias = [&](int64_t expert) {
+        return Matrix::of(*biases).row(expert).transposed();
+      };
       multiply(run, grad, bias, rows.bias_terms);
     } else {
       fill_with_zeros(executor_, rows.bias_terms);

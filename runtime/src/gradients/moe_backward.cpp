@@ -22,7 +22,7 @@ void check_gradients(const WeightsInPlace& layer, const BackwardBatch& batch,
 
   struct Gradient {
     const char* name;
-    const std::optional<Tensor>& tensor;
+    std::optional<ConstTensor> tensor;
     Dims shape;
   };
   const LayerSpec& spec = layer.spec();
@@ -36,10 +36,12 @@ void check_gradients(const WeightsInPlace& layer, const BackwardBatch& batch,
        {"out.up", out.up, matrix_shape},
        {"out.gate_up_bias", out.gate_up_bias, {spec.experts, spec.projected_width()}},
        {"out.down_bias", out.down_bias, {spec.experts, spec.model_width}}}};
-  for (const auto& [name, tensor, shape] : all) {
+  for (const Gradient& gradient : all) {
+    const char* name = gradient.name;
+    const std::optional<ConstTensor>& tensor = gradient.tensor;
     if (!tensor) continue;
     kCheck.floats(name, *tensor);
-    kCheck.output(name, *tensor, tensor->dtype(), shape,
+    kCheck.output(name, *tensor, tensor->dtype(), gradient.shape,
                   {{"x", batch.x},
                    {"expert_ids", batch.expert_ids},
                    {"weights", batch.weights},
@@ -47,8 +49,8 @@ void check_gradients(const WeightsInPlace& layer, const BackwardBatch& batch,
                    {"grad", batch.grad}});
     layer.check_apart(kCheck, name, *tensor);
     for (const Gradient& earlier : all) {
-      if (&earlier.tensor == &tensor) break;
-      if (earlier.tensor) kCheck.apart(name, *tensor, {earlier.name, *earlier.tensor});
+      if (&earlier == &gradient) break;
+      kCheck.apart(name, *tensor, {earlier.name, earlier.tensor});
     }
   }
 }

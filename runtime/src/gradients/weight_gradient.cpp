@@ -1,5 +1,8 @@
 #include "runtime/src/gradients/weight_gradient.h"
 
+#include "kernels/transpose.h"
+#include "schedules/cpu/transpose_tile.h"
+
 namespace halmoe::internal {
 
 class WeightGradient::Product final : public GroupedMatmul {
@@ -20,8 +23,14 @@ class WeightGradient::Product final : public GroupedMatmul {
 
   void load(const Executor& executor, int64_t group, Range rows, Range depth,
             const Matrix& staged) const override {
-    const Matrix all = left_.row_block(routed_rows(group)).transposed();
-    copy(executor, all.block(within(group, rows), depth), staged);
+    const Matrix source = left_.row_block(routed_rows(group)).block(depth, within(group, rows));
+    if (source.has_dense_rows() &&
+        std::min(depth.size(), rows.size()) >= schedules::cpu::kTransposeTile) {
+      launch(executor, kernels::transpose(executor.isa(), source.dtype), source.buffer(),
+             staged.buffer());
+    } else {
+      copy(executor, source.transposed(), staged);
+    }
   }
 
   void store(const Executor& executor, int64_t group, Range rows, Range columns,

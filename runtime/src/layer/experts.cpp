@@ -81,7 +81,8 @@ struct Experts::State final : LayerWeights {
     return output.at(expert);
   }
   // The caller has no address of anything here.
-  void check_apart(const Checker& /*check*/, Name /*name*/, const ConstTensor& /*out*/) const override {}
+  void check_apart(const Checker& /*check*/, Name /*name*/,
+                   const ConstTensor& /*out*/) const override {}
 };
 
 Experts::Experts(Context& context, const Weights& gate_up, const Weights& down,

@@ -24,7 +24,11 @@ void check_batch(const Checker& check, const LayerWeights& layer, const Batch& b
   if (saved) {
     check_pre_activations(check, layer.spec(), expert_ids, *saved);
     check.output("pre_activations", *saved, saved->dtype(), saved->shape(),
-                 {{"x", x}, {"expert_ids", expert_ids}, {"weights", weights}, {"addend", addend}, {"out", out}});
+                 {{"x", x},
+                  {"expert_ids", expert_ids},
+                  {"weights", weights},
+                  {"addend", addend},
+                  {"out", out}});
     layer.check_apart(check, "pre_activations", *saved);
   }
   check_expert_ids(check, expert_ids, layer.spec().experts);
@@ -87,9 +91,11 @@ class Chunks {
     const Matrix x = Matrix::of(batch_.x).row_block(tokens);
     Matrix saved;
     if (batch_.pre_activations) {
-      saved = Matrix::of(*batch_.pre_activations).row_block({tokens.begin * top_k_, tokens.end * top_k_});
+      saved = Matrix::of(*batch_.pre_activations)
+                  .row_block({tokens.begin * top_k_, tokens.end * top_k_});
       for (int64_t assignment = 0; assignment < rows; ++assignment) {
-        if (sorted.row_of_assignment[assignment] < 0) fill_with_zeros(executor_, saved.row(assignment));
+        if (sorted.row_of_assignment[assignment] < 0)
+          fill_with_zeros(executor_, saved.row(assignment));
       }
     }
     engine_.run(InputProjection(layer_, x, sorted.assignment_of_row, top_k_, hidden_, saved),

@@ -57,7 +57,9 @@ class WeightsInPlace final : public LayerWeights {
 
   /// The weights as the caller holds them: gate_up, then up if it is apart.
   [[nodiscard]] int input_matrices() const { return up_ ? 2 : 1; }
-  [[nodiscard]] const WeightSet& input(int part) const { return part == 1 && up_ ? *up_ : gate_up_; }
+  [[nodiscard]] const WeightSet& input(int part) const {
+    return part == 1 && up_ ? *up_ : gate_up_;
+  }
   [[nodiscard]] const WeightSet& down() const { return down_; }
   [[nodiscard]] const std::optional<ConstTensor>& down_bias() const { return options_.down_bias; }
 

@@ -17,12 +17,14 @@ class InputProjection final : public GroupedMatmul {
 
   /// Unless it is empty, `saved` receives the pre-activations, by assignment.
   InputProjection(const LayerWeights& layer, const Matrix& x,
-                  std::span<const int32_t> assignment_of_row, int64_t top_k, const Matrix& hidden, const Matrix& saved)
+                  std::span<const int32_t> assignment_of_row, int64_t top_k, const Matrix& hidden,
+                  const Matrix& saved)
       : layer_(layer),
         x_(x),
         assignment_of_row_(assignment_of_row),
         top_k_(top_k),
-        hidden_(hidden), saved_(saved) {}
+        hidden_(hidden),
+        saved_(saved) {}
 
   [[nodiscard]] Operand operand(int64_t group, int part) const override;
   void load(const Executor& executor, int64_t group, Range rows, Range depth,
@@ -31,7 +33,8 @@ class InputProjection final : public GroupedMatmul {
              std::span<const Matrix> sums) const override;
 
  private:
-  void save(const Executor& executor, Range rows, Range columns, std::span<const Matrix> sums) const;
+  void save(const Executor& executor, Range rows, Range columns,
+            std::span<const Matrix> sums) const;
 
   const LayerWeights& layer_;
   Matrix x_;

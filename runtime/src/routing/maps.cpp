@@ -55,11 +55,12 @@ RoutingMaps maps_of(Call& call, const Routing& routing) {
     if (assignment < 0) return;
     const int32_t earlier = row_of_assignment[assignment];
     call.check().require(earlier < 0, "indices[", earlier, "] and indices[", row, "] are both ",
-                         assignment, ", but indices must ", is_partial ? "not repeat" : "be a permutation");
+                         assignment, ", but indices must ",
+                         is_partial ? "not repeat" : "be a permutation");
     row_of_assignment[assignment] = static_cast<int32_t>(row);
   };
-  for_each_index_in(call.check(), "indices", indices, {is_partial ? -1 : 0, count}, record, "there are ", count,
-                    " assignments");
+  for_each_index_in(call.check(), "indices", indices, {is_partial ? -1 : 0, count}, record,
+                    "there are ", count, " assignments");
   return {assignment_of_row, row_of_assignment};
 }
 
