@@ -5,6 +5,7 @@ import weakref
 
 import pytest
 import torch
+import transformers
 from reference import relative_error
 from tiny_models import MODELS, experts_in, tiny_model
 from transformers.activations import ACT2CLS, ACT2FN
@@ -154,6 +155,17 @@ def test_prepare_frees_the_originals_and_packs_tied_weights_once():
     assert [original() for original in originals] == [None, None]
     assert first._halmoe_packed is second._halmoe_packed
     assert relative_error(logits(copy.deepcopy(model)), expected) < 1e-4
+
+
+@torch.no_grad()
+def test_prepare_leaves_mapped_weights_as_they_were_for_other_holders(tmp_path):
+    tiny_model("granitemoe").save_pretrained(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    held = experts_in(model)[0].gate_up_proj
+    held[3] += 1
+    expected = held.clone()
+    prepare(model)
+    assert torch.equal(held, expected)
 
 
 def test_a_prepared_model_refuses_what_needs_the_originals(tmp_path):

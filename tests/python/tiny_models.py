@@ -3,6 +3,8 @@
 import torch
 import transformers
 
+import halmoe.transformers  # noqa: F401
+
 COMMON = {
     "vocab_size": 99,
     "hidden_size": 64,

@@ -85,7 +85,7 @@ def _probe(function: Any, gate: _Gate, act_class: Any, has_limit: bool) -> bool:
     return bool(ours.shape == theirs.shape and torch.allclose(ours, theirs, 1e-3, 1e-5))
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _behaves_as_named(function: Any, name: str, act_class: Any, has_limit: bool) -> bool:
     """A name is only a hint: another release of transformers may put a new formula under it."""
     return _probe(function, _GATES.get(name, _Gate("none")), act_class, has_limit)

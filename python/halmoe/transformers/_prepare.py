@@ -11,6 +11,7 @@ from transformers.utils.logging import tqdm
 import halmoe
 from halmoe.transformers._backend import parameter_names, projections_of
 from halmoe.transformers._formula import fused_options
+from halmoe.transformers._mapped import page_out
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -57,7 +58,10 @@ def _obstacle(experts: Any) -> str | None:
 
 def _pack(sharers: list[Any]) -> None:
     options = fused_options(sharers[0]) or {}
-    packed = halmoe.Experts(**projections_of(sharers[0])._asdict(), **options)
+    originals = projections_of(sharers[0])
+    packed = halmoe.Experts(**originals._asdict(), **options)
+    page_out(originals.gate_up)
+    page_out(originals.down)
     for experts in sharers:
         experts._halmoe_packed, experts._halmoe_options = packed, options
         experts.config._experts_implementation = "halmoe"
