@@ -20,6 +20,10 @@ halmoe_kernel(matmul_axpy SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats}
 
 halmoe_kernel(activate SOURCE activation.cpp)
 
+halmoe_kernel(activate_backward SOURCE gradients.cpp)
+halmoe_kernel(route_backward SOURCE gradients.cpp)
+halmoe_kernel(transpose SOURCE transpose.cpp KEYS "DType type" VARIANTS ${floats})
+
 file(GLOB more_rows CONFIGURE_DEPENDS *.cmake)
 foreach(rows IN LISTS more_rows)
   include("${rows}")
