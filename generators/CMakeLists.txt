@@ -18,6 +18,15 @@ halmoe_kernel(matmul_packed SOURCE matmul.cpp KEYS "DType type" VARIANTS ${float
 halmoe_kernel(matmul_dot SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
 halmoe_kernel(matmul_axpy SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
 
+set(written q8_0 q4_0 mxfp4)
+set(by_format KEYS "QuantFormat format" VARIANTS ${written} q4_k q5_k q6_k)
+halmoe_kernel(pack_blocks SOURCE block_matmul.cpp ${by_format})
+halmoe_kernel(prepare_rows SOURCE block_matmul.cpp ${by_format})
+halmoe_kernel(matmul_blocks SOURCE block_matmul.cpp ${by_format} FAST_MATH)
+halmoe_kernel(dequantize SOURCE quantize.cpp ${by_format} SCALAR)
+halmoe_kernel(quantize SOURCE quantize.cpp KEYS "QuantFormat format" VARIANTS ${written})
+halmoe_kernel(largest_magnitude SOURCE quantize.cpp)
+
 halmoe_kernel(activate SOURCE activation.cpp)
 
 halmoe_kernel(activate_backward SOURCE gradients.cpp)

@@ -33,6 +33,9 @@ inline constexpr int kDepthBlockBytes = 4096;
 /// keeps them out of each other's cache sets.
 inline constexpr int kStagedRowBytes = kDepthBlockBytes + 64;
 
+/// Under quantised weights, a staged row comes with two sums for every 16 of its floats.
+inline constexpr int kRowTotals = kDepthBlockBytes / 4 / 16 * 2;
+
 /// Up to this many rows, reading weights in place beats packing them first.
 inline constexpr int kInPlaceRows = 4;
 

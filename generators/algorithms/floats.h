@@ -40,6 +40,11 @@ inline Expr at_least(const Expr& x, const Expr& limit) {
   return select(x < limit, limit, x);
 }
 
+/// 2^n, for an integer in [-126, 127].
+inline Expr two_to(const Expr& n) {
+  return reinterpret<float>(cast<uint32_t>(n + 127) << 23);
+}
+
 /// e^x for every float32. Halide's exp gives 0 for NaN, infinity and large arguments.
 inline Expr exponential(const Expr& x) {
   // Past these bounds the result is 0 or infinity anyway.
@@ -57,9 +62,6 @@ inline Expr exponential(const Expr& x) {
   // Two factors, because one cannot reach the subnormals or 2^128.
   const Expr power =
       cast<int32_t>(reinterpret<int16_t>(cast<uint16_t>(reinterpret<uint32_t>(shifted))));
-  const auto two_to = [](const Expr& n) {
-    return reinterpret<float>(cast<uint32_t>(n + 127) << 23);
-  };
   return series * two_to(power >> 1) * two_to(power - (power >> 1));
 }
 

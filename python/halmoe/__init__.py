@@ -8,6 +8,7 @@ array.
 from halmoe._gradients import grouped_mm_wgrad
 from halmoe._layer import Experts, moe
 from halmoe._matmul import gather_mm, grouped_mm
+from halmoe._quantized import QuantizedTensor, quantize
 from halmoe._routing import Plan, gather, plan, route, scatter, scatter_wgrad
 from halmoe._settings import (
     __version__,
@@ -22,6 +23,7 @@ from halmoe._xla import xla_gather, xla_scatter
 __all__ = [
     "Experts",
     "Plan",
+    "QuantizedTensor",
     "__version__",
     "gather",
     "gather_mm",
@@ -31,6 +33,7 @@ __all__ = [
     "isa",
     "moe",
     "plan",
+    "quantize",
     "release_workspace",
     "route",
     "scatter",

@@ -31,7 +31,7 @@ def moe(
             down[e] @ act(gate_up[e] @ x[t] + gate_up_bias[e]) + down_bias[e])
 
     `x` is [T, D], `gate_up` [E, 2H, D] and `down` [E, D, H]; any weight may be a list of E
-    matrices. With `up` [E, H, D], `gate_up` is the gate alone. `gating` says how gate and up are
+    matrices, and quantised. With `up` [E, H, D], `gate_up` is the gate alone. `gating` says how gate and up are
     ordered, or that there is no gate. `limit` first cuts gate to at most `limit`, and up to within
     it. "gpt_oss" is `(up + 1) * gate * sigmoid(alpha * gate)`, with `alpha` 1.702 and `limit` 7
     unless given.

@@ -5,9 +5,11 @@ from typing import Any, Literal, TypeAlias
 
 #: A NumPy array, a PyTorch tensor, or anything with DLPack.
 Array: TypeAlias = Any
-#: An array whose first axis is the expert, or a list of matrices.
+#: An array or a QuantizedTensor whose first axis is the expert, or a list of matrices.
 Weights: TypeAlias = Array | Sequence[Array]
 
 Scoring: TypeAlias = Literal["softmax", "sigmoid"]
 Gating: TypeAlias = Literal["concat", "interleaved", "none"]
 Activation: TypeAlias = Literal["silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"]
+WrittenFormat: TypeAlias = Literal["q8_0", "q4_0", "mxfp4"]
+Format: TypeAlias = WrittenFormat | Literal["q4_k", "q5_k", "q6_k"]

@@ -16,6 +16,10 @@ Tensor Operation::import(const char* argument, nb::handle object, bool is_writte
     if (array.owner) owners_.push_back(std::move(array.owner));
     return array.view;
   } catch (const Error& error) {
+    if (nb::isinstance<QuantizedBase>(object)) {
+      fail(ErrorKind::type, argument,
+           "is a QuantizedTensor, which only moe and Experts take, and only for a weight");
+    }
     fail(error.kind(), argument, error.what());
   }
 }
@@ -28,7 +32,22 @@ std::optional<ConstTensor> Operation::optional_tensor(const char* argument, nb::
   return object.is_none() ? std::nullopt : std::optional(tensor(argument, object));
 }
 
+QuantFormat Operation::format(nb::handle object) const {
+  return choice<QuantFormat>("format", object, {"q8_0", "q4_0", "mxfp4", "q4_k", "q5_k", "q6_k"});
+}
+
+QuantizedTensor Operation::quantized(const char* argument, nb::handle object) {
+  owners_.push_back(object.attr("data"));
+  const ConstTensor data = tensor(argument, nb::object(owners_.back()));
+  const nb::tuple sizes(object.attr("shape"));
+  if (sizes.size() > kMaxRank) fail(ErrorKind::value, "shape", "has more than 16 axes");
+  Dims shape;
+  for (const nb::handle size : sizes) shape.push_back(integer("a size in shape", size));
+  return {data, format(object.attr("format")), shape};
+}
+
 Weights Operation::weights(const char* argument, nb::handle object) {
+  if (nb::isinstance<QuantizedBase>(object)) return quantized(argument, object);
   if (!nb::isinstance<nb::list>(object) && !nb::isinstance<nb::tuple>(object)) {
     return tensor(argument, object);
   }
@@ -36,9 +55,17 @@ Weights Operation::weights(const char* argument, nb::handle object) {
   const nb::tuple entries(object);
   owners_.push_back(entries);
   std::vector<ConstTensor> matrices;
-  matrices.reserve(entries.size());
-  for (const nb::handle entry : entries) matrices.push_back(tensor(argument, entry));
-  return matrices;
+  std::vector<QuantizedTensor> quantized_matrices;
+  for (const nb::handle entry : entries) {
+    if (nb::isinstance<QuantizedBase>(entry)) {
+      quantized_matrices.push_back(quantized(argument, entry));
+    } else {
+      matrices.push_back(tensor(argument, entry));
+    }
+  }
+  if (quantized_matrices.empty()) return matrices;
+  if (!matrices.empty()) fail(ErrorKind::type, argument, "mixes quantised and float matrices");
+  return quantized_matrices;
 }
 
 std::int64_t Operation::integer(const char* argument, nb::handle object) const {

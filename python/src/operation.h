@@ -19,6 +19,9 @@ struct Output {
   Tensor view;
 };
 
+/// The base of the package's QuantizedTensor.
+struct QuantizedBase {};
+
 /// One call from Python. The views that it gives are valid while it lives.
 class Operation {
  public:
@@ -29,7 +32,9 @@ class Operation {
 
   ConstTensor tensor(const char* argument, nb::handle object);
   std::optional<ConstTensor> optional_tensor(const char* argument, nb::handle object);
-  /// An array, or a list of matrices.
+  QuantizedTensor quantized(const char* argument, nb::handle object);
+  [[nodiscard]] QuantFormat format(nb::handle object) const;
+  /// An array or a QuantizedTensor, or a list of matrices of either kind.
   Weights weights(const char* argument, nb::handle object);
 
   [[nodiscard]] std::int64_t integer(const char* argument, nb::handle object) const;

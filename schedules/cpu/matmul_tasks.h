@@ -42,6 +42,9 @@ constexpr std::int64_t packed_tile_depth(std::int64_t rows) {
   return rows < kRowBlock / 2 ? 128 : 512;
 }
 
+/// A quantised weight counts for this much of a weight tile; q8_0 takes a little over one byte.
+inline constexpr int kBlockValueBytes = 2;
+
 /// The columns of a weight tile of this depth.
 constexpr std::int64_t tile_columns(std::int64_t depth, int element_bytes) {
   const std::int64_t granule_bytes =

@@ -185,7 +185,9 @@ def test_torch_tensors_give_torch_tensors():
 def test_half_precision_sums_keep_the_bits_of_other_elements(dtype):
     every_value = np.arange(2**16, dtype=np.uint16)
     index, ones = np.zeros((4096, 1), int), np.ones(4096, dtype)
-    out = halmoe.xla_scatter(every_value.view(dtype), index, ones, (), (0,), (0,), False, False, "sum")
+    out = halmoe.xla_scatter(
+        every_value.view(dtype), index, ones, (), (0,), (0,), False, False, "sum"
+    )
     assert out[0] == 4096
     assert np.array_equal(out.view(np.uint16)[1:], every_value[1:])
 
@@ -203,7 +205,9 @@ def test_workspace_is_at_most_an_accumulator_of_the_touched_part(dtype):
         case.scatter(mode)
     assert halmoe.workspace_bytes() == 0
     case.scatter("sum")
-    assert halmoe.workspace_bytes() <= (4 * updates.size + 24 * len(index) if dtype in HALVES else 0)
+    assert halmoe.workspace_bytes() <= (
+        4 * updates.size + 24 * len(index) if dtype in HALVES else 0
+    )
 
 
 def test_the_manual_s_examples():

@@ -8,11 +8,18 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from halmoe._quantized import QuantizedTensor
+
 #: A tensor whose first axis is the expert, or a list of matrices.
 TensorWeights: TypeAlias = Tensor | Sequence[Tensor]
 
 
 def as_tensor(operation: str, name: str, value: Any) -> Tensor:
+    if isinstance(value, QuantizedTensor):
+        raise TypeError(
+            f"{operation}: {name} is {value.format}, but no gradient flows to or through "
+            "quantised weights; halmoe.moe and halmoe.Experts run them"
+        )
     if not isinstance(value, Tensor):
         kind = type(value).__name__
         raise TypeError(f"{operation}: {name} is a {kind}, but halmoe.torch takes tensors")

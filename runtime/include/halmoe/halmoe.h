@@ -9,6 +9,8 @@
 #include "halmoe/layer.h"
 #include "halmoe/matmul.h"
 #include "halmoe/plan.h"
+#include "halmoe/quant_format.h"
+#include "halmoe/quantized.h"
 #include "halmoe/route.h"
 #include "halmoe/routing.h"
 #include "halmoe/tensor.h"

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "halmoe/context.h"
+#include "halmoe/quantized.h"
 #include "halmoe/tensor.h"
 
 namespace halmoe {
@@ -18,6 +19,10 @@ class Weights {
   /// Matrices of one shape and dtype, each at its own address. This allocates: build it once.
   Weights(std::vector<ConstTensor> matrices)
       : source_(std::make_shared<const std::vector<ConstTensor>>(std::move(matrices))) {}
+  /// The same two, quantised, for `moe` and `Experts`.
+  Weights(const QuantizedTensor& stacked) : source_(stacked) {}
+  Weights(std::vector<QuantizedTensor> matrices)
+      : source_(std::make_shared<const std::vector<QuantizedTensor>>(std::move(matrices))) {}
 
   // Moves copy, so that no Weights is ever empty.
   Weights(const Weights&) = default;
@@ -26,8 +31,9 @@ class Weights {
 
  private:
   friend internal::Access;
-  using List = std::shared_ptr<const std::vector<ConstTensor>>;
-  std::variant<ConstTensor, List> source_;
+  template <class Matrix>
+  using List = std::shared_ptr<const std::vector<Matrix>>;
+  std::variant<ConstTensor, List<ConstTensor>, QuantizedTensor, List<QuantizedTensor>> source_;
 };
 
 }  // namespace halmoe

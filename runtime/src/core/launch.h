@@ -9,6 +9,7 @@
 #include <type_traits>
 
 #include "halmoe/dtype.h"
+#include "halmoe/quant_format.h"
 #include "runtime/src/core/executor.h"
 
 namespace halmoe::internal {

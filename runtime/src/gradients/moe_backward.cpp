@@ -62,6 +62,9 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
                   const ConstTensor& pre_activations, const ConstTensor& grad,
                   const MoeGradients& out, const ExpertsOptions& options) {
   const WeightsInPlace layer(kCheck, gate_up, down, options);
+  for (const WeightSet* weight : {&layer.input(0), &layer.input(1), &layer.down()}) {
+    weight->refuse_quantized(kCheck, "no gradient flows to or through quantised weights");
+  }
   check_tokens(kCheck, layer.spec(), x, expert_ids, weights);
   check_pre_activations(kCheck, layer.spec(), expert_ids, pre_activations);
   kCheck.floats("grad", grad);

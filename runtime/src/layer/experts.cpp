@@ -19,37 +19,54 @@ class PackedOperands {
       : isa_(call.executor().isa()) {
     if (experts == 0) return;
     const Operand first = operand_of(0);
-    like_ = std::get<Matrix>(first.weights);
-    like_.data = nullptr;
-    kCheck.require(like_.rows <= Panels::kMaxDepth, "a weight matrix is ", like_.rows,
+    if (const auto* blocks = std::get_if<Blocks>(&first.weights)) {
+      format_ = blocks->format;
+      depth_ = blocks->depth();
+      columns_ = blocks->columns();
+      expert_bytes_ = BlockPanels::bytes(blocks->format, depth_, columns_);
+    } else {
+      const auto& matrix = std::get<Matrix>(first.weights);
+      dtype_ = matrix.dtype;
+      depth_ = matrix.rows;
+      columns_ = matrix.columns;
+      expert_bytes_ = Panels::bytes(dtype_, depth_, columns_);
+    }
+    kCheck.require(depth_ <= Panels::kMaxDepth, "a weight matrix is ", depth_,
                    " wide, but at most ", Panels::kMaxDepth, " can be packed");
-    expert_bytes_ = Panels::bytes(like_.dtype, like_.rows, like_.columns);
     weights_ = call.allocate(saturating_product(experts, expert_bytes_));
-    if (first.bias) biases_ = call.allocate(saturating_product(experts, like_.columns * 4));
+    if (first.bias) biases_ = call.allocate(saturating_product(experts, columns_ * 4));
 
     const Executor serial = call.executor().serial();
     call.executor().parallel(experts, [&](int64_t expert, int) {
       const Operand source = operand_of(expert);
       const Operand target = at(expert);
-      std::get<Panels>(target.weights).pack(serial, std::get<Matrix>(source.weights));
+      if (format_) {
+        std::get<BlockPanels>(target.weights).pack(serial, std::get<Blocks>(source.weights));
+      } else {
+        std::get<Panels>(target.weights).pack(serial, std::get<Matrix>(source.weights));
+      }
       if (source.bias && target.bias) copy(serial, *source.bias, *target.bias);
     });
   }
 
   [[nodiscard]] Operand at(int64_t expert) const {
-    Operand operand{.weights = Panels(isa_, weights_.data() + expert * expert_bytes_, like_.dtype,
-                                      like_.rows, like_.columns)};
+    std::byte* const data = weights_.data() + expert * expert_bytes_;
+    std::optional<Matrix> bias;
     if (biases_.data() != nullptr) {
-      operand.bias = Matrix::dense(biases_.data(), DType::f32, 0, like_.columns).row(expert);
+      bias = Matrix::dense(biases_.data(), DType::f32, 0, columns_).row(expert);
     }
-    return operand;
+    if (format_) return {BlockPanels(isa_, data, *format_, depth_, columns_), bias};
+    return {Panels(isa_, data, dtype_, depth_, columns_), bias};
   }
 
   [[nodiscard]] int64_t bytes() const { return weights_.bytes() + biases_.bytes(); }
 
  private:
   Isa isa_ = Isa::baseline;
-  Matrix like_;  ///< The shape and dtype of each matrix.
+  std::optional<QuantFormat> format_;
+  DType dtype_ = DType::f32;  ///< Unless there is a format.
+  int64_t depth_ = 0;
+  int64_t columns_ = 0;
   int64_t expert_bytes_ = 0;
   Memory weights_;
   Memory biases_;

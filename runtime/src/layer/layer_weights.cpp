@@ -34,6 +34,13 @@ std::optional<Matrix> bias_of(const std::optional<ConstTensor>& bias, int64_t ex
   return Matrix::of(*bias).block({expert, expert + 1}, columns);
 }
 
+/// Weights are stored with a row for each column of the product.
+Operand operand_of(const WeightSet& weights, const Matrix& rows,
+                   const std::optional<Matrix>& bias) {
+  if (const auto format = weights.format()) return {Blocks{rows, *format}, bias};
+  return {rows.transposed(), bias};
+}
+
 }  // namespace
 
 WeightsInPlace::WeightsInPlace(const Checker& check, const Weights& gate_up, const Weights& down,
@@ -80,12 +87,12 @@ Operand WeightsInPlace::input_projection(int64_t expert, int part) const {
   const Range columns{part * spec_.input_columns(), (part + 1) * spec_.input_columns()};
   const Matrix rows =
       part == 1 && up_ ? up_->matrix(expert) : gate_up_.matrix(expert).row_block(columns);
-  return {.weights = rows.transposed(), .bias = bias_of(options_.gate_up_bias, expert, columns)};
+  return operand_of(input(part), rows, bias_of(options_.gate_up_bias, expert, columns));
 }
 
 Operand WeightsInPlace::output_projection(int64_t expert) const {
-  return {.weights = down_.matrix(expert).transposed(),
-          .bias = bias_of(options_.down_bias, expert, {0, spec_.model_width})};
+  return operand_of(down_, down_.matrix(expert),
+                    bias_of(options_.down_bias, expert, {0, spec_.model_width}));
 }
 
 void WeightsInPlace::check_apart(const Checker& check, Name name, const ConstTensor& out) const {

@@ -7,14 +7,15 @@
 #include <span>
 #include <variant>
 
+#include "runtime/src/matmul/block_panels.h"
 #include "runtime/src/matmul/panels.h"
 
 namespace halmoe::internal {
 
 /// The right-hand side of one group.
 struct Operand {
-  std::variant<Matrix, Panels> weights;  ///< depth x columns
-  std::optional<Matrix> bias;            ///< 1 x columns
+  std::variant<Matrix, Panels, Blocks, BlockPanels> weights;  ///< depth x columns
+  std::optional<Matrix> bias;                                 ///< 1 x columns
 };
 
 /// Operands that share one pass over the rows: gate and up.
@@ -73,10 +74,11 @@ class RowsInOrder : public GroupedMatmul {
 /// The bytes that a task keeps for itself.
 struct TaskMemory {
   int64_t staged_rows = 0;
+  int64_t row_totals = 0;
   int64_t sums = 0;
   int64_t panels = 0;
 
-  [[nodiscard]] int64_t total() const { return staged_rows + sums + panels; }
+  [[nodiscard]] int64_t total() const { return staged_rows + row_totals + sums + panels; }
 };
 
 class MatmulEngine {

@@ -24,6 +24,7 @@ class GroupedMm final : public RowsInOrder {
 };
 
 Dims result_shape(const ConstTensor& x, const WeightSet& w) {
+  w.refuse_quantized(kCheck, "only moe and Experts take quantised weights");
   kCheck.floats("x", x);
   kCheck.rank("x", x, 2, "[R, K]");
   kCheck.shape("w", w.shape(), {w.shape()[0], x.shape()[1], w.shape()[2]}, "[E, K, N]");

@@ -1,8 +1,10 @@
 #include "runtime/src/matmul/piece.h"
 
 #include "kernels/matmul_axpy.h"
+#include "kernels/matmul_blocks.h"
 #include "kernels/matmul_dot.h"
 #include "kernels/matmul_packed.h"
+#include "kernels/prepare_rows.h"
 #include "schedules/cpu/matmul_tasks.h"
 
 namespace halmoe::internal {
@@ -18,21 +20,38 @@ struct Tiles {
 };
 
 Piece columns_of(const Piece& piece, Range columns) {
-  return {piece.x, piece.start.column_block(columns), piece.sums.column_block(columns)};
+  return {piece.x, piece.start.column_block(columns), piece.sums.column_block(columns),
+          piece.totals};
 }
 
-void launch_tiles(const Executor& serial, auto kernel, const Piece& piece, auto weights,
-                  int64_t granule, const Tiles& tiles) {
-  if (tiles.count == 0) return;
-  const auto as_tiles = [&](const Matrix& matrix, int64_t columns) {
-    return Buffer(matrix.row(tiles.first_row).data, matrix.dtype,
-                  {{columns},
-                   {tiles.height, matrix.row_stride},
-                   {tiles.count, tiles.height * matrix.row_stride}});
-  };
+Buffer<3> as_tiles(const Matrix& matrix, int64_t columns, const Tiles& tiles) {
+  return {matrix.row(tiles.first_row).data,
+          matrix.dtype,
+          {{columns},
+           {tiles.height, matrix.row_stride},
+           {tiles.count, tiles.height * matrix.row_stride}}};
+}
+
+void launch_tiles(const Executor& serial, auto kernel, const Piece& piece, int64_t granule,
+                  const Tiles& tiles, auto... operands) {
   const int64_t columns = round_up(piece.sums.columns, granule);
-  launch(serial, kernel, as_tiles(piece.x, piece.x.columns), weights,
-         as_tiles(piece.start, columns), as_tiles(piece.sums, columns));
+  launch(serial, kernel, as_tiles(piece.x, piece.x.columns, tiles), operands...,
+         as_tiles(piece.start, columns, tiles), as_tiles(piece.sums, columns, tiles));
+}
+
+/// Calls `multiply(columns, tiles)` for each weight tile, and each height of register tile.
+void for_each_tile(Isa isa, const Piece& piece, int element_bytes, const auto& multiply) {
+  // Heights differ by one at most: a short last tile would leave the multipliers idle.
+  const int64_t rows = piece.x.rows;
+  const int64_t count = divide_up(rows, registers_of(isa).tile_rows());
+  const int64_t height = rows / count;
+  const int64_t taller = rows % count;
+  const Range all{0, piece.sums.columns};
+  const int64_t step = count == 1 ? all.size() : tile_columns(piece.x.columns, element_bytes);
+  for (int64_t first = 0; first < all.end; first += step) {
+    if (taller > 0) multiply(all.from(first, step), Tiles{0, height + 1, taller});
+    multiply(all.from(first, step), Tiles{taller * (height + 1), height, count - taller});
+  }
 }
 
 bool is_depth_contiguous(const Matrix& weights) {
@@ -41,23 +60,47 @@ bool is_depth_contiguous(const Matrix& weights) {
 
 }  // namespace
 
+void prepare_rows(const Executor& serial, QuantFormat format, const Matrix& x,
+                  const Matrix& totals) {
+  if (x.empty()) return;
+  const BlockLayout layout = layout_of(format);
+  const int64_t groups = x.columns / layout.group_values;
+  launch(serial, kernels::prepare_rows(serial.isa(), format), x.buffer(),
+         Buffer(totals.data, DType::f32,
+                {{layout.has_minimum ? 2 : 1}, {groups, 2}, {x.rows, totals.row_stride}}),
+         Buffer(x.data, DType::f32,
+                {{layout.group_values}, {groups, layout.group_values}, {x.rows, x.row_stride}}));
+}
+
 void multiply_packed(const Executor& serial, const Piece& piece, const Panels& weights) {
   const auto kernel = kernels::matmul_packed(serial.isa(), weights.dtype());
-  // Heights differ by one at most: a short last tile would leave the multipliers idle.
-  const int64_t rows = piece.x.rows;
-  const int64_t count = divide_up(rows, registers_of(serial.isa()).tile_rows());
-  const int64_t height = rows / count;
-  const int64_t taller = rows % count;
-  const Range all{0, piece.sums.columns};
-  const int64_t step =
-      count == 1 ? all.size() : tile_columns(weights.depth(), size_of(weights.dtype()));
-  for (int64_t first = 0; first < all.end; first += step) {
-    const Range columns = all.from(first, step);
-    const Buffer<3> panels = weights.block({0, weights.depth()}, columns).buffer();
-    for (const Tiles& tiles :
-         {Tiles{0, height + 1, taller}, Tiles{taller * (height + 1), height, count - taller}}) {
-      launch_tiles(serial, kernel, columns_of(piece, columns), panels, weights.width(), tiles);
-    }
+  for_each_tile(serial.isa(), piece, size_of(weights.dtype()), [&](Range columns, Tiles tiles) {
+    launch_tiles(serial, kernel, columns_of(piece, columns), weights.width(), tiles,
+                 weights.block({0, weights.depth()}, columns).buffer());
+  });
+}
+
+void multiply_packed(const Executor& serial, const Piece& piece, const BlockPanels& weights) {
+  const auto kernel = kernels::matmul_blocks(serial.isa(), weights.format());
+  const int64_t groups = weights.depth() / layout_of(weights.format()).group_values;
+  for_each_tile(serial.isa(), piece, kBlockValueBytes, [&](Range columns, Tiles tiles) {
+    const BlockPanels panels = weights.block({0, weights.depth()}, columns);
+    const Buffer totals(
+        piece.totals.row(tiles.first_row).data, DType::f32,
+        {{2}, {groups, 2}, {tiles.height, kRowTotals}, {tiles.count, tiles.height * kRowTotals}});
+    launch_tiles(serial, kernel, columns_of(piece, columns), kColumnGranule, tiles, totals,
+                 panels.words(), panels.headers());
+  });
+}
+
+void pack_and_multiply(const Executor& serial, const Piece& piece, const Blocks& weights,
+                       std::byte* memory) {
+  const Range all{0, weights.columns()};
+  for (int64_t first = 0; first < all.end; first += kColumnGranule) {
+    const Range columns = all.from(first, kColumnGranule);
+    const BlockPanels panels(serial.isa(), memory, weights.format, weights.depth(), columns.size());
+    panels.pack(serial, weights.block({0, weights.depth()}, columns));
+    multiply_packed(serial, columns_of(piece, columns), panels);
   }
 }
 
@@ -96,7 +139,7 @@ void multiply_in_place(const Executor& serial, const Piece& piece, const Matrix&
   const int64_t rows = piece.x.rows;
   if (!is_depth_contiguous(weights)) {
     return launch_tiles(serial, kernels::matmul_axpy(serial.isa(), weights.dtype), piece,
-                        weights.buffer(), kColumnGranule, {0, rows, 1});
+                        kColumnGranule, {0, rows, 1}, weights.buffer());
   }
   const int64_t run = divide_up(weights.columns, kStreams);
   const auto in_runs = [&](const Matrix& matrix, int64_t columns, int64_t run_stride) {

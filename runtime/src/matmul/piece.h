@@ -1,6 +1,7 @@
-// The three ways to multiply staged rows by a block of weights, on one core.
+// The ways to multiply staged rows by a block of weights, on one core.
 #pragma once
 
+#include "runtime/src/matmul/block_panels.h"
 #include "runtime/src/matmul/panels.h"
 
 namespace halmoe::internal {
@@ -10,14 +11,22 @@ struct Piece {
   Matrix x;
   Matrix start;
   Matrix sums;
+  Matrix totals;  ///< kRowTotals for each row, which only quantised weights use.
 };
+
+/// Changes `x` and writes `totals`, as weights of this format need them.
+void prepare_rows(const Executor& serial, QuantFormat format, const Matrix& x,
+                  const Matrix& totals);
 
 /// The rows of `x` are kStagedRowBytes apart.
 void multiply_packed(const Executor& serial, const Piece& piece, const Panels& weights);
+void multiply_packed(const Executor& serial, const Piece& piece, const BlockPanels& weights);
 
 /// Packs a weight tile at a time into `memory`, within kTileBudget. The rows of `x` are
 /// kStagedRowBytes apart.
 void pack_and_multiply(const Executor& serial, const Piece& piece, const Matrix& weights,
+                       std::byte* memory);
+void pack_and_multiply(const Executor& serial, const Piece& piece, const Blocks& weights,
                        std::byte* memory);
 
 /// Whether `multiply_in_place` takes this matrix, and so every block of it in whole granules.

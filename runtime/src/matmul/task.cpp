@@ -17,8 +17,21 @@ int64_t padded_row_bytes(int64_t bytes) {
 }
 
 int64_t operand_depth(const Operand& operand) {
-  const auto* panels = std::get_if<Panels>(&operand.weights);
-  return panels != nullptr ? panels->depth() : depth_of(std::get<Matrix>(operand.weights));
+  return std::visit(
+      []<class Layout>(const Layout& weights) {
+        if constexpr (std::same_as<Layout, Matrix>) {
+          return depth_of(weights);
+        } else {
+          return weights.depth();
+        }
+      },
+      operand.weights);
+}
+
+std::optional<QuantFormat> format_of(const Operand& operand) {
+  if (const auto* blocks = std::get_if<Blocks>(&operand.weights)) return blocks->format;
+  if (const auto* packed = std::get_if<BlockPanels>(&operand.weights)) return packed->format();
+  return std::nullopt;
 }
 
 /// Writes the bias, or zeros, into `row`, and returns it as the start of every row of `sums`.
@@ -43,6 +56,7 @@ TaskMemory memory_for_tasks(const MatmulShape& shape) {
   // One more row of sums holds the bias.
   const int64_t sum_rows = rows * shape.parts + 1;
   return {.staged_rows = std::max(rows * kStagedRowBytes, kInPlaceRows * long_row),
+          .row_totals = rows * kRowTotals * size_of(DType::f32),
           .sums = std::min(sum_rows * row_bytes, kSumBytes) + sum_rows * kCacheLine,
           .panels = std::min<int64_t>(saturating_product(shape.depth, row_bytes), kTileBudget)};
 }
@@ -53,15 +67,20 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
   const int bytes = size_of(shape.sum_type);
   const int64_t height = rows.size();
   const int64_t width = round_up(columns.size(), kColumnGranule);
-  const Matrix sum_rows{memory + sizes.staged_rows, shape.sum_type, shape.parts * height + 1, width,
-                        padded_row_bytes(width * bytes) / bytes};
+  const Matrix totals = Matrix::dense(memory + sizes.staged_rows, DType::f32, height, kRowTotals);
+  const Matrix sum_rows{totals.data + sizes.row_totals, shape.sum_type, shape.parts * height + 1,
+                        width, padded_row_bytes(width * bytes) / bytes};
   std::byte* const panels = sum_rows.data + sizes.sums;
 
   std::array<Operand, kMaxParts> operands;
   std::array<Matrix, kMaxParts> sums;
   bool is_in_place = height <= kInPlaceRows;
+  int64_t granule = kDepthGranule;
   for (int part = 0; part < shape.parts; ++part) {
     operands[part] = matmul.operand(group, part);
+    if (const auto format = format_of(operands[part])) {
+      granule = std::max<int64_t>(granule, layout_of(*format).values);
+    }
     sums[part] = sum_rows.block({part * height, (part + 1) * height}, {0, columns.size()});
     const Matrix* matrix = std::get_if<Matrix>(&operands[part].weights);
     is_in_place = is_in_place && matrix != nullptr && can_read_in_place(*matrix);
@@ -69,22 +88,32 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
 
   const Range all_depth{0, operand_depth(operands[0])};
   const int64_t limit = (is_in_place ? kInPlaceRowBytes : kDepthBlockBytes) / bytes;
-  const int64_t step = even_piece(all_depth.size(), limit, kDepthGranule);
+  const int64_t step = even_piece(all_depth.size(), limit, granule);
   // With no depth there is still one pass, which writes the bias or zeros.
   for (int64_t first = 0; first == 0 || first < all_depth.end; first += step) {
     const Range depth = all_depth.from(first, step);
     const int64_t stride = is_in_place ? padded_row_bytes(depth.size() * bytes) : kStagedRowBytes;
     const Matrix x{memory, shape.sum_type, height, depth.size(), stride / bytes};
-    matmul.load(serial, group, rows, depth, x);
     for (int part = 0; part < shape.parts; ++part) {
       const Operand& operand = operands[part];
+      // Each format changes the rows in its own way.
+      const auto format = format_of(operand);
+      if (part == 0 || format != format_of(operands[0])) {
+        matmul.load(serial, group, rows, depth, x);
+        if (format) prepare_rows(serial, *format, x, totals);
+      }
       const Piece piece{.x = x,
                         .start = first > 0 ? sums[part]
                                            : first_start(serial, operand, columns,
                                                          sum_rows.row(sum_rows.rows - 1), height),
-                        .sums = sums[part]};
+                        .sums = sums[part],
+                        .totals = totals};
       if (const auto* packed = std::get_if<Panels>(&operand.weights)) {
         multiply_packed(serial, piece, packed->block(depth, columns));
+      } else if (const auto* packed_blocks = std::get_if<BlockPanels>(&operand.weights)) {
+        multiply_packed(serial, piece, packed_blocks->block(depth, columns));
+      } else if (const auto* blocks = std::get_if<Blocks>(&operand.weights)) {
+        pack_and_multiply(serial, piece, blocks->block(depth, columns), panels);
       } else if (is_in_place) {
         multiply_in_place(serial, piece, std::get<Matrix>(operand.weights).block(depth, columns));
       } else {

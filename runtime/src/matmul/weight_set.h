@@ -1,6 +1,7 @@
 // Reduces each kind of Weights to one checked view.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include "halmoe/weights.h"
@@ -16,18 +17,29 @@ class WeightSet {
 
   /// Three axes, the expert first.
   [[nodiscard]] const Dims& shape() const { return shape_; }
-  [[nodiscard]] DType dtype() const { return tensors_.front().dtype(); }
+  [[nodiscard]] DType dtype() const { return stored(0).dtype(); }
+  [[nodiscard]] std::optional<QuantFormat> format() const;
+  /// Of a quantised weight, the rows of bytes.
   [[nodiscard]] Matrix matrix(int64_t expert) const;
+
+  /// Throws a type error if the weight is quantised, which ends in `why`.
+  void refuse_quantized(const Checker& check, const char* why) const;
 
   /// Throws if `out` overlaps any matrix.
   void check_apart(const Checker& check, Name out_name, const ConstTensor& out) const;
 
  private:
+  template <class Entry>
+  void check_entries(const Checker& check, std::span<const Entry> entries, const char* axes);
+  [[nodiscard]] const ConstTensor& stored(std::size_t position) const {
+    return quantized_.empty() ? tensors_[position] : quantized_[position].data();
+  }
   [[nodiscard]] Name name_at(std::size_t position) const;
 
   const char* name_;
   bool is_list_ = false;
-  std::span<const ConstTensor> tensors_;
+  std::span<const ConstTensor> tensors_;  ///< Either this is empty, or the next.
+  std::span<const QuantizedTensor> quantized_;
   Dims shape_;
 };
 

@@ -1,0 +1,58 @@
+// Floats to blocks and back, on a dense run of whole blocks.
+
+#include "schedules/cpu/quantize.h"
+#include "generators/support.h"
+
+namespace halmoe::generators {
+namespace {
+
+class Dequantize : public Generator<Dequantize> {
+ public:
+  FormatParam format{"format"};
+  Input<Buffer<uint8_t, 1>> bytes{"bytes"};
+  Output<Buffer<float, 4>> out{"out"};  // (byte, quad, group, block)
+
+  void generate() {
+    const algorithms::BlockLayout layout = algorithms::layout_of(format);
+    auto stages = algorithms::dequantize(format, bytes);
+    out = stages.out;
+    require_dense_rows(bytes, out);
+    out.dim(0).set_extent(4).dim(1).set_stride(4).set_extent(layout.group_values / 4);
+    schedules::cpu::dequantize(stages);
+  }
+};
+
+class LargestMagnitude : public Generator<LargestMagnitude> {
+ public:
+  Input<Buffer<float, 1>> values{"values"};
+  Output<Buffer<int32_t, 1>> out{"out"};  // One element.
+
+  void generate() {
+    auto stages = algorithms::largest_magnitude(values, values.dim(0).extent());
+    out = stages.out;
+    require_dense_rows(values, out);
+    schedules::cpu::largest_magnitude(stages);
+  }
+};
+
+class Quantize : public Generator<Quantize> {
+ public:
+  FormatParam format{"format"};
+  Input<Buffer<float, 2>> values{"values"};  // (position, block)
+  Output<Buffer<uint8_t, 2>> out{"out"};     // (byte, block)
+
+  void generate() {
+    auto stages = algorithms::quantize(format, values);
+    out = stages.out;
+    require_dense_rows(values, out);
+    out.dim(0).set_extent(algorithms::layout_of(format).bytes());
+    schedules::cpu::quantize(stages, schedules::cpu::registers_of(get_target()));
+  }
+};
+
+}  // namespace
+}  // namespace halmoe::generators
+
+HALIDE_REGISTER_GENERATOR(halmoe::generators::Dequantize, dequantize)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::LargestMagnitude, largest_magnitude)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::Quantize, quantize)

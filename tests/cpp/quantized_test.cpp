@@ -1,0 +1,175 @@
+// The layer against the float64 reference on dequantised weights. The Python tests hold
+// `dequantize` to the gguf package.
+
+#include "tests/cpp/layer_case.h"
+
+namespace halmoe::test {
+namespace {
+
+using enum QuantFormat;
+
+constexpr std::array kFormats{q8_0, q4_0, mxfp4, q4_k, q5_k, q6_k};
+
+struct RandomBlocks {
+  Array bytes;
+  QuantizedTensor tensor;
+  Array values;
+
+  /// Any levels, under block scales that keep the values small.
+  RandomBlocks(Context& context, Random& random, QuantFormat format, const Dims& shape)
+      : bytes(u8, quantized_shape(shape, format)),
+        tensor(bytes, format, shape),
+        values(f32, shape) {
+    auto* const data = static_cast<std::uint8_t*>(bytes.data());
+    std::generate_n(data, bytes.size(), [&] { return random(); });
+    const int64_t block_bytes = quantized_shape({format < q4_k ? 32 : 256}, format)[0];
+    for (std::uint8_t* block = data; block < data + bytes.size(); block += block_bytes) {
+      const auto shrink = [&](int high_byte, int exponent) {
+        block[high_byte] = (block[high_byte] & 0x87) | (exponent << 2);
+      };
+      if (format == mxfp4) {
+        block[0] = 119 + block[0] % 4;
+      } else {
+        shrink(format == q6_k ? 209 : 1, format == q4_0 ? 8 : 2);
+      }
+      if (format == q4_k || format == q5_k) shrink(3, 4);
+    }
+    dequantize(context, tensor, values);
+  }
+};
+
+HALMOE_SUITE_ON_EACH_ISA(Quantized);
+
+TEST_P(Quantized, LayerMatchesTheDequantisedWeights) {
+  for (const QuantFormat format : kFormats) {
+    SCOPED_TRACE(name_of(format));
+    // Two depth blocks; and where the format allows, columns that fill no whole panel.
+    const int64_t width = format < q4_k ? 1056 : 1280;
+    const int64_t hidden = format < q4_k ? 32 : 256;
+    LayerCase c(random, {9, width, hidden, 2, 1});
+    const RandomBlocks gate_up(context, random, format, c.gate_up.shape());
+    const RandomBlocks down(context, random, format, c.down.shape());
+    c.gate_up = gate_up.values;
+    c.down = down.values;
+    const Array in_place(f32, c.x.shape());
+    moe(context, c.x, c.ids, c.weights, gate_up.tensor, down.tensor, in_place);
+    EXPECT_TRUE(is_close(in_place, c.expected(), 1e-5));
+    const Array packed(f32, c.x.shape());
+    Experts(context, gate_up.tensor, down.tensor)(context, c.x, c.ids, c.weights, packed);
+    EXPECT_TRUE(has_same_bits(packed, in_place));
+  }
+}
+
+TEST_P(Quantized, EachWeightHasItsOwnFormat) {
+  LayerCase c(random, {7, 256, 37, 3, 2, bf16});
+  const RandomBlocks gate(context, random, q4_k, {3, 37, 256});
+  const RandomBlocks up(context, random, q4_0, {3, 37, 256});
+  const Array float_up = Array::random(random, f16, {3, 37, 256}, 0.1);
+  const Array bias = Array::random(random, f32, {3, 74});
+  std::vector<QuantizedTensor> listed_up;
+  listed_up.reserve(3);
+  for (int e = 0; e < 3; ++e) listed_up.emplace_back(up.bytes.entry(e), q4_0, Dims{37, 256});
+  c.gate_up = gate.values;
+  for (const bool is_quantized : {true, false}) {
+    const Weights given = is_quantized ? Weights(listed_up) : Weights(float_up);
+    const Array out(bf16, c.x.shape());
+    moe(context, c.x, c.ids, c.weights, gate.tensor, c.down, out,
+        {.up = given, .gate_up_bias = bias});
+    const Array joined(f32, {3, 74, 256});
+    for (int64_t i = 0; i < gate.values.size(); ++i) {
+      const int64_t first = i / (37 * int64_t{256}) * 37 * 256;
+      joined.set(first + i, gate.values[i]);
+      joined.set(first + i + 37 * int64_t{256}, is_quantized ? up.values[i] : float_up[i]);
+    }
+    EXPECT_TRUE(is_close(
+        out, reference::moe(c.x, c.ids, c.weights, joined, c.down, {.gate_up_bias = bias}), 1e-5));
+  }
+}
+
+TEST_P(Quantized, ATokenHasTheSameBitsInEveryTile) {
+  constexpr int64_t kTokens = 27;
+  const Array x = Array::random(random, f32, {kTokens, 1280});
+  const Array ids = Array::filled(i32, {kTokens, 1}, 0);
+  const Array weights = Array::filled(f32, {kTokens, 1}, 1);
+  Context alone = context_with(1);
+  for (const QuantFormat format : kFormats) {
+    const RandomBlocks gate_up(context, random, format, {1, 512, 1280});
+    const RandomBlocks down(context, random, format, {1, 1280, 256});
+    const Experts experts(context, gate_up.tensor, down.tensor);
+    const Array all(f32, x.shape());
+    experts(alone, x, ids, weights, all);
+    for (int64_t count = 1; count <= 13; ++count) {
+      const Array some(f32, {count, 1280});
+      experts(context, x.slice(0, 0, count), ids.slice(0, 0, count), weights.slice(0, 0, count),
+              some);
+      EXPECT_TRUE(has_same_bits(some, all.slice(0, 0, count))) << name_of(format) << " " << count;
+    }
+  }
+}
+
+TEST_P(Quantized, NaNStaysInItsToken) {
+  const LayerCase c(random, {3, 256, 256, 1, 1});
+  c.x.set(256 + 31, kNaN);
+  for (const QuantFormat format : kFormats) {
+    const RandomBlocks gate_up(context, random, format, c.gate_up.shape());
+    const Array out(f32, c.x.shape());
+    moe(context, c.x, c.ids, c.weights, gate_up.tensor, c.down, out);
+    for (int64_t i = 0; i < out.size(); ++i) ASSERT_EQ(std::isnan(out[i]), i / 256 == 1);
+  }
+}
+
+TEST_P(Quantized, QuantizeTakesAnyStrides) {
+  for (const auto& [format, error] : {std::pair(q8_0, 0.005), {q4_0, 0.07}, {mxfp4, 0.13}}) {
+    const Array w = Array::random(random, bf16, {2, 3, 4128});
+    const Array expected(u8, quantized_shape(w.shape(), format));
+    quantize(context, w, format, expected);
+    for (const Layout layout : kLayouts) {
+      const Array out = in_layout({u8, expected.shape()}, layout);
+      quantize(context, in_layout(w, layout), format, out);
+      EXPECT_TRUE(has_same_bits(out, expected));
+      const Array back = in_layout({f32, w.shape()}, layout);
+      dequantize(context, {expected, format, w.shape()}, back);
+      EXPECT_LT(reference::relative_error(back, w), error);
+    }
+  }
+}
+
+TEST_P(Quantized, QuantizeRefusesWhatNoBlockHolds) {
+  const Array w = Array::filled(f32, {3, 8192}, 1);
+  const Array out(u8, quantized_shape(w.shape(), q4_0));
+  for (const double value : {kNaN, -kInfinity, 6e5}) {
+    w.set(8192 + 5000, value);
+    w.set(2 * int64_t{8192}, value);
+    EXPECT_TRUE(fails(ErrorKind::value, "w[1, 5000] is", [&] { quantize(context, w, q4_0, out); }));
+  }
+  EXPECT_TRUE(is_untouched(out));
+}
+
+TEST(QuantizedTensor, RefusesBytesThatDoNotFit) {
+  const Array bytes(u8, {2, 72});
+  const auto refused = [](const char* text, const Array& data, const Dims& shape) {
+    return fails(ErrorKind::value, text, [&] { QuantizedTensor(data, q4_0, shape); });
+  };
+  EXPECT_TRUE(refused("takes 72 bytes", bytes, {2, 64}));
+  EXPECT_TRUE(refused("multiple of 32", bytes, {2, 100}));
+  EXPECT_TRUE(refused("multiple of 32", bytes, {}));
+  EXPECT_TRUE(refused("contiguous", bytes.slice(1, 0, 36, 2), {2, 64}));
+  EXPECT_TRUE(refused("contiguous", bytes.slice(1, 0, 36), {128}));
+}
+
+TEST(QuantizedTensor, EmptySizesGiveZeros) {
+  Context context;
+  const Array x = Array::filled(f32, {1, 32}, 1);
+  const QuantizedTensor gate_up({nullptr, u8, {0}}, q8_0, {1, 0, 32});
+  const QuantizedTensor down({nullptr, u8, {0}}, q4_k, {1, 32, 0});
+  const Array ids = Array::filled(i32, {1, 1}, 0);
+  const Array in_place(f32, {1, 32});
+  const Array packed(f32, {1, 32});
+  moe(context, x, ids, x.slice(1, 0, 1), gate_up, down, in_place);
+  Experts(context, gate_up, down)(context, x, ids, x.slice(1, 0, 1), packed);
+  EXPECT_EQ(in_place.values(), Values(32, 0));
+  EXPECT_EQ(packed.values(), Values(32, 0));
+}
+
+}  // namespace
+}  // namespace halmoe::test
