@@ -7,6 +7,9 @@ target_link_libraries(halmoe_bench_support PUBLIC halmoe_reference)
 add_executable(halmoe_demo demo.cpp)
 target_link_libraries(halmoe_demo PRIVATE halmoe_bench_support)
 
+add_executable(halmoe_ceilings print_ceilings.cpp)
+target_link_libraries(halmoe_ceilings PRIVATE halmoe_bench_support)
+
 halmoe_need_benchmark()
 file(GLOB benchmarks CONFIGURE_DEPENDS *_bench.cpp)
 add_executable(halmoe_bench main.cpp ${benchmarks})

@@ -1,0 +1,64 @@
+"""Gigabytes of weights in a second or two: every row is a copy of one from a small pool."""
+
+import math
+import mmap
+from typing import Any
+
+import torch
+
+import halmoe
+from comparison import ggml
+from comparison.contest import UnavailableError
+
+FLOATS = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
+#: The values in each format's block.
+QUANTISED = {"q8_0": 32, "q4_0": 32, "mxfp4": 32, "q4_k": 256, "q5_k": 256, "q6_k": 256}
+POOL_ROWS = 256
+
+
+def take_rows(pool: torch.Tensor, picks: torch.Tensor) -> torch.Tensor:
+    """`pool[picks]` in huge pages, so that a peer has them as `Experts` does."""
+    memory = mmap.mmap(-1, picks.numel() * pool[0].nbytes, mmap.MAP_PRIVATE)
+    ggml.advise_huge_pages(torch.frombuffer(memory, dtype=torch.uint8).data_ptr(), len(memory))
+    rows = torch.frombuffer(memory, dtype=pool.dtype).view(picks.numel(), -1)
+    return torch.index_select(pool, 0, picks.flatten(), out=rows).view(*picks.shape, -1)
+
+
+def encode(values: torch.Tensor, kind: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """The rows as they are stored, and the float32 values that they then hold."""
+    if kind in FLOATS:
+        stored = values.to(FLOATS[kind])
+        return stored, stored.float()
+    if values.shape[1] % QUANTISED[kind]:
+        raise UnavailableError(f"{values.shape[1]} is no multiple of {kind}'s block")
+    if ggml.library():
+        return ggml.quantize(values, kind)
+    if kind.endswith("_k"):
+        raise UnavailableError(f"making {kind} takes llama-cpp-python")
+    quantised = halmoe.quantize(values.numpy(), kind)
+    return torch.tensor(quantised.data).view(len(values), -1), torch.tensor(quantised.dequantize())
+
+
+class Matrices:
+    """A [rows, columns] matrix for each expert, scaled so that a product keeps x's size."""
+
+    def __init__(self, experts: int, rows: int, columns: int, kind: str) -> None:
+        self.kind = kind
+        self.shape = experts, rows, columns
+        stored, self._pool = encode(torch.randn(POOL_ROWS, columns) / math.sqrt(columns), kind)
+        self._picks = torch.randint(POOL_ROWS, (experts, rows))
+        #: Floats, or the bytes of each row's blocks.
+        self.data = take_rows(stored, self._picks)
+
+    def for_halmoe(self) -> Any:
+        if self.kind in FLOATS:
+            return self.data
+        return halmoe.QuantizedTensor(self.data.numpy(), self.kind, self.shape)
+
+    def as_float32(self) -> torch.Tensor:
+        return take_rows(self._pool, self._picks)
+
+    def times(self, x: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+        """`matrix[ids[t, j]] @ x[t, j]` in float64, where `x` may have one j for all."""
+        products = x.double() @ self._pool.double().T
+        return products.expand(*ids.shape, -1).gather(2, self._picks[ids])
