@@ -39,6 +39,7 @@ class Call {
   Checker check_;
   Access::ContextState& state_;
   Executor executor_;
+  FloatMode float_mode_{FloatMode::flushing()};
   std::size_t blocks_taken_ = 0;
 };
 

@@ -6,6 +6,7 @@
 
 #include "halmoe/context.h"
 #include "runtime/src/core/arithmetic.h"
+#include "runtime/src/core/float_mode.h"
 
 namespace halmoe::internal {
 
@@ -33,7 +34,9 @@ class Executor {
     // Very many tasks are claimed in batches, to keep the counter's cache line quiet.
     const int64_t batch = std::max<int64_t>(count / (int64_t{256} * workers), 1);
     std::atomic<int64_t> next{0};
+    const FloatMode::Flushing flushing = FloatMode::flushing();
     const auto work = [&](int worker) {
+      const FloatMode mode(flushing);
       for (int64_t first = 0; (first = next.fetch_add(batch, std::memory_order_relaxed)) < count;) {
         for (int64_t task = first; task < std::min(first + batch, count); ++task) run(task, worker);
       }
