@@ -47,7 +47,8 @@ class MoveRuns : public Generator<MoveRuns> {
     require_dense_rows(from_offsets, to_offsets);
     address_by_offset(ImageParam(source));
     address_by_offset(stages.out.output_buffer());
-    schedules::cpu::move_runs(stages, get_target(), source);
+    schedules::cpu::move_runs(stages, get_target(), source,
+                              mode == ReduceMode::sum && to == DType::f32);
   }
 };
 
@@ -79,10 +80,30 @@ class ComplexProduct : public Generator<ComplexProduct> {
   }
 };
 
+class AddScalars : public Generator<AddScalars> {
+ public:
+  DTypeParam index_type{"index_type"};
+  Input<Buffer<float, 1>> source{"source"};
+  Input<Buffer<void, 1>> index{"index"};
+  Input<int> size{"size"};
+  Input<bool> clips{"clips"};
+  Output<Buffer<float, 1>> out{"out"};
+
+  void configure() { index.set_type(element_type(index_type)); }
+
+  void generate() {
+    auto stages = algorithms::add_scalars(source, index, source.dim(0).extent(), size, clips);
+    out = stages.out;
+    require_dense_rows(source, index, out);
+    schedules::cpu::add_scalars(stages, source, index, clips);
+  }
+};
+
 }  // namespace
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::MoveRuns, xla_move)
 // The same generator, for the table's row that has fewer instruction sets.
 HALIDE_REGISTER_GENERATOR(halmoe::generators::MoveRuns, xla_move_rare)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::AddScalars, xla_add_scalars)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::ComplexProduct, xla_complex_product)

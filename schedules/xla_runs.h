@@ -6,7 +6,7 @@ namespace halmoe::schedules {
 /// A run's 64-bit offset becomes two of Halide's 32-bit coordinates, parted at this bit.
 inline constexpr int kRunOffsetLowBits = 30;
 
-/// Kernels look this far past the end of a list of offsets, to prefetch.
-inline constexpr int kRunLookahead = 8;
+/// The kernel that adds scalars takes whole multiples of this many.
+inline constexpr int kScalarGranule = 16;
 
 }  // namespace halmoe::schedules

@@ -94,4 +94,26 @@ inline MoveRuns multiply_complex_runs(const Func& real, const Func& imaginary,
   return s;
 }
 
+struct AddScalars {
+  Var position{"position"};
+  RDom scalar;
+  Func out{"added"};
+};
+
+/// out[index[i]] += source[i], in order. Listing so short a run would cost as much as moving it,
+/// so this reads the indices itself. `count` is a multiple of the granule.
+inline AddScalars add_scalars(const Func& source, const Func& index, const Expr& count,
+                              const Expr& size, const Expr& clips) {
+  AddScalars s;
+  s.scalar = RDom(0, schedules::kScalarGranule, 0, count / schedules::kScalarGranule, "scalar");
+  const Expr i = s.scalar.y * schedules::kScalarGranule + s.scalar.x;
+  const Type type = index.type();
+  const Type as_unsigned = type.with_code(Type::UInt);
+  const Expr start = select(clips, clamp(index(i), 0, cast(type, size - 1)), index(i));
+  s.scalar.where(clips || reinterpret(as_unsigned, index(i)) < cast(as_unsigned, size));
+  s.out(s.position) = undef<float>();
+  s.out(unsafe_promise_clamped(cast<int32_t>(start), 0, size - 1)) += source(i);
+  return s;
+}
+
 }  // namespace halmoe::algorithms

@@ -18,7 +18,7 @@ Dims dims_of(const Operation& op, const char* argument, handle values) {
     if (dims.size() == kMaxRank) {
       op.fail(ErrorKind::value, argument, "has more than " + std::to_string(kMaxRank) + " entries");
     }
-    const std::string name = argument + ("[" + std::to_string(dims.size()) + "]");
+    const std::string name = std::string(argument) + '[' + std::to_string(dims.size()) + ']';
     dims.push_back(op.integer(name.c_str(), entry));
   }
   return dims;

@@ -210,6 +210,15 @@ def test_workspace_is_at_most_an_accumulator_of_the_touched_part(dtype):
     )
 
 
+def test_patches_need_no_accumulator_for_the_gaps_between_their_rows():
+    index = np.array([[0, 0], [10, 20], [1900, 1000]])
+    patches = np.ones((3, 32, 32), HALVES[0])
+    case = Case(np.zeros((2000, 2000), HALVES[0]), index, patches, (32, 32), (1, 2), (), (0, 1), 1)
+    halmoe.release_workspace()
+    assert case.scatter("sum")[10:32, 20:32].min() == 2
+    assert halmoe.workspace_bytes() <= 4 * patches.size + 24 * 3 * 32
+
+
 def test_the_manual_s_examples():
     page = Path(__file__).parents[2] / "docs" / "xla.md"
     blocks = re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL)

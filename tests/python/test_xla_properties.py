@@ -101,6 +101,8 @@ LARGE = {
     "patches": ((120, 130), (9, 20), (0, 1), 2000),
     "sparse rows": ((4000, 300), (1, 300), (0,), 1200),
     "sparse overlaps": ((8, 150_000), (1, 2000), (0, 1), 300),
+    "sparse patches": ((700, 3000), (20, 300), (0, 1), 200),
+    "sparse cubes": ((12, 300, 400), (5, 9, 3), (2, 0, 1), 700),
     "runs in pieces": ((2**20 + 2**18,), (2**20 + 5,), (0,), 3),
 }
 
@@ -161,6 +163,18 @@ def test_large_calls_keep_their_order_at_every_thread_count(name, dtype, thread_
             assert actual.tobytes() == expected.astype(dtype).tobytes(), (policy, threads)
     for threads in thread_counts():
         assert case.gather().tobytes() == case.operand.reshape(-1)[targets].tobytes(), threads
+
+
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+@pytest.mark.parametrize("policy", ["drop", "clip"])
+def test_scalar_sums_judge_indices_at_their_full_width(index_type, policy):
+    rng = np.random.default_rng(5)
+    limits = np.iinfo(index_type)
+    starts = np.array([limits.min, -1, 0, 3, 6, 7, limits.max, min(2**32 + 1, limits.max)])
+    index = rng.choice(starts, (2, 150, 1)).astype(index_type)
+    operand, updates = rng.random((2, 7), np.float32), rng.random((2, 150), np.float32)
+    case = Case(operand, index, updates, (1, 1), (), (1,), (1,), 2, (0,), (0,))
+    assert_same(case.scatter("sum", out_of_bounds=policy), reference_scatter(case, "sum", policy))
 
 
 @pytest.mark.parametrize("dtype", [np.dtype("float32"), HALVES[0]], ids=str)

@@ -44,7 +44,10 @@ def cases(rng, dtype, count):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_scatter_agrees_with_jax(dtype):
     rng = np.random.default_rng(DTYPES.index(dtype))
-    for case, index, dims in cases(rng, dtype, 25):
+    for case, index, dims in cases(rng, dtype, 30):
+        # Of several empty index vectors, XLA applies the last alone, or fails to compile.
+        if not case.start_map and np.prod(index.shape[:-1]) > 1:
+            continue
         mode, policy = pick(rng, modes_of(dtype)), pick(rng, ["drop", "clip"])
         is_arithmetic = mode in ("sum", "prod")
         # JAX rounds a half-precision result after every update.

@@ -1,5 +1,6 @@
 #include "runtime/src/xla/mover.h"
 
+#include "kernels/xla_add_scalars.h"
 #include "kernels/xla_complex_product.h"
 #include "kernels/xla_move.h"
 #include "kernels/xla_move_rare.h"
@@ -45,7 +46,10 @@ Strided Strided::of(const ConstTensor& tensor) {
 
 Mover::Mover(Isa isa, ReduceMode mode, Direction direction, const Strided& operand,
              const Strided& sequence)
-    : executor_(isa), direction_(direction), is_complex_(is_complex(operand.dtype)) {
+    : executor_(isa),
+      direction_(direction),
+      is_complex_(is_complex(operand.dtype)),
+      adds_floats_(mode == ReduceMode::sum && sequence.dtype == DType::f32) {
   const Strided& from = direction == Direction::to_operand ? sequence : operand;
   const Strided& to = direction == Direction::to_operand ? operand : sequence;
   if (to.dtype == DType::boolean) mode = mode_on_bytes_of_bool(mode);
@@ -87,14 +91,23 @@ void Mover::move(const int64_t* from_offsets, const int64_t* to_offsets, int cou
   }
 }
 
+void Mover::add_scalars(const Position& first, int64_t count, int64_t size, const void* index,
+                        DType index_type, bool clips) const {
+  const auto dense = [](const void* data, DType dtype, int64_t offset, int64_t length) {
+    return Buffer(static_cast<const std::byte*>(data) + offset * size_of(dtype), dtype, {{length}});
+  };
+  launch(executor_, kernels::xla_add_scalars(executor_.isa(), index_type),
+         dense(from_.data, DType::f32, first.sequence, count),
+         dense(index, index_type, first.index, count), static_cast<int>(size), clips,
+         dense(to_.data, DType::f32, first.operand, size));
+}
+
 void Mover::flush(RunList& list, const Loop& run) const {
   const int count = std::exchange(list.count, 0);
   if (count == 0) return;
-  int64_t* from = list.sequence.data();
-  int64_t* to = list.operand.data();
+  const int64_t* from = list.sequence.data();
+  const int64_t* to = list.operand.data();
   if (direction_ == Direction::to_sequence) std::swap(from, to);
-  std::fill_n(from + count, schedules::kRunLookahead, from[count - 1]);
-  std::fill_n(to + count, schedules::kRunLookahead, to[count - 1]);
   const Range columns{0, run.size};
   if (run.size <= kLongestRun) return move(from, to, count, columns, run.step);
   for (int i = 0; i < count; ++i) {

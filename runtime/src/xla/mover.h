@@ -32,8 +32,8 @@ struct RunList {
   static constexpr int kCapacity = 512;
 
   int count = 0;
-  std::array<int64_t, kCapacity + schedules::kRunLookahead> operand;
-  std::array<int64_t, kCapacity + schedules::kRunLookahead> sequence;
+  std::array<int64_t, kCapacity> operand;
+  std::array<int64_t, kCapacity> sequence;
 };
 
 enum class Direction : std::uint8_t { to_operand, to_sequence };
@@ -46,6 +46,13 @@ class Mover {
 
   /// Moves the runs in order, on this thread, and empties the list. Steps must fit a kernel.
   void flush(RunList& list, const Loop& run) const;
+
+  /// Whether `add_scalars` does what `flush` would.
+  [[nodiscard]] bool adds_floats() const { return adds_floats_; }
+  /// From `first` on, adds `count` dense scalars into `size` dense ones, by as many dense indices
+  /// of int32 or int64. `count` is a multiple of the kernel's granule.
+  void add_scalars(const Position& first, int64_t count, int64_t size, const void* index,
+                   DType index_type, bool clips) const;
 
   [[nodiscard]] int64_t written(const Position& at) const {
     return direction_ == Direction::to_operand ? at.operand : at.sequence;
@@ -73,6 +80,7 @@ class Mover {
   Executor executor_;
   Direction direction_;
   bool is_complex_;
+  bool adds_floats_;
   End from_;
   End to_;
   /// Null for the complex product.

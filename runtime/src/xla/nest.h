@@ -13,14 +13,14 @@ struct Position {
   int64_t operand = 0;
   int64_t sequence = 0;
   int64_t index = 0;
-  /// Counts index vectors, in row-major order.
-  int64_t vector = 0;
+  /// In the table of slots, if there is one.
+  int64_t slot = 0;
 
   friend Position operator+(const Position& a, const Position& b) {
-    return {a.operand + b.operand, a.sequence + b.sequence, a.index + b.index, a.vector + b.vector};
+    return {a.operand + b.operand, a.sequence + b.sequence, a.index + b.index, a.slot + b.slot};
   }
   friend Position operator*(const Position& a, int64_t n) {
-    return {a.operand * n, a.sequence * n, a.index * n, a.vector * n};
+    return {a.operand * n, a.sequence * n, a.index * n, a.slot * n};
   }
   friend bool operator==(const Position&, const Position&) = default;
 };

@@ -15,6 +15,11 @@ constexpr int64_t kShortestPartBytes = 2048;
 /// Where nothing is repeated in each part, more parts than cores even out the load.
 constexpr int kPartsPerThread = 4;
 
+/// While the operand stays in cache, one core on the scalar path outruns fewer than this many that
+/// each sift the indices.
+constexpr int kPartsToBeatScalarPath = 4;
+constexpr int64_t kCachedOperandBytes = int64_t{16} << 20;
+
 Component component_of(const Windows& w, int entry, const Strided& operand) {
   const int axis = w.start_map[entry];
   const int64_t window = w.sizes[axis];
@@ -72,6 +77,10 @@ Split best_split(const Transfer& t, const Mover& mover, int threads) {
   }
   // Each such part reads every index vector, which soon outweighs its share of small windows.
   const int64_t most = std::min<int64_t>(threads, 4 + window_bytes / kVectorBytes);
+  if (most < kPartsToBeatScalarPath && has_scalar_path(t, mover) &&
+      t.components()[0].owned.size() * mover.unit_bytes() <= kCachedOperandBytes) {
+    return best;
+  }
   for (int entry = 0; entry < t.component_count; ++entry) {
     const Component& c = t.components()[entry];
     const int64_t step = mover.written(t.window[c.axis].step);
@@ -110,19 +119,16 @@ Transfer transfer_of(const Windows& w, Direction direction, const Strided& opera
   for (int entry = 0; entry < t.component_count; ++entry) {
     t.components()[entry] = component_of(w, entry, operand);
   }
-  int64_t vectors = element_count(w.batch_shape);
   for (int axis = 0; axis < w.batch_shape.size(); ++axis) {
     const int64_t size = w.batch_shape[axis];
     const int partner = w.batch_in_operand[axis];
     const bool reads_index = size > 1 && t.component_count > 0;
-    vectors /= size;
     t.batch.push_back(
         {.size = size,
          .step = {.operand = partner == kNoAxis ? 0 : operand.strides[partner],
                   .sequence = sequence.strides[w.batch_in_sequence[axis]],
                   .index =
-                      reads_index ? w.index.strides()[axis + (axis < w.vector_axis ? 0 : 1)] : 0,
-                  .vector = vectors},
+                      reads_index ? w.index.strides()[axis + (axis < w.vector_axis ? 0 : 1)] : 0},
          .is_disjoint = is_gather || partner != kNoAxis});
   }
   for (int axis = 0; axis < w.sizes.size(); ++axis) {

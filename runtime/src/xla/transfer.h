@@ -36,7 +36,7 @@ struct Transfer {
   int component_count = 0;
   std::array<Component, kMaxRank> component_storage;
 
-  /// If given, a window's position gains `slot_step * slots[vector]`.
+  /// If given, a run's position gains `slot_step * slots[its slot]`.
   const int64_t* slots = nullptr;
   Position slot_step;
 

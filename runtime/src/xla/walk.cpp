@@ -24,14 +24,16 @@ struct Runs {
 };
 
 /// A window's elements are distinct, so they may be moved in any order: take that of the
-/// destination's memory.
+/// destination's memory. A run stays within one slot.
 Runs runs_of(const Nest& window, const Mover& mover) {
   Nest loops = window.merged();
-  const auto distance = [&](const Loop& loop) { return std::abs(mover.written(loop.step)); };
+  const auto distance = [&](const Loop& loop) {
+    return std::pair(loop.step.slot, std::abs(mover.written(loop.step)));
+  };
   std::ranges::sort(loops, std::greater(), distance);
   Runs runs{.outer = loops.merged()};
   const int last = runs.outer.depth() - 1;
-  if (last >= 0 && fits_kernel(runs.outer[last].step.operand) &&
+  if (last >= 0 && runs.outer[last].step.slot == 0 && fits_kernel(runs.outer[last].step.operand) &&
       fits_kernel(runs.outer[last].step.sequence)) {
     runs.run = runs.outer.take(last);
   }
@@ -41,14 +43,15 @@ Runs runs_of(const Nest& window, const Mover& mover) {
 /// Collects windows' runs while they are alike.
 class RunQueue {
  public:
-  explicit RunQueue(const Mover& mover) : mover_(mover) {}
+  RunQueue(const Transfer& transfer, const Mover& mover) : transfer_(transfer), mover_(mover) {}
 
   void add(const Position& window, const Runs& runs) {
     if (runs.run.size != run_.size || runs.run.step != run_.step) {
       flush();
       run_ = runs.run;
     }
-    runs.outer.for_each(window, [&](const Position& at) {
+    runs.outer.for_each(window, [&](Position at) {
+      if (transfer_.slots != nullptr) at = at + transfer_.slot_step * transfer_.slots[at.slot];
       list_.operand[list_.count] = at.operand;
       list_.sequence[list_.count] = at.sequence;
       if (++list_.count == RunList::kCapacity) flush();
@@ -58,6 +61,7 @@ class RunQueue {
   void flush() { mover_.flush(list_, run_); }
 
  private:
+  const Transfer& transfer_;
   const Mover& mover_;
   Loop run_;
   RunList list_;
@@ -76,6 +80,7 @@ void list_windows(const Transfer& t, const Position& first, const Position& by, 
   int64_t batch = first.operand;
   int64_t sequence = first.sequence;
   int64_t listed = list.count;
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i, batch += step.operand, sequence += step.sequence) {
     // Unsigned, because the offset of a window that is skipped may wrap.
     auto offset = static_cast<uint64_t>(batch);
@@ -106,9 +111,21 @@ auto lister_for(const Transfer& t) {
   return lister;
 }
 
+/// Returns how many of the `count` it took.
+int64_t add_scalars(const Transfer& t, const Mover& mover, const Position& first, int64_t count) {
+  constexpr int64_t kMostAtOnce = int64_t{1} << 16;
+  const Range taken{0, count - count % schedules::kScalarGranule};
+  for (int64_t i = 0; i < taken.end; i += kMostAtOnce) {
+    mover.add_scalars(first + Position{.sequence = i, .index = i},
+                      taken.from(i, kMostAtOnce).size(), t.components()[0].owned.end, t.index,
+                      t.index_type, t.clips);
+  }
+  return taken.end;
+}
+
 void walk_whole_windows(const Transfer& t, const Mover& mover) {
   const Runs runs = runs_of(t.window, mover);
-  RunQueue queue(mover);
+  RunQueue queue(t, mover);
   RunList windows;
   const auto flush = [&] {
     if (runs.outer.depth() == 0) return mover.flush(windows, runs.run);
@@ -118,10 +135,16 @@ void walk_whole_windows(const Transfer& t, const Mover& mover) {
     windows.count = 0;
   };
   const auto lister = lister_for(t);
+  const bool is_scalar = has_scalar_path(t, mover);
   Nest rows = t.batch.merged();
   const Loop row = rows.take(rows.depth() - 1);
   rows.for_each(t.origin, [&](const Position& first) {
-    for (int64_t done = 0; done < row.size;) {
+    int64_t done = 0;
+    if (is_scalar) {
+      flush();
+      done = add_scalars(t, mover, first, row.size);
+    }
+    while (done < row.size) {
       const int count = std::min<int64_t>(row.size - done, RunList::kCapacity - windows.count);
       lister(t, first + row.step * done, row.step, count, windows);
       done += count;
@@ -135,12 +158,11 @@ void walk_whole_windows(const Transfer& t, const Mover& mover) {
 /// The slower way, for windows that may be cut or that have slots.
 void walk_each_window(const Transfer& t, const Mover& mover) {
   const Runs whole = runs_of(t.window, mover);
-  RunQueue queue(mover);
+  RunQueue queue(t, mover);
   Starts starts;
   Nest cut = t.window;
   t.batch.merged().for_each(t.origin, [&](Position at) {
     if (!locate(t, at, starts)) return;
-    if (t.slots != nullptr) at = at + t.slot_step * t.slots[at.vector];
     bool is_whole = true;
     for (int entry = 0; entry < t.component_count; ++entry) {
       const Component& c = t.components()[entry];
@@ -158,6 +180,16 @@ void walk_each_window(const Transfer& t, const Mover& mover) {
 }
 
 }  // namespace
+
+bool has_scalar_path(const Transfer& t, const Mover& mover) {
+  if (!mover.adds_floats() || t.window.iterations() != 1 || t.component_count != 1) return false;
+  const Component& c = t.components()[0];
+  Nest rows = t.batch.merged();
+  const Position step = rows.take(rows.depth() - 1).step;
+  return (t.index_type == DType::i32 || t.index_type == DType::i64) && c.stride == 1 &&
+         c.owned == Range{0, c.last_start + 1} && step.operand == 0 && step.sequence == 1 &&
+         step.index == 1;
+}
 
 bool locate(const Transfer& t, Position& at, Starts& starts) {
   for (int entry = 0; entry < t.component_count; ++entry) {
