@@ -8,10 +8,8 @@ from tiny_models import experts_in, tiny_model
 from halmoe.transformers import prepare
 
 TOKENS = torch.randint(3, 99, (2, 9), generator=torch.Generator().manual_seed(0))
-FUSED_AND_NOT = pytest.mark.parametrize(
-    ("kind", "settings"),
-    [("mixtral", {}), ("gpt_oss", {}), ("nemotron_h", {}), ("mixtral", {"hidden_act": "prelu"})],
-)
+KINDS = [("mixtral", {}), ("gpt_oss", {}), ("nemotron_h", {}), ("mixtral", {"hidden_act": "prelu"})]
+FUSED_AND_NOT = pytest.mark.parametrize(("kind", "settings"), KINDS)
 
 
 def batch(tokens):
@@ -39,7 +37,7 @@ def test_autocast_computes_in_half_precision(kind, settings):
     assert 1e-4 < relative_error(out, exact) < 2e-2
 
 
-@FUSED_AND_NOT
+@pytest.mark.parametrize(("kind", "settings"), [*KINDS, ("lfm2_moe", {})])
 def test_compiles_as_one_graph(kind, settings):
     torch.compiler.reset()
     experts = experts_in(tiny_model(kind, **settings))[0]

@@ -26,6 +26,8 @@ MODELS = {
     | {"first_k_dense_replace": 0, "kv_lora_rank": 16, "q_lora_rank": 16, "v_head_dim": 16}
     | {"qk_rope_head_dim": 8, "qk_nope_head_dim": 8},
     "granitemoe": {"num_local_experts": 8},
+    "lfm2_moe": {"num_experts": 8, "moe_intermediate_size": 40, "num_dense_layers": 0}
+    | {"layer_types": ["conv", "full_attention"]},
     "gpt_oss": {"num_local_experts": 8, "head_dim": 16},
     "nemotron_h": GROUPED
     | {"layers_block_type": ["attention", "moe", "moe"], "num_hidden_layers": 3, "head_dim": 16}

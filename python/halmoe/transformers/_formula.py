@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -36,7 +36,10 @@ _GATES = {
     "Step3p7Experts._apply_gate": _Gate(limit="limit"),
 }
 
-_ACTIVATIONS: dict[type, Activation] = {
+#: By a module's class, or by the plain function.
+_ACTIVATIONS: dict[Any, Activation] = {
+    torch.nn.functional.silu: "silu",
+    torch.nn.functional.relu: "relu",
     torch.nn.SiLU: "silu",
     torch.nn.ReLU: "relu",
     ACT2CLS["silu"]: "silu",
@@ -57,12 +60,12 @@ def _is_untouched(module: Any) -> bool:
 
 
 @functools.cache
-def _probe(function: Any, gate: _Gate, act_class: Any, has_limit: bool) -> bool:
+def _probe(function: Any, gate: _Gate, act_kind: Any, has_limit: bool) -> bool:
     alpha, limit = 1.3 if gate.alpha else None, 2.5 if has_limit else None
     # Any other attribute that the function reads is missing, and so disqualifies it.
     stand_in = SimpleNamespace(**{gate.alpha: alpha, gate.limit: limit})
-    if act_class is not None:
-        stand_in.act_fn = act_class()
+    if act_kind is not None:
+        stand_in.act_fn = act_kind() if isinstance(act_kind, type) else act_kind
     values = torch.tensor([-1e5, -40, -3, -1, 0, 0.5, 2, 3, 40, 1e5], device="cpu").float()
     x = torch.cartesian_prod(values, values).repeat_interleave(2, dim=1)
     identity = torch.eye(4, dtype=x.dtype, device="cpu")[None]
@@ -78,7 +81,7 @@ def _probe(function: Any, gate: _Gate, act_class: Any, has_limit: bool) -> bool:
         identity,
         identity[:, :, :hidden_width],
         gating=gate.gating,
-        activation=gate.activation or _ACTIVATIONS[act_class],
+        activation=gate.activation or _ACTIVATIONS[act_kind],
         alpha=alpha,
         limit=limit,
     )[:, :hidden_width]
@@ -86,9 +89,9 @@ def _probe(function: Any, gate: _Gate, act_class: Any, has_limit: bool) -> bool:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _behaves_as_named(function: Any, name: str, act_class: Any, has_limit: bool) -> bool:
+def _behaves_as_named(function: Any, name: str, act_kind: Any, has_limit: bool) -> bool:
     """A name is only a hint: another release of transformers may put a new formula under it."""
-    return _probe(function, _GATES.get(name, _Gate("none")), act_class, has_limit)
+    return _probe(function, _GATES.get(name, _Gate("none")), act_kind, has_limit)
 
 
 def fused_options(experts: Any) -> dict[str, Any] | None:
@@ -112,12 +115,14 @@ def fused_options(experts: Any) -> dict[str, Any] | None:
     else:
         function, name, gate = _ungated, "", _Gate("none")
 
-    activation, act_class = gate.activation, None
+    activation, act_kind = gate.activation, None
     if activation is None:
-        act_class = type(getattr(experts, "act_fn", None))
-        if act_class not in _ACTIVATIONS or not _is_untouched(experts.act_fn):
+        act_fn = getattr(experts, "act_fn", None)
+        is_function = isinstance(act_fn, FunctionType)
+        act_kind = act_fn if is_function else type(act_fn)
+        if act_kind not in _ACTIVATIONS or not (is_function or _is_untouched(act_fn)):
             return None
-        activation = _ACTIVATIONS[act_class]
+        activation = _ACTIVATIONS[act_kind]
 
     alpha = getattr(experts, gate.alpha, None) if gate.alpha else None
     limit = getattr(experts, gate.limit, None) if gate.limit else None
@@ -125,6 +130,6 @@ def fused_options(experts: Any) -> dict[str, Any] | None:
         return None
     if limit is not None and not (isinstance(limit, (int, float)) and limit > 0):
         return None
-    if not _behaves_as_named(function, name, act_class, limit is not None):
+    if not _behaves_as_named(function, name, act_kind, limit is not None):
         return None
     return {"gating": gate.gating, "activation": activation, "alpha": alpha, "limit": limit}
