@@ -22,6 +22,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/InstructionSets.cmake)
+include(cmake/Generators.cmake)
 include(cmake/Kernels.cmake)
 
 add_subdirectory(generators)

@@ -13,7 +13,11 @@ foreach(python IN ITEMS ${Python_EXECUTABLE} python3)
   endif()
 endforeach()
 # No version is asked for, because Halide's package accepts its own major version alone.
-find_package(Halide QUIET)
+block(SCOPE_FOR VARIABLES PROPAGATE Halide_FOUND Halide_VERSION)
+  # In a cross build too, Halide runs on the machine that builds.
+  set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE NEVER)
+  find_package(Halide QUIET COMPONENTS Halide)
+endblock()
 if(NOT Halide_FOUND OR Halide_VERSION VERSION_LESS 21)
   message(FATAL_ERROR
     "halmoe needs Halide 21 or later: run `pip install halide`, or set Halide_ROOT")
@@ -22,6 +26,10 @@ endif()
 macro(halmoe_need_googletest)
   set(INSTALL_GTEST OFF)
   set(BUILD_GMOCK OFF)
+  # The system's library is for another machine, but Debian ships its source too.
+  if(CMAKE_CROSSCOMPILING AND EXISTS /usr/src/googletest AND NOT FETCHCONTENT_SOURCE_DIR_GTEST)
+    set(FETCHCONTENT_SOURCE_DIR_GTEST /usr/src/googletest)
+  endif()
   FetchContent_Declare(GTest SYSTEM EXCLUDE_FROM_ALL
     GIT_REPOSITORY https://github.com/google/googletest.git GIT_TAG v1.15.2 GIT_SHALLOW ON
     FIND_PACKAGE_ARGS)

@@ -1,16 +1,20 @@
 # Turns HALMOE_ISAS into halmoe_isas (best first) and a Halide target for each.
 # Each is a library of its own, because Halide's multi-target dispatch cannot be capped.
 
-if(NOT Halide_CMAKE_TARGET MATCHES "^x86-64-linux")
-  message(FATAL_ERROR "halmoe builds for x86-64 Linux, not for ${Halide_CMAKE_TARGET}")
+if(Halide_CMAKE_TARGET MATCHES "^x86-64-linux")
+  set(known_isas avx512 avx2 baseline)
+elseif(Halide_CMAKE_TARGET MATCHES "^arm-64-linux")
+  set(known_isas neon)
+else()
+  message(FATAL_ERROR "halmoe builds for Linux on x86-64 and AArch64, not ${Halide_CMAKE_TARGET}")
 endif()
 
-set(known_isas avx512 avx2 baseline)
+set(halmoe_target_neon "${Halide_CMAKE_TARGET}")
 set(halmoe_target_baseline "${Halide_CMAKE_TARGET}")
 set(halmoe_target_avx2 "${Halide_CMAKE_TARGET}-sse41-avx-avx2-fma-f16c")
 set(halmoe_target_avx512 "${halmoe_target_avx2}-avx512-avx512_skylake")
 
-if(HALMOE_ISAS STREQUAL "all")
+if(HALMOE_ISAS STREQUAL "all" OR (HALMOE_ISAS STREQUAL "host" AND known_isas STREQUAL "neon"))
   set(halmoe_isas ${known_isas})
 elseif(HALMOE_ISAS STREQUAL "host")
   file(STRINGS /proc/cpuinfo cpu_flags REGEX "^flags" LIMIT_COUNT 1)

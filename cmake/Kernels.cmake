@@ -4,27 +4,6 @@
 # nor bounds queries. user_context carries the caller's threads to the parallel loops.
 set(halmoe_kernel_features no_runtime no_asserts no_bounds_query large_buffers user_context)
 
-# Halide.h takes longer to parse than any generator, so all of them share one precompiled copy.
-file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generator_pch.cpp" CONTENT "")
-add_library(halmoe_generator_pch OBJECT "${PROJECT_BINARY_DIR}/generator_pch.cpp")
-target_link_libraries(halmoe_generator_pch PUBLIC Halide::Halide)
-target_include_directories(halmoe_generator_pch PUBLIC
-  "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/runtime/include")
-target_compile_options(halmoe_generator_pch PUBLIC -O0 -fPIC -fno-sanitize=all)
-target_precompile_headers(halmoe_generator_pch PRIVATE <Halide.h>)
-
-# One program per source file, so that an edit regenerates only that file's kernels.
-function(_halmoe_generator_program source result)
-  cmake_path(GET source STEM stem)
-  set(program halmoe_generate_${stem})
-  if(NOT TARGET ${program})
-    add_executable(${program} ${source})
-    target_link_libraries(${program} PRIVATE Halide::Generator halmoe_generator_pch)
-    target_precompile_headers(${program} REUSE_FROM halmoe_generator_pch)
-  endif()
-  set(${result} ${program} PARENT_SCOPE)
-endfunction()
-
 # halmoe_kernel(<name> SOURCE <file> [KEYS <"Type name">...] [VARIANTS <values>...]
 #               [FAST_MATH] [SCALAR] [TARGET <library>])
 #

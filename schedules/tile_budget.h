@@ -60,5 +60,6 @@ struct Registers {
 inline constexpr Registers kBaselineRegisters{.bytes = 16, .count = 16};
 inline constexpr Registers kAvx2Registers{.bytes = 32, .count = 16};
 inline constexpr Registers kAvx512Registers{.bytes = 64, .count = 32};
+inline constexpr Registers kNeonRegisters{.bytes = 16, .count = 32};
 
 }  // namespace halmoe::schedules

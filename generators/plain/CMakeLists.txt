@@ -46,7 +46,7 @@ set(runtime "${directory}/halide_runtime.o")
 add_custom_command(
   OUTPUT "${runtime}"
   COMMAND halmoe_generate_plain_routing -r halide_runtime -o "${directory}" -e object
-          target=${halmoe_target_baseline}
+          target=${Halide_CMAKE_TARGET}
   COMMENT "Generating the Halide runtime"
   VERBATIM)
 add_custom_target(halmoe_plain_kernels DEPENDS ${objects} "${runtime}")

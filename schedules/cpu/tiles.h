@@ -10,6 +10,7 @@ namespace halmoe::schedules::cpu {
 using namespace Halide;
 
 inline Registers registers_of(const Target& target) {
+  if (target.arch == Target::ARM) return kNeonRegisters;
   if (target.has_feature(Target::AVX512_Skylake)) return kAvx512Registers;
   return target.has_feature(Target::AVX2) ? kAvx2Registers : kBaselineRegisters;
 }

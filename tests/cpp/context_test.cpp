@@ -54,6 +54,8 @@ TEST(Context, FollowsTheEnvironment) {
     const ScopedVariable cap("HALMOE_ISA", std::string(name_of(isa)).c_str());
     EXPECT_EQ(Context().isa(), isa);
   }
+  const Isa foreign = kIsas.front() == Isa::neon ? Isa::avx2 : Isa::neon;
+  EXPECT_EQ(Context({.max_isa = foreign}).isa(), available_isas().back());
   const ScopedVariable threads("HALMOE_NUM_THREADS", "5");
   EXPECT_EQ(Context().num_threads(), 5);
   EXPECT_EQ(Context({.num_threads = 2}).num_threads(), 2);
@@ -142,6 +144,9 @@ TEST(Context, SurvivesEachAllocationFailing) {
 }
 
 TEST(Context, WorksInAForkedChild) {
+#ifdef HALMOE_TEST_EMULATED
+  GTEST_SKIP() << "qemu-user aborts when a forked child starts a thread";
+#endif
   const LayerCase c = threaded_case();
   std::optional<Context> context(ContextOptions{.num_threads = 3});
   const Array before = c.in_place(*context);

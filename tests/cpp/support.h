@@ -23,6 +23,11 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr std::array kFloats{f32, f16, bf16};
 inline constexpr std::array kIntegers{i8, i16, i32, i64, u8, u16, u32, u64};
+#ifdef __aarch64__
+inline constexpr std::array kIsas{Isa::neon};
+#else
+inline constexpr std::array kIsas{Isa::baseline, Isa::avx2, Isa::avx512};
+#endif
 
 /// A fixture whose tests run on each instruction set, with three threads.
 class OnEachIsa : public testing::TestWithParam<Isa> {
@@ -43,9 +48,9 @@ class OnEachIsa : public testing::TestWithParam<Isa> {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
-#define HALMOE_SUITE_ON_EACH_ISA(Suite)                                                     \
-  using Suite = OnEachIsa;                                                                  \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(Isa::baseline, Isa::avx2, Isa::avx512), \
+#define HALMOE_SUITE_ON_EACH_ISA(Suite)                       \
+  using Suite = OnEachIsa;                                    \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(kIsas), \
                            [](const auto& info) { return std::string(name_of(info.param)); })
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -52,7 +52,7 @@ class Kernels : public OnEachIsa {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, Kernels, testing::Values(Isa::baseline, Isa::avx2, Isa::avx512),
+INSTANTIATE_TEST_SUITE_P(, Kernels, testing::ValuesIn(kIsas),
                          [](const auto& info) { return std::string(name_of(info.param)); });
 
 testing::AssertionResult refused(int code, const Array& out, std::string_view text) {

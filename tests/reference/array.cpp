@@ -11,6 +11,13 @@
 namespace halmoe::reference {
 namespace {
 
+// GCC 12 has no _Float16 for C++ on Arm.
+#ifdef __aarch64__
+using Float16 = __fp16;
+#else
+using Float16 = _Float16;
+#endif
+
 struct BFloat16 {
   std::uint16_t bits = 0;
 
@@ -39,7 +46,7 @@ auto with_type(DType dtype, const Visit& visit) {
     case u16: return visit(std::uint16_t{});
     case u32: return visit(std::uint32_t{});
     case u64: return visit(std::uint64_t{});
-    case f16: return visit(_Float16{});
+    case f16: return visit(Float16{});
     case bf16: return visit(BFloat16{});
     case f32: return visit(float{});
     case f64: return visit(double{});

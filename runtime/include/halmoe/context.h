@@ -18,7 +18,8 @@ struct Access;
 /// "major.minor.patch".
 std::string_view version();
 
-enum class Isa : std::uint8_t { baseline, avx2, avx512 };
+/// The first three are x86-64's, and neon is 64-bit Arm's.
+enum class Isa : std::uint8_t { baseline, avx2, avx512, neon };
 
 std::string_view name_of(Isa isa);
 
@@ -44,7 +45,8 @@ struct ContextOptions {
   /// The caller's threads. With it, halmoe starts none and asks for up to num_threads tasks.
   ParallelFor parallel_for;
   Allocator allocator;
-  /// The best instruction set to use. Unset takes HALMOE_ISA, or else the best there is.
+  /// The best instruction set to use. Unset takes HALMOE_ISA, or else the best there is. One of
+  /// another architecture caps nothing.
   std::optional<Isa> max_isa;
 };
 

@@ -8,16 +8,20 @@ namespace halmoe {
 namespace {
 
 // In the order of Isa.
-constexpr std::array<std::string_view, 3> kIsaNames{"baseline", "avx2", "avx512"};
+constexpr std::array<std::string_view, 4> kIsaNames{"baseline", "avx2", "avx512", "neon"};
 
 /// The compiler's test covers the operating system's support too.
 bool is_supported(Isa isa) {
+#ifdef __aarch64__
+  return isa == Isa::neon;
+#else
   __builtin_cpu_init();
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
                           __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
   return isa == Isa::baseline || (has_avx2 && (isa == Isa::avx2 || has_avx512));
+#endif
 }
 
 std::optional<Isa> cap_from_environment(const internal::Checker& check) {
@@ -25,7 +29,7 @@ std::optional<Isa> cap_from_environment(const internal::Checker& check) {
   if (text == nullptr || *text == '\0') return std::nullopt;
   const auto* found = std::ranges::find(kIsaNames, text);
   check.require(found != kIsaNames.end(), "HALMOE_ISA is '", text,
-                "', but must be baseline, avx2 or avx512");
+                "', but must be baseline, avx2, avx512 or neon");
   return static_cast<Isa>(found - kIsaNames.begin());
 }
 
@@ -50,7 +54,7 @@ Isa internal::choose_isa(std::optional<Isa> cap) {
   if (!cap) cap = cap_from_environment(kCheck);
   std::vector<Isa> isas = available_isas();
   kCheck.require(!isas.empty(), "this build holds no instruction set that this CPU runs");
-  if (cap) {
+  if (cap && (cap == Isa::neon) == (isas.front() == Isa::neon)) {
     kCheck.require(isas.front() <= *cap, source, " is ", name_of(*cap),
                    ", but the lowest instruction set in this build is ", name_of(isas.front()));
     std::erase_if(isas, [&](Isa isa) { return isa > *cap; });

@@ -8,6 +8,7 @@ namespace halmoe::internal {
 using schedules::kColumnGranule;
 
 schedules::Registers registers_of(Isa isa) {
+  if (isa == Isa::neon) return schedules::kNeonRegisters;
   if (isa == Isa::avx512) return schedules::kAvx512Registers;
   return isa == Isa::avx2 ? schedules::kAvx2Registers : schedules::kBaselineRegisters;
 }
