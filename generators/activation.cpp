@@ -21,7 +21,7 @@ class Activate : public Generator<Activate> {
     out = stages.out;
     allow_any_strides(gate, up);
     require_dense_rows(out);
-    schedules::cpu::activate(stages, get_target(), gate, up);
+    schedule(*this, schedules::cpu::activate, stages, get_target(), gate, up);
   }
 };
 

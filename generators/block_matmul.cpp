@@ -31,7 +31,7 @@ class PackBlocks : public Generator<PackBlocks> {
     headers = stages.headers;
     require_dense_rows(bytes);
     require_panels(words, headers, format, width);
-    schedules::cpu::pack_blocks(stages, width);
+    schedule(*this, schedules::cpu::pack_blocks, stages, width);
   }
 };
 
@@ -50,7 +50,8 @@ class PrepareRows : public Generator<PrepareRows> {
     require_dense_rows(x, totals, scaled);
     totals.dim(0).set_extent(layout.has_minimum ? 2 : 1);
     scaled.dim(0).set_extent(layout.group_values);
-    schedules::cpu::prepare_rows(stages, schedules::cpu::registers_of(get_target()));
+    schedule(*this, schedules::cpu::prepare_rows, stages,
+             schedules::cpu::registers_of(get_target()));
   }
 };
 
@@ -74,7 +75,8 @@ class MatmulBlocks : public Generator<MatmulBlocks> {
     require_panels(words, headers, format, width);
     x.dim(1).set_stride(schedules::kStagedRowBytes / 4);
     totals.dim(1).set_stride(2).dim(2).set_stride(schedules::kRowTotals);
-    schedules::cpu::matmul_blocks(stages, registers, algorithms::layout_of(format));
+    schedule(*this, schedules::cpu::matmul_blocks, stages, registers,
+             algorithms::layout_of(format));
   }
 };
 

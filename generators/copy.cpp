@@ -22,7 +22,7 @@ class Copy : public Generator<Copy> {
     auto stages = algorithms::copy(source);
     out = stages.out;
     allow_any_strides(source, out);
-    schedules::cpu::copy(stages, get_target(), source);
+    schedule(*this, schedules::cpu::copy, stages, get_target(), source);
   }
 };
 
@@ -41,7 +41,7 @@ class Convert : public Generator<Convert> {
     auto stages = algorithms::convert(source, from, to);
     out = stages.out;
     allow_any_strides(source, out);
-    schedules::cpu::copy(stages, get_target(), source);
+    schedule(*this, schedules::cpu::copy, stages, get_target(), source);
   }
 };
 

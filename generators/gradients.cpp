@@ -30,10 +30,9 @@ class ActivateBackward : public Generator<ActivateBackward> {
     allow_any_strides(gate, up, outs[0]);
     outs[1].dim(0).set_stride(Expr());
     require_dense_rows(grad, weights, bias_term, weight_gradient);
-    schedules::cpu::activate_backward(stages, get_target(),
-                                      gate.dim(0).stride() == 1 && up.dim(0).stride() == 1 &&
-                                          outs[0].dim(0).stride() == 1 &&
-                                          outs[1].dim(0).stride() == 1);
+    schedule(*this, schedules::cpu::activate_backward, stages, get_target(),
+             gate.dim(0).stride() == 1 && up.dim(0).stride() == 1 && outs[0].dim(0).stride() == 1 &&
+                 outs[1].dim(0).stride() == 1);
   }
 };
 
@@ -56,7 +55,7 @@ class RouteBackward : public Generator<RouteBackward> {
                                               .scale = scale});
     out = stages.out;
     require_dense_rows(logits, ids, grad, out);
-    schedules::cpu::route_backward(stages, get_target());
+    schedule(*this, schedules::cpu::route_backward, stages, get_target());
   }
 };
 

@@ -61,11 +61,11 @@ class Matmul : public Generator<Matmul<layout>> {
     out = stages.out;
     require_dense_rows(x, weights, start, out);
     if constexpr (layout == Layout::panels) {
-      schedules::cpu::matmul_packed(stages, registers, type);
+      schedule(*this, schedules::cpu::matmul_packed, stages, registers, type);
     } else if constexpr (layout == Layout::depth_contiguous) {
-      schedules::cpu::matmul_dot(stages, registers, type);
+      schedule(*this, schedules::cpu::matmul_dot, stages, registers, type);
     } else {
-      schedules::cpu::matmul_axpy(stages, registers, type);
+      schedule(*this, schedules::cpu::matmul_axpy, stages, registers, type);
     }
   }
 };

@@ -27,7 +27,7 @@ class Pack : public Generator<Pack> {
     allow_any_strides(weights);
     require_dense_rows(out);
     out.dim(0).set_extent(words).dim(1).set_stride(words);
-    schedules::cpu::pack(stages, words, weights, is_ragged);
+    schedule(*this, schedules::cpu::pack, stages, words, weights, is_ragged);
   }
 };
 
@@ -48,7 +48,7 @@ class PackComplex : public Generator<PackComplex> {
     out = stages.out;
     require_dense_rows(weights, out);
     out.dim(0).set_extent(width).dim(1).set_stride(width);
-    schedules::cpu::pack_complex(stages, width);
+    schedule(*this, schedules::cpu::pack_complex, stages, width);
   }
 };
 

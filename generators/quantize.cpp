@@ -18,7 +18,7 @@ class Dequantize : public Generator<Dequantize> {
     out = stages.out;
     require_dense_rows(bytes, out);
     out.dim(0).set_extent(4).dim(1).set_stride(4).set_extent(layout.group_values / 4);
-    schedules::cpu::dequantize(stages);
+    schedule(*this, schedules::cpu::dequantize, stages);
   }
 };
 
@@ -31,7 +31,7 @@ class LargestMagnitude : public Generator<LargestMagnitude> {
     auto stages = algorithms::largest_magnitude(values, values.dim(0).extent());
     out = stages.out;
     require_dense_rows(values, out);
-    schedules::cpu::largest_magnitude(stages);
+    schedule(*this, schedules::cpu::largest_magnitude, stages);
   }
 };
 
@@ -46,7 +46,7 @@ class Quantize : public Generator<Quantize> {
     out = stages.out;
     require_dense_rows(values, out);
     out.dim(0).set_extent(algorithms::layout_of(format).bytes());
-    schedules::cpu::quantize(stages, schedules::cpu::registers_of(get_target()));
+    schedule(*this, schedules::cpu::quantize, stages, schedules::cpu::registers_of(get_target()));
   }
 };
 

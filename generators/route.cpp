@@ -47,7 +47,7 @@ class Route : public Generator<Route> {
     require_dense_rows(logits, scores, group_keys, best_groups, expert_keys, best_experts, ids,
                        weights);
     allow_any_strides(bias);
-    schedules::cpu::route(stages, get_target(), is_softmax);
+    schedule(*this, schedules::cpu::route, stages, get_target(), is_softmax);
   }
 };
 

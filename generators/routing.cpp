@@ -28,7 +28,7 @@ class Gather : public Generator<Gather> {
     out = stages.out;
     require_dense_rows(x, assignment_of_row, out);
     allow_any_strides(weights);
-    schedules::cpu::gather(stages);
+    schedule(*this, schedules::cpu::gather, stages);
   }
 };
 
@@ -52,7 +52,7 @@ class Scatter : public Generator<Scatter> {
     out = stages.out;
     require_dense_rows(routed, row_of_assignment, out);
     allow_any_strides(weights);
-    schedules::cpu::scatter(stages, routed, top_k);
+    schedule(*this, schedules::cpu::scatter, stages, routed, top_k);
   }
 };
 
@@ -76,7 +76,7 @@ class ScatterWgrad : public Generator<ScatterWgrad> {
                                   routed.dim(1).extent(), grad.dim(1).extent(), top_k);
     out = stages.out;
     require_dense_rows(routed, grad, row_of_assignment, out);
-    schedules::cpu::scatter_wgrad(stages, routed);
+    schedule(*this, schedules::cpu::scatter_wgrad, stages, routed);
   }
 };
 

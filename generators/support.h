@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 
+#include "generators/schedule.h"
 #include "halmoe/dtype.h"
 #include "halmoe/quant_format.h"
 

@@ -18,7 +18,7 @@ class Transpose : public Generator<Transpose> {
     auto stages = algorithms::transpose(type, source);
     out = stages.out;
     require_dense_rows(source, out);
-    schedules::cpu::transpose(stages);
+    schedule(*this, schedules::cpu::transpose, stages);
   }
 };
 

@@ -47,8 +47,8 @@ class MoveRuns : public Generator<MoveRuns> {
     require_dense_rows(from_offsets, to_offsets);
     address_by_offset(ImageParam(source));
     address_by_offset(stages.out.output_buffer());
-    schedules::cpu::move_runs(stages, get_target(), source,
-                              mode == ReduceMode::sum && to == DType::f32);
+    schedule(*this, schedules::cpu::move_runs, stages, get_target(), source,
+             mode == ReduceMode::sum && to == DType::f32);
   }
 };
 
@@ -76,7 +76,7 @@ class ComplexProduct : public Generator<ComplexProduct> {
     address_by_offset(stages.out.output_buffers()[0]);
     // A tuple's second buffer takes its bounds from the first.
     constrain_strides(stages.out.output_buffers()[1]);
-    schedules::cpu::runs_in_order(stages);
+    schedule(*this, schedules::cpu::runs_in_order, stages);
   }
 };
 
@@ -95,7 +95,7 @@ class AddScalars : public Generator<AddScalars> {
     auto stages = algorithms::add_scalars(source, index, source.dim(0).extent(), size, clips);
     out = stages.out;
     require_dense_rows(source, index, out);
-    schedules::cpu::add_scalars(stages, source, index, clips);
+    schedule(*this, schedules::cpu::add_scalars, stages, source, index, clips);
   }
 };
 
