@@ -13,6 +13,8 @@ set(halmoe_target_neon "${Halide_CMAKE_TARGET}")
 set(halmoe_target_baseline "${Halide_CMAKE_TARGET}")
 set(halmoe_target_avx2 "${Halide_CMAKE_TARGET}-sse41-avx-avx2-fma-f16c")
 set(halmoe_target_avx512 "${halmoe_target_avx2}-avx512-avx512_skylake")
+# PTX, which the driver compiles for any card from Volta on. Halide needs no toolkit to write it.
+set(halmoe_target_cuda "${Halide_CMAKE_TARGET}-cuda-cuda_capability_70")
 
 if(HALMOE_ISAS STREQUAL "all" OR (HALMOE_ISAS STREQUAL "host" AND known_isas STREQUAL "neon"))
   set(halmoe_isas ${known_isas})

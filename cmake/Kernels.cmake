@@ -4,8 +4,15 @@
 # nor bounds queries. user_context carries the caller's threads to the parallel loops.
 set(halmoe_kernel_features no_runtime no_asserts no_bounds_query large_buffers user_context)
 
+# All that kernels call of a Halide runtime. The library supplies these under its own names, which
+# keeps it apart from any Halide runtime in the same program.
+set(halmoe_hook_renames "")
+foreach(hook IN ITEMS do_par_for cuda_initialize_kernels cuda_run cuda_finalize_kernels)
+  list(APPEND halmoe_hook_renames --redefine-sym halide_${hook}=halmoe_${hook})
+endforeach()
+
 # halmoe_kernel(<name> SOURCE <file> [KEYS <"Type name">...] [VARIANTS <values>...]
-#               [FAST_MATH] [SCALAR] [TARGET <library>])
+#               [FAST_MATH] [SCALAR | CUDA] [TARGET <library>])
 #
 # Compiles the generator <name> for each variant and instruction set, into the library TARGET
 # (halmoe by default), and writes "kernels/<name>.h" with `kernels::<name>(isa, keys...)`, which
@@ -15,8 +22,10 @@ set(halmoe_kernel_features no_runtime no_asserts no_bounds_query large_buffers u
 # Kernels follow IEEE arithmetic to the letter unless FAST_MATH is given: fused multiply-add needs
 # it, but it also lets the compiler assume that nothing is NaN. SCALAR kernels gain nothing from
 # wider vectors, and are built for the lowest instruction set alone.
+#
+# A CUDA kernel is compiled once, to PTX, and is picked by `kernels::cuda_<name>(keys...)`.
 function(halmoe_kernel name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH;SCALAR" "SOURCE;TARGET" "KEYS;VARIANTS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH;SCALAR;CUDA" "SOURCE;TARGET" "KEYS;VARIANTS")
   _halmoe_generator_program(${arg_SOURCE} program)
   if(NOT arg_TARGET)
     set(arg_TARGET halmoe)
@@ -33,6 +42,13 @@ function(halmoe_kernel name)
   if(arg_SCALAR)
     list(GET isas -1 isas)
   endif()
+  set(generator ${name})
+  set(signature "Isa isa" ${arg_KEYS})
+  if(arg_CUDA)
+    set(isas cuda)
+    set(name cuda_${name})
+    set(signature ${arg_KEYS})
+  endif()
 
   set(directory "${PROJECT_BINARY_DIR}/generated/kernels")
   set(outputs "")
@@ -44,6 +60,9 @@ function(halmoe_kernel name)
       string(MAKE_C_IDENTIFIER "halmoe_${name}_${variant}_${isa}" function)
       set(parameters "")
       set(condition "isa >= Isa::${isa}")
+      if(arg_CUDA)
+        set(condition true)
+      endif()
       foreach(key value IN ZIP_LISTS arg_KEYS values)
         if(key MATCHES "^(.+) (.+)$")
           list(APPEND parameters "${CMAKE_MATCH_2}=${value}")
@@ -55,13 +74,12 @@ function(halmoe_kernel name)
         endif()
       endforeach()
       set(stem "${directory}/${function}")
-      # Renaming the hook keeps our kernels apart from any Halide runtime in the same program.
       add_custom_command(
         OUTPUT "${stem}.o" "${stem}.h"
         BYPRODUCTS "${stem}.stmt"
-        COMMAND ${program} -g ${name} -f ${function} -o "${directory}" -e object,c_header,stmt
+        COMMAND ${program} -g ${generator} -f ${function} -o "${directory}" -e object,c_header,stmt
                 target=${halmoe_target_${isa}}-${features} ${parameters}
-        COMMAND "${CMAKE_OBJCOPY}" --redefine-sym halide_do_par_for=halmoe_do_par_for "${stem}.o"
+        COMMAND "${CMAKE_OBJCOPY}" ${halmoe_hook_renames} "${stem}.o"
         DEPENDS ${program}
         COMMENT "Generating ${function}"
         VERBATIM)
@@ -71,8 +89,7 @@ function(halmoe_kernel name)
     endforeach()
   endforeach()
 
-  list(PREPEND arg_KEYS "Isa isa")
-  list(JOIN arg_KEYS ", " signature)
+  list(JOIN signature ", " signature)
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel.h.in" "${directory}/${name}.h" @ONLY)
   add_custom_target(halmoe_kernel_${name} DEPENDS ${outputs})
   set_property(GLOBAL APPEND PROPERTY ${arg_TARGET}_kernel_targets halmoe_kernel_${name})

@@ -52,3 +52,34 @@ foreach(type i8 i16 i32 i64 u8 u16 u32 u64 f16 bf16 f32 f64)
 endforeach()
 halmoe_kernel(xla_move_rare SOURCE xla.cpp KEYS ${xla_keys} VARIANTS ${xla_rare} SCALAR)
 halmoe_kernel(xla_complex_product SOURCE xla.cpp KEYS "DType type" VARIANTS f32 f64 SCALAR)
+
+# The CUDA kernels. Where `wide` is 1, threads move 16 bytes at a time, and rows must be aligned.
+set(wide_or_not f32,0 f32,1 f16,0 f16,1 bf16,0 bf16,1)
+
+halmoe_kernel(convert_box CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType to" VARIANTS ${floats})
+halmoe_kernel(activate_rows CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType type" "int wide"
+              VARIANTS f32,0 f16,0 bf16,0 bf16,1)
+halmoe_kernel(activate_rows_backward CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType type"
+              VARIANTS ${floats})
+
+halmoe_kernel(route CUDA SOURCE route.cpp)
+halmoe_kernel(route_backward CUDA SOURCE gradients.cpp)
+halmoe_kernel(locate CUDA SOURCE cuda/cuda_planning.cpp KEYS "int bytes" VARIANTS 1 2 4 8)
+halmoe_kernel(sort CUDA SOURCE cuda/cuda_planning.cpp)
+halmoe_kernel(invert CUDA SOURCE cuda/cuda_planning.cpp)
+halmoe_kernel(find_groups CUDA SOURCE cuda/cuda_planning.cpp)
+
+halmoe_kernel(gather CUDA SOURCE cuda/cuda_routing.cpp KEYS "DType type" "int wide"
+              VARIANTS ${wide_or_not})
+halmoe_kernel(scatter CUDA SOURCE cuda/cuda_routing.cpp KEYS "DType type" "int wide"
+              VARIANTS ${wide_or_not})
+halmoe_kernel(scatter_wgrad CUDA SOURCE cuda/cuda_routing.cpp KEYS "DType type" "int wide"
+              VARIANTS ${wide_or_not} FAST_MATH)
+halmoe_kernel(combine CUDA SOURCE cuda/cuda_routing.cpp KEYS "DType type" VARIANTS ${floats})
+
+halmoe_kernel(matmul_dot CUDA SOURCE cuda/cuda_matmul.cpp KEYS "DType type" "int wide"
+              VARIANTS ${wide_or_not} FAST_MATH)
+halmoe_kernel(matmul_axpy CUDA SOURCE cuda/cuda_matmul.cpp KEYS "DType type"
+              VARIANTS ${floats} FAST_MATH)
+halmoe_kernel(matmul_wgrad CUDA SOURCE cuda/cuda_matmul.cpp KEYS "DType type"
+              VARIANTS ${floats} FAST_MATH)

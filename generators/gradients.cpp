@@ -2,6 +2,7 @@
 
 #include "schedules/cpu/gradients.h"
 #include "generators/support.h"
+#include "schedules/cuda/route.h"
 
 namespace halmoe::generators {
 namespace {
@@ -47,7 +48,12 @@ class RouteBackward : public Generator<RouteBackward> {
   Output<Buffer<float, 2>> out{"out"};
 
   void generate() {
-    auto stages = algorithms::route_backward(logits, ids, grad,
+    // On a device the ids are unchecked. A bad one gets a score of 0, and so adds nothing.
+    const bool is_cuda = get_target().has_gpu_feature();
+    const Func padded = is_cuda ? BoundaryConditions::constant_exterior(
+                                      logits, Float(32).min(), {{0, logits.dim(0).extent()}})
+                                : Func(logits);
+    auto stages = algorithms::route_backward(padded, ids, grad,
                                              {.experts = logits.dim(0).extent(),
                                               .top_k = ids.dim(0).extent(),
                                               .is_softmax = is_softmax,
@@ -55,7 +61,12 @@ class RouteBackward : public Generator<RouteBackward> {
                                               .scale = scale});
     out = stages.out;
     require_dense_rows(logits, ids, grad, out);
-    schedule(*this, schedules::cpu::route_backward, stages, get_target());
+    if (is_cuda) {
+      schedules::cuda::route_backward(stages);
+      schedules::cuda::finish(get_pipeline());
+    } else {
+      schedule(*this, schedules::cpu::route_backward, stages, get_target());
+    }
   }
 };
 

@@ -3,6 +3,7 @@
 #include "generators/algorithms/route.h"
 #include "generators/support.h"
 #include "schedules/cpu/route.h"
+#include "schedules/cuda/route.h"
 
 namespace halmoe::generators {
 namespace {
@@ -47,7 +48,12 @@ class Route : public Generator<Route> {
     require_dense_rows(logits, scores, group_keys, best_groups, expert_keys, best_experts, ids,
                        weights);
     allow_any_strides(bias);
-    schedule(*this, schedules::cpu::route, stages, get_target(), is_softmax);
+    if (get_target().has_gpu_feature()) {
+      schedules::cuda::route(stages, is_softmax);
+      schedules::cuda::finish(get_pipeline());
+    } else {
+      schedule(*this, schedules::cpu::route, stages, get_target(), is_softmax);
+    }
   }
 };
 

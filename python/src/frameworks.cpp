@@ -1,5 +1,6 @@
 #include "python/src/frameworks.h"
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -36,6 +37,17 @@ nb::handle dtype_object(bool is_torch, DType dtype) {
     cached =
         (is_torch ? nb::object(torch()->module.attr(name_of(dtype).data())) : numpy_dtype(dtype))
             .release();
+  }
+  return cached;
+}
+
+nb::handle device_object(Device device) {
+  static std::map<int, nb::handle> cache;
+  const bool is_cpu = device.type == DeviceType::cpu;
+  nb::handle& cached = cache[is_cpu ? -1 : device.index];
+  if (!cached) {
+    const nb::object make = torch()->module.attr("device");
+    cached = (is_cpu ? make("cpu") : make("cuda", device.index)).release();
   }
   return cached;
 }
@@ -109,9 +121,9 @@ bool is_torch_tensor(nb::handle object) {
   return !numpy().holds(object) && torch() != nullptr && torch()->holds(object);
 }
 
-nb::object new_array(bool is_torch, DType dtype, const Dims& shape) {
+nb::object new_array(bool is_torch, DType dtype, const Dims& shape, Device device) {
   using namespace nb::literals;
-  if (is_torch) {
+  if (is_torch && device.type == DeviceType::cpu) {
     static const std::optional<TorchAllocator> allocator = TorchAllocator::find();
     if (nb::object tensor = allocator ? allocator->small_tensor(dtype, shape) : nb::object()) {
       return tensor;
@@ -122,7 +134,7 @@ nb::object new_array(bool is_torch, DType dtype, const Dims& shape) {
   const nb::handle type = dtype_object(is_torch, dtype);
   if (!is_torch) return numpy().empty(sizes, type);
   try {
-    return torch()->empty(sizes, "dtype"_a = type, "device"_a = "cpu");
+    return torch()->empty(sizes, "dtype"_a = type, "device"_a = device_object(device));
   } catch (const nb::python_error& error) {
     // This is how PyTorch reports that it has no memory.
     if (!error.matches(PyExc_RuntimeError)) throw;

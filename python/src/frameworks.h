@@ -29,7 +29,7 @@ const Framework* torch();
 
 bool is_torch_tensor(nb::handle object);
 
-/// Uninitialised and contiguous: a PyTorch tensor on the CPU, or else a NumPy array.
-nb::object new_array(bool is_torch, DType dtype, const Dims& shape);
+/// Uninitialised and contiguous: a PyTorch tensor on `device`, or else a NumPy array.
+nb::object new_array(bool is_torch, DType dtype, const Dims& shape, Device device = {});
 
 }  // namespace halmoe::python

@@ -17,7 +17,7 @@ inline Tensor with_huge_pages(const Tensor& fresh) {
   constexpr std::size_t kHugePage = std::size_t{2} << 20;
   std::size_t bytes = size_of(fresh.dtype());
   for (const std::int64_t size : fresh.shape()) bytes *= size;
-  if (bytes >= 2 * kHugePage) {
+  if (fresh.device().type == DeviceType::cpu && bytes >= 2 * kHugePage) {
     const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(fresh.data()) % kHugePage;
     // Only advice: the result is the same if it fails.
     madvise(static_cast<std::byte*>(fresh.data()) + skipped,

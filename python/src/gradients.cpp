@@ -13,7 +13,7 @@ nb::object multiply_group_rows(handle x, handle grad, handle offsets, handle out
   const Output result =
       op.output(out, x, rows.dtype(), grouped_mm_wgrad_shape(rows, gradient, ends));
   if (out.is_none()) with_huge_pages(result.view);
-  Operation::run([&](Context& c) { grouped_mm_wgrad(c, rows, gradient, ends, result.view); });
+  op.run_on_device([&](Context& c) { grouped_mm_wgrad(c, rows, gradient, ends, result.view); });
   return result.array;
 }
 
@@ -28,7 +28,7 @@ nb::object differentiate_route(handle logits, handle expert_ids, handle grad, ha
       .renormalize = renormalize,
       .scale = op.number("scale", scale)};
   const Output result = op.output(nb::none(), logits, scores.dtype(), scores.shape());
-  Operation::run(
+  op.run_on_device(
       [&](Context& c) { route_backward(c, scores, ids, gradient, result.view, options); });
   return result.array;
 }

@@ -17,7 +17,7 @@ nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch
                            .limit = layer.options.limit,
                            .addend = batch.addend,
                            .pre_activations = optional_output(op, pre_activations)};
-  Operation::run([&](Context& c) {
+  op.run_on_device([&](Context& c) {
     moe(c, batch.x, batch.expert_ids, batch.weights, layer.gate_up, layer.down, batch.out.view,
         options);
   });

@@ -11,7 +11,7 @@ nb::object multiply_groups(handle x, handle w, handle offsets, handle out) {
   const Weights weights = op.weights("w", w);
   const ConstTensor ends = op.tensor("offsets", offsets);
   const Output result = op.output(out, x, rows.dtype(), grouped_mm_shape(rows, weights));
-  Operation::run([&](Context& c) { grouped_mm(c, rows, weights, ends, result.view); });
+  op.run_on_device([&](Context& c) { grouped_mm(c, rows, weights, ends, result.view); });
   return result.array;
 }
 
@@ -25,7 +25,7 @@ nb::object multiply_gathered(handle lhs, handle rhs, handle lhs_indices, handle 
                                 .num_batch_axes = op.integer("num_batch_axes", num_batch_axes),
                                 .flat_indices = flat_indices};
   const Output result = op.output(out, lhs, left.dtype(), gather_mm_shape(left, right, options));
-  Operation::run([&](Context& c) { gather_mm(c, left, right, result.view, options); });
+  op.run_on_device([&](Context& c) { gather_mm(c, left, right, result.view, options); });
   return result.array;
 }
 

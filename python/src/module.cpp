@@ -15,6 +15,8 @@ PyObject* python_type_of(ErrorKind kind) {
       return PyExc_IndexError;
     case ErrorKind::memory:
       return PyExc_MemoryError;
+    case ErrorKind::device:
+      return PyExc_RuntimeError;
     default:
       return PyExc_ValueError;
   }

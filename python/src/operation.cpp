@@ -13,6 +13,14 @@ Tensor Operation::import(const char* argument, nb::handle object, bool is_writte
   try {
     ImportedArray array = import_array(object);
     if (is_written && !array.is_writable) throw Error(ErrorKind::value, "is read-only");
+    if (array.view.device().type != DeviceType::cpu) {
+      if (!is_torch_tensor(object)) {
+        throw Error(ErrorKind::type,
+                    "is on a CUDA device, where it must be a PyTorch tensor: wrap it with "
+                    "torch.from_dlpack");
+      }
+      device_ = array.view.device();
+    }
     if (array.owner) owners_.push_back(std::move(array.owner));
     return array.view;
   } catch (const Error& error) {
@@ -111,7 +119,7 @@ int Operation::position_of(const char* argument, nb::handle object,
 
 Output Operation::output(nb::handle out, nb::handle first, DType dtype, const Dims& shape) {
   if (out.is_none()) {
-    const nb::object array = new_array(is_torch_tensor(first), dtype, shape);
+    const nb::object array = new_array(is_torch_tensor(first), dtype, shape, device_);
     return {.array = array, .view = view_of_new_array(array)};
   }
   const Tensor view = import("out", out, true);

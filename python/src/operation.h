@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "halmoe/halmoe.h"
+#include "python/src/cuda.h"
 #include "python/src/frameworks.h"
 #include "python/src/threads.h"
 
@@ -60,12 +61,21 @@ class Operation {
     return work(context);
   }
 
+  /// As `run`, for an operation that is also offered on CUDA.
+  auto run_on_device(const auto& work) const {
+    if (device_.type == DeviceType::cpu) return run(work);
+    Context& context = cuda_context(device_);
+    const nb::gil_scoped_release released;
+    return work(context);
+  }
+
  private:
   Tensor import(const char* argument, nb::handle object, bool is_written);
   [[nodiscard]] int position_of(const char* argument, nb::handle object,
                                 std::initializer_list<const char*> names) const;
 
   const char* name_;
+  Device device_;  ///< Of the tensors so far. The library refuses a mixture.
   std::vector<nb::object> owners_;
 };
 

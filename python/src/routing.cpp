@@ -20,7 +20,7 @@ nb::tuple route_tokens(handle logits, handle top_k, handle scoring, bool renorma
   const Dims shape = route_shape(scores, k);
   const Output ids = op.output(nb::none(), logits, DType::i32, shape);
   const Output weights = op.output(nb::none(), logits, DType::f32, shape);
-  Operation::run([&](Context& c) { route(c, scores, k, ids.view, weights.view, options); });
+  op.run_on_device([&](Context& c) { route(c, scores, k, ids.view, weights.view, options); });
   return nb::make_tuple(ids.array, weights.array);
 }
 
@@ -32,6 +32,7 @@ struct PythonPlan {
 
   /// A copy, so that the plan stays as it was checked.
   [[nodiscard]] nb::object array_of(const ConstTensor& values) const {
+    if (values.device().type != DeviceType::cpu) return copy_from_plan(values);
     Operation op("plan");
     const Output copy = op.output(new_array(is_torch, DType::i32, values.shape()), {}, {}, {});
     std::copy_n(static_cast<const std::int32_t*>(values.data()), values.shape()[0],
@@ -46,7 +47,7 @@ PythonPlan make_plan(handle expert_ids, handle num_experts, handle pad_to, handl
   const std::int64_t experts = op.integer("num_experts", num_experts);
   const PlanOptions options{.pad_to = op.integer("pad_to", pad_to),
                             .capacity = op.optional_integer("capacity", capacity)};
-  return {Operation::run([&](Context& c) { return plan(c, ids, experts, options); }),
+  return {op.run_on_device([&](Context& c) { return plan(c, ids, experts, options); }),
           is_torch_tensor(expert_ids), ids.rank() == 1};
 }
 
@@ -68,7 +69,7 @@ nb::object reorder(Operation op, const char* name, handle rows, const nb::tuple&
   const Routing order = routing_of(op, routing);
   const RoutingOptions options{.weights = op.optional_tensor("weights", weights)};
   const Output result = op.output(out, rows, source.dtype(), shape_of(source, order));
-  Operation::run([&](Context& c) { move_rows(c, source, order, result.view, options); });
+  op.run_on_device([&](Context& c) { move_rows(c, source, order, result.view, options); });
   return result.array;
 }
 
@@ -87,7 +88,7 @@ nb::object weight_gradient(handle routed, handle grad, const nb::tuple& routing,
   const ConstTensor gradient = op.tensor("grad", grad);
   const Routing order = routing_of(op, routing);
   const Output result = op.output(out, routed, DType::f32, scatter_wgrad_shape(order));
-  Operation::run([&](Context& c) { scatter_wgrad(c, rows, gradient, order, result.view); });
+  op.run_on_device([&](Context& c) { scatter_wgrad(c, rows, gradient, order, result.view); });
   return result.array;
 }
 

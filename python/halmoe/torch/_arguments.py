@@ -39,6 +39,8 @@ def stacked(operation: str, name: str, weights: TensorWeights) -> Tensor:
         return as_tensor(operation, name, weights)
     if len(weights) == 0:
         raise ValueError(f"{operation}: {name} is an empty list")
+    if as_tensor(operation, f"{name}[0]", weights[0]).is_cuda:
+        raise ValueError(f"{operation}: {name} is a list of matrices, which is not offered on CUDA")
     for expert, matrix in enumerate(weights):
         if as_tensor(operation, f"{name}[{expert}]", matrix).shape != weights[0].shape:
             raise ValueError(

@@ -29,15 +29,20 @@ def _gather_mm(
 
 
 def _matrix_numbers(operand: Tensor, indices: Tensor | None, axis: int, is_flat: bool) -> Tensor:
-    """The operand after its `take`, with each matrix replaced by its row-major number."""
+    """The operand after its `take`, with each matrix replaced by its row-major number.
+
+    On a device, where indices are not checked, a bad one gives -1.
+    """
     batch = operand.shape[:-2]
     numbers = torch.arange(math.prod(batch), device=operand.device).view(batch)
     if indices is None:
         return numbers
-    if is_flat:
-        return indices.long()
-    taken = numbers.index_select(axis, indices.long().flatten())
-    return taken.view((*batch[:axis], *indices.shape, *batch[axis + 1 :]))
+    numbers, indices = numbers.flatten() if is_flat else numbers, indices.long()
+    before, entries, after = numbers.shape[:axis], numbers.shape[axis], numbers.shape[axis + 1 :]
+    if operand.is_cuda:
+        numbers = torch.cat([numbers, numbers.new_full((*before, 1, *after), -1)], axis)
+        indices = indices.where((indices >= 0) & (indices < entries), entries)
+    return numbers.index_select(axis, indices.flatten()).view((*before, *indices.shape, *after))
 
 
 @_gather_mm.register_fake
@@ -69,7 +74,7 @@ def _left_gradient(left: _Operand, right: _Operand, grad: Tensor) -> Tensor:
         terms = _gather_mm(grad, adjoint, None, right.numbers, 0, False)
         return terms.new_zeros(count, rows, depth).index_add(0, left.numbers, terms)
 
-    by_matrix = plan(left.numbers, count)
+    by_matrix = plan(left.numbers.where(right.numbers >= 0, -1), count)
     order, ends = by_matrix.indices, by_matrix.offsets
     # Whichever takes less memory: each product's two factors, or its result.
     if columns * (rows + depth) < rows * depth:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from halmoe import _native
 from halmoe._types import Activation, Gating
+from halmoe.torch import _cuda_layer
 from halmoe.torch._arguments import (
     TensorWeights,
     as_indices,
@@ -53,8 +54,10 @@ def _moe(*arguments: Any) -> tuple[Tensor, Tensor]:
     """The result, and the pre-activations, which have no rows unless `keep`."""
     (x, weights, *parameters), (ids, addend, keep, *options) = _split(arguments)
     kept = _new_pre_activations(arguments)
-    batch = (x, ids, weights, addend, None)
-    return _native.moe((*parameters, *options), batch, kept if keep else None), kept
+    layer = (*parameters, *options)
+    if x.is_cuda and not keep and _cuda_layer.suits_tensor_cores(layer, x, ids):
+        return _cuda_layer.on_tensor_cores(layer, x, ids, weights, addend), kept
+    return _native.moe(layer, (x, ids, weights, addend, None), kept if keep else None), kept
 
 
 @_moe.register_fake
@@ -135,4 +138,8 @@ def moe(
         down_bias,
     )
     ids = as_indices("moe", "expert_ids", expert_ids, x)
-    return _moe(*inputs, ids, addend, needs_gradient(*inputs), gating, activation, alpha, limit)[0]
+    options = (gating, activation, alpha, limit)
+    keep = needs_gradient(*inputs)
+    if keep and x.is_cuda:
+        return _cuda_layer.differentiable((*inputs[2:], *options), inputs[0], ids, weights, addend)
+    return _moe(*inputs, ids, addend, keep, *options)[0]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import os
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import halmoe
+from halmoe._cuda import are_groups_large
 from halmoe.transformers._formula import fused_options
 
 
@@ -39,12 +41,15 @@ def _without_sentinels(ids: Tensor, num_experts: int) -> Tensor:
     return ids.masked_fill(ids >= num_experts, -1)
 
 
-def _operations(x: Tensor, *others: Tensor | None, may_have_parameters: bool) -> Any:
-    """halmoe.torch where PyTorch has to see the operations, or else the cheaper plain functions."""
+def _operations(
+    x: Tensor, *others: Tensor | None, may_have_parameters: bool, is_large: bool
+) -> Any:
+    """halmoe.torch where PyTorch has to see or multiply, or else the cheaper plain functions."""
     needs_gradient = torch.is_grad_enabled() and (
         may_have_parameters or any(t is not None and t.requires_grad for t in (x, *others))
     )
-    if needs_gradient or torch.compiler.is_compiling() or torch.is_autocast_enabled(x.device.type):
+    is_followed = torch.compiler.is_compiling() or torch.is_autocast_enabled(x.device.type)
+    if needs_gradient or is_followed or is_large:
         import halmoe.torch as operators
 
         return operators
@@ -102,9 +107,13 @@ def forward(
         return _run_packed(experts._halmoe_packed, x, top_k_index, weights)
 
     layer, options = projections_of(experts), fused_options(experts)
-    ids = _without_sentinels(top_k_index, layer.down.shape[0])
+    ids, num_experts = top_k_index, layer.down.shape[0]
+    # On a device the layer skips such ids itself, unless it is asked to check them.
+    if not x.is_cuda or options is None or os.environ.get("HALMOE_CHECK") == "1":
+        ids = _without_sentinels(ids, num_experts)
+    is_large = x.is_cuda and are_groups_large(ids.numel(), num_experts)
     # A module's own functions may hold parameters that need a gradient.
-    ops = _operations(x, weights, *layer, may_have_parameters=options is None)
+    ops = _operations(x, weights, *layer, may_have_parameters=options is None, is_large=is_large)
     if options is None:
         return _run_in_steps(ops, experts, layer, x, ids, weights).to(x.dtype)
     return ops.moe(

@@ -1,4 +1,4 @@
-// The threads, memory and instruction set that operations run with.
+// The threads, memory, instruction set and CUDA stream that operations run with.
 #pragma once
 
 #include <cstddef>
@@ -48,6 +48,15 @@ struct ContextOptions {
   /// The best instruction set to use. Unset takes HALMOE_ISA, or else the best there is. One of
   /// another architecture caps nothing.
   std::optional<Isa> max_isa;
+  /// The cudaStream_t or CUstream that operations on device tensors join. Null is the default one.
+  void* cuda_stream = nullptr;
+  /// Device memory for workspace and plans, on the current device. Workspace goes back as a call
+  /// returns, with its kernels still queued, so blocks must be reused in stream order. The default
+  /// is cuMemAllocAsync on the stream.
+  Allocator cuda_allocator;
+  /// Whether to check index values on a device, which waits for the stream. Unset takes
+  /// HALMOE_CHECK, or else false. On the CPU they are always checked.
+  std::optional<bool> check;
 };
 
 /// Serves one call at a time, and keeps its workspace between calls.
@@ -67,6 +76,9 @@ class Context {
 
   /// Frees the workspace. The next call allocates it again.
   void release_workspace();
+
+  /// Replaces the option `cuda_stream` for later calls.
+  void set_cuda_stream(void* stream);
 
  private:
   friend internal::Access;

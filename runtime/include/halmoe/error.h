@@ -12,6 +12,7 @@ enum class ErrorKind : std::uint8_t {
   type,    ///< A dtype.
   index,   ///< The value of an index.
   memory,  ///< An allocation failed.
+  device,  ///< The CUDA driver is missing, or refused a call. The output may be partly written.
 };
 
 /// Thrown before any output is written. The message names the operation and the argument.

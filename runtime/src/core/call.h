@@ -10,6 +10,12 @@
 
 namespace halmoe::internal {
 
+struct CudaSettings {
+  void* stream = nullptr;
+  std::shared_ptr<const Allocator> allocator;  ///< Null for the driver's.
+  bool checks_indices = false;
+};
+
 class Call {
  public:
   /// Throws if the Context is serving another call.
@@ -20,6 +26,7 @@ class Call {
 
   [[nodiscard]] const Checker& check() const { return check_; }
   [[nodiscard]] const Executor& executor() const { return executor_; }
+  [[nodiscard]] const CudaSettings& cuda() const;
 
   /// Uninitialised workspace, until the call ends. A call's nth request reuses the block of the
   /// last call's nth. So take all of it before writing any output, in sizes that follow from

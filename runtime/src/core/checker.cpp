@@ -24,11 +24,13 @@ std::ostream& operator<<(std::ostream& stream, const Name& name) {
 void Checker::view(Name name, const ConstTensor& tensor) const {
   const int bytes = size_of(tensor.dtype());
   if (bytes == 0) fail(ErrorKind::type, name, " has an unknown dtype");
-  require(tensor.device().type == DeviceType::cpu, name,
-          " is on a CUDA device, but must be on the CPU");
+  const Device device = tensor.device();
+  require(is_cuda() ? device == device_ : device.type == DeviceType::cpu, name, " is on ", device,
+          ", but must be on ", device_,
+          offers_cuda_ ? " with the other tensors" : ": this is not offered on CUDA");
   for (const int64_t size : tensor.shape()) {
-    require(size >= 0 && size <= kMaxExtent, name, " has shape ", tensor.shape(),
-            ", but each axis must be in [0, 2^31)");
+    require(size >= 0 && size >> size_bits() == 0, name, " has shape ", tensor.shape(),
+            ", but each axis must be in [0, 2^", size_bits(), ")");
   }
   const int64_t elements = element_count(tensor.shape());
   if (elements == 0) return;
@@ -37,6 +39,9 @@ void Checker::view(Name name, const ConstTensor& tensor) const {
   for (int axis = 0; axis < tensor.rank() && is_addressable; ++axis) {
     if (tensor.shape()[axis] == 1) continue;
     const int64_t stride = std::abs(std::max(tensor.strides()[axis], -kMaxBytes));
+    require(!is_cuda() || axis < tensor.rank() - 3 || stride >> kDeviceSizeBits == 0, name,
+            " has strides ", tensor.strides(), ", but on CUDA the last three must be below 2^",
+            kDeviceSizeBits);
     reach += std::min(saturating_product(tensor.shape()[axis] - 1, stride), kMaxBytes);
     is_addressable = reach < kMaxBytes / bytes;
   }
@@ -88,8 +93,8 @@ void Checker::shape(Name name, const Dims& given, const Dims& expected, const ch
 }
 
 void Checker::count(const char* name, int64_t value, int64_t lowest) const {
-  require(value >= lowest && value <= kMaxExtent, name, " is ", value, ", but must be in [", lowest,
-          ", 2^31)");
+  require(value >= lowest && value < int64_t{1} << size_bits(), name, " is ", value,
+          ", but must be in [", lowest, ", 2^", size_bits(), ")");
 }
 
 }  // namespace halmoe::internal

@@ -15,9 +15,18 @@ inline std::ostream& operator<<(std::ostream& stream, DType dtype) {
   return stream << name_of(dtype);
 }
 
+inline std::ostream& operator<<(std::ostream& stream, Device device) {
+  return device.type == DeviceType::cpu ? stream << "the CPU"
+                                        : stream << "CUDA device " << device.index;
+}
+
 }  // namespace halmoe
 
 namespace halmoe::internal {
+
+/// Bounds sizes and strides on a device. It leaves 32-bit coordinates room to round up to a block,
+/// and to count the halves of a float32.
+inline constexpr int kDeviceSizeBits = 30;
 
 constexpr bool is_half(DType dtype) {
   return dtype == DType::f16 || dtype == DType::bf16;
@@ -52,6 +61,16 @@ class Checker {
  public:
   explicit constexpr Checker(const char* operation) : operation_(operation) {}
 
+  /// For an operation that also runs on CUDA: every tensor must be where `first` is.
+  [[nodiscard]] Checker beside(const ConstTensor& first) const {
+    Checker check = *this;
+    check.offers_cuda_ = true;
+    if (first.device().type != DeviceType::cpu) check.device_ = first.device();
+    return check;
+  }
+  [[nodiscard]] Device device() const { return device_; }
+  [[nodiscard]] bool is_cuda() const { return device_.type != DeviceType::cpu; }
+
   template <class... Parts>
   [[noreturn, gnu::cold, gnu::noinline]] void fail(ErrorKind kind, const Parts&... parts) const {
     std::ostringstream message;
@@ -65,7 +84,7 @@ class Checker {
     if (!condition) fail(ErrorKind::value, parts...);
   }
 
-  /// The view is sound: on the CPU, aligned, and within the size limits. Every tensor passes
+  /// The view is sound: on the device, aligned, and within the size limits. Every tensor passes
   /// through here, directly or by one of the checks below, before its data is touched.
   void view(Name name, const ConstTensor& tensor) const;
   /// A view of float32, float16 or bfloat16.
@@ -80,11 +99,15 @@ class Checker {
   /// `axes` spells the expected shape in letters, as in "[T, D]".
   void rank(Name name, const ConstTensor& tensor, int rank, const char* axes) const;
   void shape(Name name, const Dims& given, const Dims& expected, const char* axes) const;
-  /// lowest <= value < 2^31.
+  /// lowest <= value < 2^31, or the limit of the device.
   void count(const char* name, int64_t value, int64_t lowest = 0) const;
 
  private:
+  [[nodiscard]] int size_bits() const { return is_cuda() ? kDeviceSizeBits : 31; }
+
   const char* operation_;
+  Device device_;
+  bool offers_cuda_ = false;
 };
 
 }  // namespace halmoe::internal

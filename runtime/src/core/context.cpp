@@ -1,6 +1,7 @@
 #include "halmoe/context.h"
 
 #include <atomic>
+#include <cstdlib>
 
 #include "runtime/src/core/call.h"
 #include "runtime/src/core/machine.h"
@@ -17,6 +18,7 @@ struct Context::State {
   ParallelFor parallel_for;
   std::shared_ptr<const Allocator> allocator;
   std::vector<internal::Memory> workspace;
+  internal::CudaSettings cuda;
   std::atomic<bool> is_busy{false};
 };
 
@@ -28,6 +30,14 @@ internal::Access::ContextState& state_of(const Context& context, const Checker& 
   const auto& state = internal::Access::state(context);
   check.require(state != nullptr, "the Context has been moved from");
   return *state;
+}
+
+bool default_check() {
+  const char* variable = std::getenv("HALMOE_CHECK");
+  const std::string_view value = variable != nullptr ? variable : "";
+  kCheck.require(value.empty() || value == "0" || value == "1", "HALMOE_CHECK is '", value,
+                 "', but must be 0 or 1");
+  return value == "1";
 }
 
 }  // namespace
@@ -44,6 +54,9 @@ Context::Context(const ContextOptions& options) {
   const Allocator& allocator = options.allocator;
   kCheck.require(!allocator.allocate == !allocator.deallocate,
                  "allocator needs both allocate and deallocate");
+  const Allocator& on_device = options.cuda_allocator;
+  kCheck.require(!on_device.allocate == !on_device.deallocate,
+                 "cuda_allocator needs both allocate and deallocate");
   state_ = internal::or_memory_error(kCheck, [&] {
     auto state = std::make_unique<State>();
     state->threads =
@@ -51,6 +64,10 @@ Context::Context(const ContextOptions& options) {
     state->isa = internal::choose_isa(options.max_isa);
     state->allocator =
         std::make_shared<Allocator>(allocator.allocate ? allocator : internal::default_allocator());
+    state->cuda = {
+        .stream = options.cuda_stream,
+        .allocator = on_device.allocate ? std::make_shared<Allocator>(on_device) : nullptr,
+        .checks_indices = options.check ? *options.check : default_check()};
     state->parallel_for = options.parallel_for;
     if (!state->parallel_for) {
       state->parallel_for = std::bind_front(&internal::ThreadPool::run, &state->pool);
@@ -82,6 +99,11 @@ void Context::release_workspace() {
   state_->workspace.clear();
 }
 
+void Context::set_cuda_stream(void* stream) {
+  const internal::Call exclusive(*this, kCheck);
+  state_->cuda.stream = stream;
+}
+
 namespace internal {
 
 Call::Call(Context& context, const Checker& check)
@@ -94,6 +116,10 @@ Call::Call(Context& context, const Checker& check)
 
 Call::~Call() {
   state_.is_busy.store(false, std::memory_order_release);
+}
+
+const CudaSettings& Call::cuda() const {
+  return state_.cuda;
 }
 
 Memory Call::allocate(int64_t bytes) const {

@@ -58,17 +58,20 @@ inline Buffer<1> buffer_of(std::span<const int32_t> values) {
 /// Thrown only if the CMake table lacks a variant that the checks let through.
 [[noreturn]] void missing_variant(const char* kernel);
 
+/// An argument as generated code takes it.
+template <class T>
+auto lower(T& argument) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return argument;
+  } else {
+    return argument.raw();
+  }
+}
+
 /// Calls a kernel, whose parallel loops run on `executor`. Kernels cannot fail: their arguments
 /// were checked, and they allocate nothing. No output may be empty.
 template <class Kernel, class... Arguments>
 void launch(const Executor& executor, Kernel kernel, Arguments&&... arguments) {
-  const auto lower = []<class T>(T& argument) {
-    if constexpr (std::is_arithmetic_v<T>) {
-      return argument;
-    } else {
-      return argument.raw();
-    }
-  };
   kernel(const_cast<Executor*>(&executor), lower(arguments)...);
 }
 

@@ -1,4 +1,5 @@
 #include "halmoe/gradients.h"
+#include "runtime/src/cuda/matmul.h"
 #include "runtime/src/gradients/weight_gradient.h"
 #include "runtime/src/matmul/groups.h"
 
@@ -13,24 +14,27 @@ constexpr Checker kCheck("grouped_mm_wgrad");
 
 Dims grouped_mm_wgrad_shape(const ConstTensor& x, const ConstTensor& grad,
                             const ConstTensor& offsets) {
-  kCheck.floats("x", x);
-  kCheck.rank("x", x, 2, "[R, K]");
-  kCheck.floats("grad", grad);
-  kCheck.rank("grad", grad, 2, "[R, N]");
-  kCheck.shape("grad", grad.shape(), {x.shape()[0], grad.shape()[1]}, "[R, N]");
+  const Checker check = kCheck.beside(x);
+  check.floats("x", x);
+  check.rank("x", x, 2, "[R, K]");
+  check.floats("grad", grad);
+  check.rank("grad", grad, 2, "[R, N]");
+  check.shape("grad", grad.shape(), {x.shape()[0], grad.shape()[1]}, "[R, N]");
   if (grad.dtype() != x.dtype()) {
-    kCheck.fail(ErrorKind::type, "grad is ", grad.dtype(), ", but must be ", x.dtype(), " as x is");
+    check.fail(ErrorKind::type, "grad is ", grad.dtype(), ", but must be ", x.dtype(), " as x is");
   }
-  kCheck.integers("offsets", offsets);
-  kCheck.rank("offsets", offsets, 1, "[E]");
+  check.integers("offsets", offsets);
+  check.rank("offsets", offsets, 1, "[E]");
   return {offsets.shape()[0], x.shape()[1], grad.shape()[1]};
 }
 
 void grouped_mm_wgrad(Context& context, const ConstTensor& x, const ConstTensor& grad,
                       const ConstTensor& offsets, const Tensor& out) {
-  kCheck.output("out", out, x.dtype(), grouped_mm_wgrad_shape(x, grad, offsets),
-                {{"x", x}, {"grad", grad}, {"offsets", offsets}});
-  Call call(context, kCheck);
+  const Checker check = kCheck.beside(x);
+  check.output("out", out, x.dtype(), grouped_mm_wgrad_shape(x, grad, offsets),
+               {{"x", x}, {"grad", grad}, {"offsets", offsets}});
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::grouped_mm_wgrad(call, x, grad, offsets, out);
   const auto ends = read_group_ends(call, offsets, x.shape()[0]);
   const WeightGradient gradient(call, out, x.shape()[0]);
   const MatmulEngine engine(call, {gradient.shape()});

@@ -1,7 +1,8 @@
 #include "kernels/route_backward.h"
 #include "halmoe/gradients.h"
-#include "runtime/src/core/indices.h"
 #include "runtime/src/core/matrix.h"
+#include "runtime/src/cuda/routing.h"
+#include "runtime/src/routing/sort.h"
 
 namespace halmoe {
 
@@ -9,29 +10,29 @@ using namespace internal;
 
 void route_backward(Context& context, const ConstTensor& logits, const ConstTensor& expert_ids,
                     const ConstTensor& grad, const Tensor& out, const RouteOptions& options) {
-  constexpr Checker kCheck("route_backward");
-  kCheck.floats("logits", logits);
-  kCheck.rank("logits", logits, 2, "[T, E]");
+  const Checker check = Checker("route_backward").beside(logits);
+  check.floats("logits", logits);
+  check.rank("logits", logits, 2, "[T, E]");
   const int64_t tokens = logits.shape()[0];
   const int64_t experts = logits.shape()[1];
-  kCheck.integers("expert_ids", expert_ids);
-  kCheck.rank("expert_ids", expert_ids, 2, "[T, k]");
+  check.integers("expert_ids", expert_ids);
+  check.rank("expert_ids", expert_ids, 2, "[T, k]");
   const int64_t top_k = expert_ids.shape()[1];
-  kCheck.shape("expert_ids", expert_ids.shape(), {tokens, top_k}, "[T, k]");
-  kCheck.floats("grad", grad);
-  kCheck.shape("grad", grad.shape(), expert_ids.shape(), "[T, k]");
-  kCheck.require(options.scoring <= Scoring::sigmoid, "scoring must be softmax or sigmoid");
-  kCheck.output("out", out, logits.dtype(), logits.shape(),
-                {{"logits", logits}, {"expert_ids", expert_ids}, {"grad", grad}});
+  check.shape("expert_ids", expert_ids.shape(), {tokens, top_k}, "[T, k]");
+  check.floats("grad", grad);
+  check.shape("grad", grad.shape(), expert_ids.shape(), "[T, k]");
+  check.require(options.scoring <= Scoring::sigmoid, "scoring must be softmax or sigmoid");
+  check.output("out", out, logits.dtype(), logits.shape(),
+               {{"logits", logits}, {"expert_ids", expert_ids}, {"grad", grad}});
 
-  Call call(context, kCheck);
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::route_backward(call, logits, expert_ids, grad, out, options);
   const Executor& executor = call.executor();
   const auto ids = call.scratch<int32_t>(tokens * top_k);
   const auto record = [&](int64_t position, int64_t id) {
     ids[position] = static_cast<int32_t>(id);
   };
-  for_each_index_in(kCheck, "expert_ids", expert_ids, {0, experts}, record, "logits has ", experts,
-                    " experts");
+  for_each_pick(check, expert_ids, experts, record);
   const Matrix target = Matrix::of(out);
   if (ids.empty()) return fill_with_zeros(executor, target);
   const Matrix widened = with_dense_rows(call, Matrix::of(logits), DType::f32);

@@ -11,29 +11,6 @@ namespace {
 /// as large as a workspace of 256 MiB allows.
 constexpr int64_t kChunkBytes = int64_t{192} << 20;
 
-void check_batch(const Checker& check, const LayerWeights& layer, const Batch& batch) {
-  const auto& [x, expert_ids, weights, addend, out, saved] = batch;
-  check_tokens(check, layer.spec(), x, expert_ids, weights);
-  if (addend) {
-    check.floats("addend", *addend);
-    check.shape("addend", addend->shape(), x.shape(), "[T, D]");
-  }
-  check.output("out", out, x.dtype(), x.shape(),
-               {{"x", x}, {"expert_ids", expert_ids}, {"weights", weights}, {"addend", addend}});
-  layer.check_apart(check, "out", out);
-  if (saved) {
-    check_pre_activations(check, layer.spec(), expert_ids, *saved);
-    check.output("pre_activations", *saved, saved->dtype(), saved->shape(),
-                 {{"x", x},
-                  {"expert_ids", expert_ids},
-                  {"weights", weights},
-                  {"addend", addend},
-                  {"out", out}});
-    layer.check_apart(check, "pre_activations", *saved);
-  }
-  check_expert_ids(check, expert_ids, layer.spec().experts);
-}
-
 /// The workspace for one chunk of tokens, and the steps that fill it. The addend is one more slot
 /// of each token, with a weight of 1 and rows of its own after the experts' rows.
 class Chunks {
@@ -167,8 +144,31 @@ void check_pre_activations(const Checker& check, const LayerSpec& spec,
               spec.gating == Gating::none ? "[T * k, H]" : "[T * k, 2H]");
 }
 
+void check_batch(const Checker& check, const LayerWeights& layer, const Batch& batch) {
+  const auto& [x, expert_ids, weights, addend, out, saved] = batch;
+  check_tokens(check, layer.spec(), x, expert_ids, weights);
+  if (addend) {
+    check.floats("addend", *addend);
+    check.shape("addend", addend->shape(), x.shape(), "[T, D]");
+  }
+  check.output("out", out, x.dtype(), x.shape(),
+               {{"x", x}, {"expert_ids", expert_ids}, {"weights", weights}, {"addend", addend}});
+  layer.check_apart(check, "out", out);
+  if (saved) {
+    check_pre_activations(check, layer.spec(), expert_ids, *saved);
+    check.output("pre_activations", *saved, saved->dtype(), saved->shape(),
+                 {{"x", x},
+                  {"expert_ids", expert_ids},
+                  {"weights", weights},
+                  {"addend", addend},
+                  {"out", out}});
+    layer.check_apart(check, "pre_activations", *saved);
+  }
+}
+
 void forward(Call& call, const LayerWeights& layer, const Batch& batch) {
   check_batch(call.check(), layer, batch);
+  check_expert_ids(call.check(), batch.expert_ids, layer.spec().experts);
   const bool saves = batch.pre_activations && element_count(batch.pre_activations->shape()) > 0;
   if (saves || element_count(batch.x.shape()) > 0) Chunks(call, layer, batch).run();
 }

@@ -20,6 +20,8 @@ void check_tokens(const Checker& check, const LayerSpec& spec, const ConstTensor
                   const ConstTensor& expert_ids, const ConstTensor& weights);
 void check_pre_activations(const Checker& check, const LayerSpec& spec,
                            const ConstTensor& expert_ids, const ConstTensor& pre_activations);
+/// All but the values of the ids.
+void check_batch(const Checker& check, const LayerWeights& layer, const Batch& batch);
 
 /// Checks the batch, and runs it.
 void forward(Call& call, const LayerWeights& layer, const Batch& batch);

@@ -43,12 +43,23 @@ Operand operand_of(const WeightSet& weights, const Matrix& rows,
 
 }  // namespace
 
+LayerSpec unsized_spec(const Checker& check, const ExpertsOptions& options) {
+  check_options(check, options);
+  const float default_limit = options.activation == Activation::gpt_oss
+                                  ? kGptOssLimit
+                                  : std::numeric_limits<float>::infinity();
+  return {.gating = options.gating,
+          .activation = options.activation,
+          .alpha = options.alpha.value_or(kGptOssAlpha),
+          .limit = options.limit.value_or(default_limit)};
+}
+
 WeightsInPlace::WeightsInPlace(const Checker& check, const Weights& gate_up, const Weights& down,
                                const ExpertsOptions& options)
     : options_(options),
       gate_up_(check, "gate_up", gate_up, gate_up_axes(options)),
-      down_(check, "down", down, "[E, D, H]") {
-  check_options(check, options);
+      down_(check, "down", down, "[E, D, H]"),
+      spec_(unsized_spec(check, options)) {
   const int64_t experts = down_.shape()[0];
   const int64_t model_width = down_.shape()[1];
   const int64_t expert_width = down_.shape()[2];
@@ -71,16 +82,9 @@ WeightsInPlace::WeightsInPlace(const Checker& check, const Weights& gate_up, con
     check.floats("down_bias", *options.down_bias);
     check.shape("down_bias", options.down_bias->shape(), {experts, model_width}, "[E, D]");
   }
-  const float default_limit = options.activation == Activation::gpt_oss
-                                  ? kGptOssLimit
-                                  : std::numeric_limits<float>::infinity();
-  spec_ = {.experts = experts,
-           .model_width = model_width,
-           .expert_width = expert_width,
-           .gating = options.gating,
-           .activation = options.activation,
-           .alpha = options.alpha.value_or(kGptOssAlpha),
-           .limit = options.limit.value_or(default_limit)};
+  spec_.experts = experts;
+  spec_.model_width = model_width;
+  spec_.expert_width = expert_width;
 }
 
 Operand WeightsInPlace::input_projection(int64_t expert, int part) const {

@@ -28,6 +28,9 @@ struct LayerSpec {
   [[nodiscard]] int64_t projected_width() const { return input_parts() * input_columns(); }
 };
 
+/// Checks the options of the activation, and fills in their defaults. The sizes are left at 0.
+LayerSpec unsized_spec(const Checker& check, const ExpertsOptions& options);
+
 class LayerWeights {
  public:
   LayerWeights() = default;
@@ -61,6 +64,9 @@ class WeightsInPlace final : public LayerWeights {
     return part == 1 && up_ ? *up_ : gate_up_;
   }
   [[nodiscard]] const WeightSet& down() const { return down_; }
+  [[nodiscard]] const std::optional<ConstTensor>& gate_up_bias() const {
+    return options_.gate_up_bias;
+  }
   [[nodiscard]] const std::optional<ConstTensor>& down_bias() const { return options_.down_bias; }
 
  private:

@@ -1,3 +1,4 @@
+#include "runtime/src/cuda/layer.h"
 #include "runtime/src/layer/forward.h"
 
 namespace halmoe {
@@ -5,7 +6,7 @@ namespace halmoe {
 void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
          const ConstTensor& weights, const Weights& gate_up, const Weights& down, const Tensor& out,
          const MoeOptions& options) {
-  constexpr internal::Checker kCheck("moe");
+  const auto check = internal::Checker("moe").beside(x);
   const ExpertsOptions layer_options{.up = options.up,
                                      .gate_up_bias = options.gate_up_bias,
                                      .down_bias = options.down_bias,
@@ -13,9 +14,10 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                                      .activation = options.activation,
                                      .alpha = options.alpha,
                                      .limit = options.limit};
-  const internal::WeightsInPlace layer(kCheck, gate_up, down, layer_options);
-  internal::Call call(context, kCheck);
-  forward(call, layer, {x, expert_ids, weights, options.addend, out, options.pre_activations});
+  const internal::WeightsInPlace layer(check, gate_up, down, layer_options);
+  internal::Call call(context, check);
+  const internal::Batch batch{x, expert_ids, weights, options.addend, out, options.pre_activations};
+  check.is_cuda() ? internal::cuda::moe(call, layer, batch) : forward(call, layer, batch);
 }
 
 }  // namespace halmoe

@@ -6,6 +6,7 @@
 
 #include "halmoe/matmul.h"
 #include "runtime/src/core/indices.h"
+#include "runtime/src/cuda/matmul.h"
 #include "runtime/src/matmul/engine.h"
 #include "runtime/src/matmul/gather_mm_layout.h"
 
@@ -32,12 +33,9 @@ struct Product {
 std::span<const int64_t> read_offsets(Call& call, const GatheredOperand& operand) {
   if (!operand.indices) return {};
   const auto offsets = call.scratch<int64_t>(element_count(operand.indices->shape()));
-  const bool is_flat = operand.indexed_axes.size() > 1;
-  for_each_index_in(
-      kCheck, operand.indices_name, *operand.indices, {0, operand.entries()},
-      [&](int64_t position, int64_t index) { offsets[position] = operand.offset_of(index); },
-      operand.name, " has ", operand.entries(),
-      is_flat ? " matrices from axis " : " entries on axis ", operand.indexed_axes.begin);
+  operand.for_each_index(kCheck, *operand.indices, [&](int64_t position, int64_t index) {
+    offsets[position] = operand.offset_of(index);
+  });
   return offsets;
 }
 
@@ -121,18 +119,20 @@ std::span<const int32_t> group_by_rhs(std::span<Product> products, int64_t heigh
 
 Dims gather_mm_shape(const ConstTensor& lhs, const ConstTensor& rhs,
                      const GatherMmOptions& options) {
-  return GatherMmLayout(kCheck, lhs, rhs, options).result_shape();
+  return GatherMmLayout(kCheck.beside(lhs), lhs, rhs, options).result_shape();
 }
 
 void gather_mm(Context& context, const ConstTensor& lhs, const ConstTensor& rhs, const Tensor& out,
                const GatherMmOptions& options) {
-  const GatherMmLayout layout(kCheck, lhs, rhs, options);
-  kCheck.output("out", out, lhs.dtype(), layout.result_shape(),
-                {{"lhs", lhs},
-                 {"rhs", rhs},
-                 {"lhs_indices", options.lhs_indices},
-                 {"rhs_indices", options.rhs_indices}});
-  Call call(context, kCheck);
+  const Checker check = kCheck.beside(lhs);
+  const GatherMmLayout layout(check, lhs, rhs, options);
+  check.output("out", out, lhs.dtype(), layout.result_shape(),
+               {{"lhs", lhs},
+                {"rhs", rhs},
+                {"lhs_indices", options.lhs_indices},
+                {"rhs_indices", options.rhs_indices}});
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::gather_mm(call, lhs, rhs, out, options);
   const auto lhs_offsets = read_offsets(call, layout.lhs);
   const auto rhs_offsets = read_offsets(call, layout.rhs);
   if (element_count(out.shape()) == 0) return;

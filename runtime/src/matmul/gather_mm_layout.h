@@ -5,7 +5,7 @@
 #include <span>
 
 #include "halmoe/matmul.h"
-#include "runtime/src/core/checker.h"
+#include "runtime/src/core/indices.h"
 
 namespace halmoe::internal {
 
@@ -25,6 +25,13 @@ struct GatheredOperand {
   [[nodiscard]] int64_t entries() const;
   /// In elements.
   [[nodiscard]] int64_t offset_of(int64_t index) const;
+
+  /// Checks `values`, which are the indices on the host, and calls `visit(position, index)`.
+  void for_each_index(const Checker& check, const ConstTensor& values, const auto& visit) const {
+    for_each_index_in(check, indices_name, values, {0, entries()}, visit, name, " has ", entries(),
+                      indexed_axes.size() > 1 ? " matrices from axis " : " entries on axis ",
+                      indexed_axes.begin);
+  }
 };
 
 /// Checks all but the values of the indices. Valid while the arguments are.

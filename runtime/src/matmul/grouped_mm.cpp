@@ -1,4 +1,5 @@
 #include "halmoe/matmul.h"
+#include "runtime/src/cuda/matmul.h"
 #include "runtime/src/matmul/engine.h"
 #include "runtime/src/matmul/groups.h"
 #include "runtime/src/matmul/weight_set.h"
@@ -24,12 +25,13 @@ class GroupedMm final : public RowsInOrder {
 };
 
 Dims result_shape(const ConstTensor& x, const WeightSet& w) {
-  w.refuse_quantized(kCheck, "only moe and Experts take quantised weights");
-  kCheck.floats("x", x);
-  kCheck.rank("x", x, 2, "[R, K]");
-  kCheck.shape("w", w.shape(), {w.shape()[0], x.shape()[1], w.shape()[2]}, "[E, K, N]");
+  const Checker check = kCheck.beside(x);
+  w.refuse_quantized(check, "only moe and Experts take quantised weights");
+  check.floats("x", x);
+  check.rank("x", x, 2, "[R, K]");
+  check.shape("w", w.shape(), {w.shape()[0], x.shape()[1], w.shape()[2]}, "[E, K, N]");
   if (x.dtype() != DType::f32 && w.dtype() != x.dtype()) {
-    kCheck.fail(ErrorKind::type, "w is ", w.dtype(), ", but must be ", x.dtype(), " as x is");
+    check.fail(ErrorKind::type, "w is ", w.dtype(), ", but must be ", x.dtype(), " as x is");
   }
   return {x.shape()[0], w.shape()[2]};
 }
@@ -37,23 +39,25 @@ Dims result_shape(const ConstTensor& x, const WeightSet& w) {
 }  // namespace
 
 Dims grouped_mm_shape(const ConstTensor& x, const Weights& w) {
-  return result_shape(x, WeightSet(kCheck, "w", w, "[E, K, N]"));
+  return result_shape(x, WeightSet(kCheck.beside(x), "w", w, "[E, K, N]"));
 }
 
 void grouped_mm(Context& context, const ConstTensor& x, const Weights& w,
                 const ConstTensor& offsets, const Tensor& out) {
-  const WeightSet weights(kCheck, "w", w, "[E, K, N]");
+  const Checker check = kCheck.beside(x);
+  const WeightSet weights(check, "w", w, "[E, K, N]");
   const Dims out_shape = result_shape(x, weights);
   const MatmulShape shape{.groups = weights.shape()[0],
                           .rows = out_shape[0],
                           .depth = x.shape()[1],
                           .columns = out_shape[1]};
-  kCheck.integers("offsets", offsets);
-  kCheck.shape("offsets", offsets.shape(), {shape.groups}, "[E]");
-  kCheck.output("out", out, x.dtype(), out_shape, {{"x", x}, {"offsets", offsets}});
-  weights.check_apart(kCheck, "out", out);
+  check.integers("offsets", offsets);
+  check.shape("offsets", offsets.shape(), {shape.groups}, "[E]");
+  check.output("out", out, x.dtype(), out_shape, {{"x", x}, {"offsets", offsets}});
+  weights.check_apart(check, "out", out);
 
-  Call call(context, kCheck);
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::grouped_mm(call, x, weights.stacked(), offsets, out);
   const auto ends = read_group_ends(call, offsets, shape.rows);
   const MatmulEngine engine(call, {shape});
   const Matrix result = Matrix::of(out);

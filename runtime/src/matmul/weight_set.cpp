@@ -42,6 +42,11 @@ WeightSet::WeightSet(const Checker& check, const char* name, const Weights& weig
     : name_(name) {
   const auto& source = Access::source(weights);
   is_list_ = source.index() % 2 == 1;
+  if (check.is_cuda() && source.index() > 0) {
+    check.fail(ErrorKind::value, name,
+               source.index() == 1 ? " is a list of matrices" : " is quantised",
+               ", which is not offered on CUDA");
+  }
   if (source.index() < 2) {
     tensors_ = is_list_ ? *std::get<1>(source) : std::span(&std::get<0>(source), 1);
     check_entries(check, tensors_, axes);

@@ -21,6 +21,8 @@ class WeightSet {
   [[nodiscard]] std::optional<QuantFormat> format() const;
   /// Of a quantised weight, the rows of bytes.
   [[nodiscard]] Matrix matrix(int64_t expert) const;
+  /// On a device, where the weights are one tensor of floats.
+  [[nodiscard]] const ConstTensor& stacked() const { return tensors_.front(); }
 
   /// Throws a type error if the weight is quantised, which ends in `why`.
   void refuse_quantized(const Checker& check, const char* why) const;

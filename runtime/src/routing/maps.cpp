@@ -44,9 +44,11 @@ RoutingMaps maps_of(Call& call, const Routing& routing) {
     const SortedAssignments& sorted = Access::state(*plan)->sorted;
     return {sorted.assignment_of_row, sorted.row_of_assignment};
   }
-  const ConstTensor indices = indices_of(routing);
-  const bool is_partial = routing.num_tokens().has_value();
-  const int64_t count = sizes_of(call.check(), routing).assignments();
+  return maps_of(call, indices_of(routing), sizes_of(call.check(), routing).assignments(),
+                 routing.num_tokens().has_value());
+}
+
+RoutingMaps maps_of(Call& call, const ConstTensor& indices, int64_t count, bool is_partial) {
   const auto assignment_of_row = call.scratch<int32_t>(indices.shape()[0]);
   const auto row_of_assignment = call.scratch<int32_t>(count);
   std::ranges::fill(row_of_assignment, -1);

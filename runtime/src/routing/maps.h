@@ -29,5 +29,7 @@ ConstTensor indices_of(const Routing& routing);
 
 /// Checks the values of the indices.
 RoutingMaps maps_of(Call& call, const Routing& routing);
+/// The same, for indices into `count` assignments. If `is_partial`, they are as a Plan's are.
+RoutingMaps maps_of(Call& call, const ConstTensor& indices, int64_t count, bool is_partial);
 
 }  // namespace halmoe::internal

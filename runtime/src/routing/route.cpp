@@ -2,6 +2,7 @@
 
 #include "kernels/route.h"
 #include "runtime/src/core/matrix.h"
+#include "runtime/src/cuda/routing.h"
 #include "schedules/tile_budget.h"
 
 namespace halmoe {
@@ -11,49 +12,53 @@ using namespace internal;
 
 constexpr Checker kCheck("route");
 
-void check_options(const RouteOptions& options, int64_t experts, int64_t top_k) {
-  kCheck.require(options.scoring <= Scoring::sigmoid, "scoring must be softmax or sigmoid");
+void check_options(const Checker& check, const RouteOptions& options, int64_t experts,
+                   int64_t top_k) {
+  check.require(options.scoring <= Scoring::sigmoid, "scoring must be softmax or sigmoid");
   if (options.bias) {
-    kCheck.floats("bias", *options.bias);
-    kCheck.shape("bias", options.bias->shape(), {experts}, "[E]");
+    check.floats("bias", *options.bias);
+    check.shape("bias", options.bias->shape(), {experts}, "[E]");
   }
-  kCheck.require(options.groups.has_value() == options.top_groups.has_value(),
-                 "groups and top_groups must be given together");
+  check.require(options.groups.has_value() == options.top_groups.has_value(),
+                "groups and top_groups must be given together");
   if (!options.groups || !options.top_groups) return;
   const int64_t groups = *options.groups;
   const int64_t top_groups = *options.top_groups;
-  kCheck.require(groups >= 1 && groups <= experts && experts % groups == 0, "groups is ", groups,
-                 ", but must divide the ", experts, " experts");
-  kCheck.require(top_groups >= 1 && top_groups <= groups, "top_groups is ", top_groups,
-                 ", but must be from 1 to groups, ", groups);
+  check.require(groups >= 1 && groups <= experts && experts % groups == 0, "groups is ", groups,
+                ", but must divide the ", experts, " experts");
+  check.require(top_groups >= 1 && top_groups <= groups, "top_groups is ", top_groups,
+                ", but must be from 1 to groups, ", groups);
   const int64_t eligible = experts / groups * top_groups;
-  kCheck.require(top_k <= eligible, "top_k is ", top_k, ", but the best ", top_groups,
-                 " groups hold ", eligible, " experts");
+  check.require(top_k <= eligible, "top_k is ", top_k, ", but the best ", top_groups,
+                " groups hold ", eligible, " experts");
 }
 
 }  // namespace
 
 Dims route_shape(const ConstTensor& logits, int64_t top_k) {
-  kCheck.floats("logits", logits);
-  kCheck.rank("logits", logits, 2, "[T, E]");
-  kCheck.require(top_k >= 0 && top_k <= logits.shape()[1], "top_k is ", top_k, ", but logits has ",
-                 logits.shape()[1], " experts");
+  const Checker check = kCheck.beside(logits);
+  check.floats("logits", logits);
+  check.rank("logits", logits, 2, "[T, E]");
+  check.require(top_k >= 0 && top_k <= logits.shape()[1], "top_k is ", top_k, ", but logits has ",
+                logits.shape()[1], " experts");
   return {logits.shape()[0], top_k};
 }
 
 void route(Context& context, const ConstTensor& logits, int64_t top_k, const Tensor& expert_ids,
            const Tensor& weights, const RouteOptions& options) {
+  const Checker check = kCheck.beside(logits);
   const Dims shape = route_shape(logits, top_k);
   const int64_t tokens = shape[0];
   const int64_t experts = logits.shape()[1];
-  check_options(options, experts, top_k);
-  kCheck.output("expert_ids", expert_ids, DType::i32, shape,
-                {{"logits", logits}, {"bias", options.bias}});
-  kCheck.output("weights", weights, DType::f32, shape,
-                {{"logits", logits}, {"bias", options.bias}, {"expert_ids", expert_ids}});
+  check_options(check, options, experts, top_k);
+  check.output("expert_ids", expert_ids, DType::i32, shape,
+               {{"logits", logits}, {"bias", options.bias}});
+  check.output("weights", weights, DType::f32, shape,
+               {{"logits", logits}, {"bias", options.bias}, {"expert_ids", expert_ids}});
   if (element_count(shape) == 0) return;
 
-  Call call(context, kCheck);
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::route(call, logits, expert_ids, weights, options);
   const Executor& executor = call.executor();
   const int64_t groups = options.groups.value_or(1);
   const int64_t top_groups = options.top_groups.value_or(1);

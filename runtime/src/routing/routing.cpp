@@ -4,6 +4,7 @@
 #include "kernels/scatter.h"
 #include "kernels/scatter_wgrad.h"
 #include "runtime/src/core/matrix.h"
+#include "runtime/src/cuda/routing.h"
 #include "runtime/src/routing/maps.h"
 
 namespace halmoe {
@@ -47,19 +48,22 @@ Buffer<1> flat_weights(Call& call, const RoutingOptions& options, int64_t assign
 }  // namespace
 
 Dims gather_shape(const ConstTensor& x, const Routing& routing) {
-  const RoutingSizes sizes = sizes_of(kGather, routing);
-  return {sizes.rows, width_of(kGather, "x", x, sizes.tokens, "[T, D]")};
+  const Checker check = kGather.beside(x);
+  const RoutingSizes sizes = sizes_of(check, routing);
+  return {sizes.rows, width_of(check, "x", x, sizes.tokens, "[T, D]")};
 }
 
 void gather(Context& context, const ConstTensor& x, const Routing& routing, const Tensor& out,
             const RoutingOptions& options) {
+  const Checker check = kGather.beside(x);
   const Dims shape = gather_shape(x, routing);
-  const RoutingSizes sizes = sizes_of(kGather, routing);
-  check_weights(kGather, options, sizes);
-  kGather.output("out", out, x.dtype(), shape,
-                 {{"x", x}, {"indices", indices_of(routing)}, {"weights", options.weights}});
+  const RoutingSizes sizes = sizes_of(check, routing);
+  check_weights(check, options, sizes);
+  check.output("out", out, x.dtype(), shape,
+               {{"x", x}, {"indices", indices_of(routing)}, {"weights", options.weights}});
 
-  Call call(context, kGather);
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::gather(call, x, routing, out, options);
   const Executor& executor = call.executor();
   const RoutingMaps maps = maps_of(call, routing);
   if (element_count(shape) == 0) return;
@@ -74,21 +78,24 @@ void gather(Context& context, const ConstTensor& x, const Routing& routing, cons
 }
 
 Dims scatter_shape(const ConstTensor& routed, const Routing& routing) {
-  const RoutingSizes sizes = sizes_of(kScatter, routing);
-  return {sizes.tokens, width_of(kScatter, "routed", routed, sizes.rows, "[R, D]")};
+  const Checker check = kScatter.beside(routed);
+  const RoutingSizes sizes = sizes_of(check, routing);
+  return {sizes.tokens, width_of(check, "routed", routed, sizes.rows, "[R, D]")};
 }
 
 void scatter(Context& context, const ConstTensor& routed, const Routing& routing, const Tensor& out,
              const RoutingOptions& options) {
+  const Checker check = kScatter.beside(routed);
   const Dims shape = scatter_shape(routed, routing);
-  const RoutingSizes sizes = sizes_of(kScatter, routing);
+  const RoutingSizes sizes = sizes_of(check, routing);
   const DType dtype = routed.dtype();
-  check_weights(kScatter, options, sizes);
-  kScatter.output(
+  check_weights(check, options, sizes);
+  check.output(
       "out", out, dtype, shape,
       {{"routed", routed}, {"indices", indices_of(routing)}, {"weights", options.weights}});
 
-  Call call(context, kScatter);
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::scatter(call, routed, routing, out, options);
   const Executor& executor = call.executor();
   const RoutingMaps maps = maps_of(call, routing);
   if (element_count(shape) == 0) return;
@@ -101,19 +108,21 @@ void scatter(Context& context, const ConstTensor& routed, const Routing& routing
 }
 
 Dims scatter_wgrad_shape(const Routing& routing) {
-  return {sizes_of(kScatterWgrad, routing).assignments()};
+  return {sizes_of(kScatterWgrad.beside(indices_of(routing)), routing).assignments()};
 }
 
 void scatter_wgrad(Context& context, const ConstTensor& routed, const ConstTensor& grad,
                    const Routing& routing, const Tensor& out) {
-  const RoutingSizes sizes = sizes_of(kScatterWgrad, routing);
-  const int64_t width = width_of(kScatterWgrad, "routed", routed, sizes.rows, "[R, D]");
-  kScatterWgrad.floats("grad", grad);
-  kScatterWgrad.shape("grad", grad.shape(), {sizes.tokens, width}, "[T, D]");
-  kScatterWgrad.output("out", out, DType::f32, {sizes.assignments()},
-                       {{"routed", routed}, {"grad", grad}, {"indices", indices_of(routing)}});
+  const Checker check = kScatterWgrad.beside(routed);
+  const RoutingSizes sizes = sizes_of(check, routing);
+  const int64_t width = width_of(check, "routed", routed, sizes.rows, "[R, D]");
+  check.floats("grad", grad);
+  check.shape("grad", grad.shape(), {sizes.tokens, width}, "[T, D]");
+  check.output("out", out, DType::f32, {sizes.assignments()},
+               {{"routed", routed}, {"grad", grad}, {"indices", indices_of(routing)}});
 
-  Call call(context, kScatterWgrad);
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::scatter_wgrad(call, routed, grad, routing, out);
   const Executor& executor = call.executor();
   const RoutingMaps maps = maps_of(call, routing);
   if (sizes.assignments() == 0) return;

@@ -19,6 +19,14 @@ struct SortedAssignments {
 /// Throws unless every id is an expert or -1.
 void check_expert_ids(const Checker& check, const ConstTensor& expert_ids, int64_t experts);
 
+/// Calls `visit(position, id)` for each id that the router picked, and throws unless it is an
+/// expert.
+void for_each_pick(const Checker& check, const ConstTensor& expert_ids, int64_t experts,
+                   const auto& visit) {
+  for_each_index_in(check, "expert_ids", expert_ids, {0, experts}, visit, "logits has ", experts,
+                    " experts");
+}
+
 /// Fills `sorted` from checked ids.
 void sort_by_expert(const ConstTensor& expert_ids, const PlanOptions& options,
                     const SortedAssignments& sorted);

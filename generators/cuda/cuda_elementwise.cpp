@@ -1,0 +1,98 @@
+// Conversion and activation on a device. Buffers have their fastest axis first.
+
+#include "generators/algorithms/activation_backward.h"
+#include "generators/cuda/support.h"
+#include "schedules/cuda/elementwise.h"
+
+namespace halmoe::generators {
+namespace {
+
+/// Also copies and fills. From float32 to float32 it keeps every bit.
+class ConvertBox : public Generator<ConvertBox> {
+ public:
+  DTypeParam to{"to"};
+  Input<Buffer<uint16_t, 4>> source{"source"};
+  Input<int> source_type{"source_type"};
+  Output<Buffer<void, 3>> out{"out"};
+
+  void configure() { out.set_type(storage_type(to)); }
+
+  void generate() {
+    Func converted("converted");
+    converted(_) = algorithms::narrow(to, any_floats(source, source_type)(_));
+    out = converted;
+    allow_any_strides(source, out);
+    schedules::cuda::elementwise(converted);
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
+/// What the activation's two passes take. Gating is a matter of the strides of `gate` and `up`.
+template <class Kernel>
+class Activating : public Generator<Kernel> {
+ public:
+  DTypeParam type{"type"};
+  GeneratorInput<Buffer<void, 2>> gate{"gate"}, up{"up"};
+  GeneratorInput<bool> is_gated{"is_gated"};
+  GeneratorInput<int> kind{"kind"};
+  GeneratorInput<float> alpha{"alpha"}, limit{"limit"};
+
+ protected:
+  void store_as_type(auto&... buffers) { (buffers.set_type(storage_type(type)), ...); }
+
+  Func widened(const Func& stored, const Expr& is_given = Expr(true)) const {
+    Func values(stored.name() + "_widened");
+    values(_) = select(is_given, algorithms::widen(type, stored(_)), 1.0f);
+    return values;
+  }
+};
+
+class ActivateRows : public Activating<ActivateRows> {
+ public:
+  GeneratorParam<int> wide{"wide", 0};
+  Output<Buffer<void, 2>> out{"out"};
+
+  void configure() { store_as_type(gate, up, out); }
+
+  void generate() {
+    const auto stages =
+        algorithms::activate(widened(gate), widened(up, is_gated), {kind, alpha, limit});
+    Func stored("stored");
+    stored(_) = algorithms::narrow(type, stages.out(_));
+    out = stored;
+    const int lanes = lanes_of(type, wide == 1);
+    require_rows_for(lanes, gate, up, out);
+    schedules::cuda::activate(stored, kind, lanes);
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
+class ActivateRowsBackward : public Activating<ActivateRowsBackward> {
+ public:
+  Input<Buffer<void, 2>> grad{"grad"};
+  Output<Buffer<void, 3>> out{"out"};  // (column, row, 0 for the gate or 1 for up)
+
+  void configure() { store_as_type(gate, up, grad, out); }
+
+  void generate() {
+    const Var part("part");
+    const Func ones = lambda(part, 1.0f);
+    auto stages = algorithms::activate_backward(widened(gate), widened(up, is_gated), widened(grad),
+                                                ones, ones, 0, {kind, alpha, limit});
+    const FuncRef terms = stages.terms(stages.column, stages.row);
+    Func stored("stored");
+    stored(stages.column, stages.row, part) =
+        algorithms::narrow(type, select(part == 0, terms[0], terms[1]));
+    out = stored;
+    allow_any_strides(gate, up, grad, out);
+    schedules::cuda::activate(stored, kind, 1);
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
+}  // namespace
+}  // namespace halmoe::generators
+
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ConvertBox, convert_box)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ActivateRows, activate_rows)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ActivateRowsBackward, activate_rows_backward)

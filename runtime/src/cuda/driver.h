@@ -1,0 +1,54 @@
+// The CUDA driver, opened on first use. The library neither links it nor needs its header.
+#pragma once
+
+#include <cstddef>
+
+#include "runtime/src/core/checker.h"
+
+namespace halmoe::internal::cuda {
+
+/// Each returns a CUresult, which is 0 for success. Handles and device addresses are pointers.
+struct Driver {
+  int (*init)(unsigned flags);
+  int (*error_string)(int status, const char** text);
+  int (*current_context)(void** context);
+  int (*device_of_context)(int* device);
+  int (*retain_primary_context)(void** context, int device);
+  int (*push_context)(void* context);
+  int (*pop_context)(void** context);
+  int (*load_library)(void** library, const void* code, void* jit_options, void** jit_values,
+                      unsigned jit_count, void* options, void** values, unsigned count);
+  int (*find_kernel)(void** kernel, void* library, const char* name);
+  int (*launch)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
+                void** arguments, void** extra);
+  int (*allocate)(void** memory, std::size_t bytes, void* stream);
+  int (*deallocate)(void* memory, void* stream);
+  int (*copy_to_host)(void* to, const void* from, std::size_t bytes, void* stream);
+  int (*synchronize)(void* stream);
+
+  /// Throws unless `status` is success. `what` completes "could not".
+  void expect(const Checker& check, int status, const char* what) const;
+};
+
+/// Throws if this machine has no usable driver.
+const Driver& driver(const Checker& check);
+
+/// Keeps the thread's context if it is on the checked device, and otherwise makes that device's
+/// primary context, which the CUDA runtime uses, current for its own lifetime.
+class DeviceScope {
+ public:
+  DeviceScope(const Driver& api, const Checker& check);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+  [[nodiscard]] void* context() const { return context_; }
+
+ private:
+  const Driver& api_;
+  void* context_ = nullptr;
+  bool is_pushed_ = false;
+};
+
+}  // namespace halmoe::internal::cuda

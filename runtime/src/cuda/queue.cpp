@@ -1,0 +1,66 @@
+#include "runtime/src/cuda/queue.h"
+
+#include "schedules/cuda/sizes.h"
+
+namespace halmoe::internal::cuda {
+namespace {
+
+Allocator stream_ordered_allocator(const Driver& api, const Checker& check, void* context,
+                                   void* stream) {
+  const auto allocate = [&api, check, stream](std::size_t bytes, std::size_t /*alignment*/) {
+    void* block = nullptr;
+    api.expect(check, api.allocate(&block, bytes, stream), "allocate");
+    return block;
+  };
+  // A Plan may be dropped on a thread that has no context.
+  const auto deallocate = [&api, context, stream](void* block, std::size_t /*bytes*/) {
+    if (api.push_context(context) != 0) return;
+    api.deallocate(block, stream);
+    void* popped = nullptr;
+    api.pop_context(&popped);
+  };
+  return {.allocate = allocate, .deallocate = deallocate};
+}
+
+}  // namespace
+
+Queue::Queue(Call& call)
+    : call_(call),
+      api_(driver(check())),
+      scope_(api_, check()),
+      allocator_(call.cuda().allocator) {}
+
+Memory Queue::allocate(int64_t bytes) {
+  if (!allocator_) {
+    allocator_ = or_memory_error(check(), [&] {
+      return std::make_shared<Allocator>(
+          stream_ordered_allocator(api_, check(), scope_.context(), call_.cuda().stream));
+    });
+  }
+  Memory block(check(), allocator_, bytes);
+  check().require(
+      reinterpret_cast<std::uintptr_t>(block.data()) % schedules::cuda::kVectorBytes == 0,
+      "cuda_allocator gave ", block.data(), ", which is not aligned as it was asked");
+  return block;
+}
+
+std::byte* Queue::next_block(int64_t bytes) {
+  return or_memory_error(check(), [&] { return workspace_.emplace_back(allocate(bytes)).data(); });
+}
+
+ConstTensor Queue::read_back(const ConstTensor& tensor) {
+  if (element_count(tensor.shape()) == 0) return {nullptr, tensor.dtype(), tensor.shape()};
+  Range reach{0, size_of(tensor.dtype())};
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    const int64_t last = (tensor.shape()[axis] - 1) * tensor.strides()[axis];
+    (last < 0 ? reach.begin : reach.end) += last * size_of(tensor.dtype());
+  }
+  std::byte* host = call_.scratch(reach.size()).data();
+  const std::byte* first = static_cast<const std::byte*>(tensor.data()) + reach.begin;
+  void* stream = call_.cuda().stream;
+  api_.expect(check(), api_.copy_to_host(host, first, reach.size(), stream), "read indices back");
+  api_.expect(check(), api_.synchronize(stream), "read indices back");
+  return {host - reach.begin, tensor.dtype(), tensor.shape(), tensor.strides()};
+}
+
+}  // namespace halmoe::internal::cuda

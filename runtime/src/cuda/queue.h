@@ -1,0 +1,60 @@
+// One operation's hold on a CUDA device: its stream, its workspace, and its launches.
+#pragma once
+
+#include <vector>
+
+#include "runtime/src/core/call.h"
+#include "runtime/src/core/launch.h"
+#include "runtime/src/cuda/driver.h"
+
+namespace halmoe::internal::cuda {
+
+/// What generated code hands to the hooks. They cannot throw through it, so they leave word here.
+struct Launch {
+  const Driver& api;
+  void* stream;
+  int status = 0;
+  const char* failed_to = nullptr;
+};
+
+class Queue {
+ public:
+  /// On the device that the call's Checker expects.
+  explicit Queue(Call& call);
+
+  [[nodiscard]] const Checker& check() const { return call_.check(); }
+  [[nodiscard]] bool checks_indices() const { return call_.cuda().checks_indices; }
+
+  /// Uninitialised device memory until the call ends, aligned for any kernel. Take all of it
+  /// before writing any output.
+  template <class T = std::byte>
+  std::span<T> scratch(int64_t count) {
+    return {reinterpret_cast<T*>(next_block(saturating_product(count, sizeof(T)))),
+            static_cast<std::size_t>(count)};
+  }
+
+  /// Device memory that outlives the call.
+  [[nodiscard]] Memory allocate(int64_t bytes);
+
+  /// A copy on the host, for checking. It waits for the stream.
+  ConstTensor read_back(const ConstTensor& tensor);
+
+  /// Queues a kernel, whose Buffers hold device addresses. No output may be empty.
+  template <class Kernel, class... Arguments>
+  void launch(Kernel kernel, Arguments&&... arguments) const {
+    Launch state{.api = api_, .stream = call_.cuda().stream};
+    kernel(&state, lower(arguments)...);
+    api_.expect(check(), state.status, state.failed_to);
+  }
+
+ private:
+  std::byte* next_block(int64_t bytes);
+
+  Call& call_;
+  const Driver& api_;
+  DeviceScope scope_;
+  std::shared_ptr<const Allocator> allocator_;
+  std::vector<Memory> workspace_;
+};
+
+}  // namespace halmoe::internal::cuda

@@ -1,0 +1,155 @@
+#include "runtime/src/cuda/tensors.h"
+
+#include "kernels/cuda_convert_box.h"
+#include "kernels/cuda_locate.h"
+#include "runtime/src/cuda/boxes.h"
+#include "schedules/cuda/sizes.h"
+
+namespace halmoe::internal::cuda {
+namespace {
+
+using schedules::cuda::kAbsent;
+using schedules::cuda::kVectorBytes;
+
+bool is_aligned(const void* data) {
+  return reinterpret_cast<std::uintptr_t>(data) % kVectorBytes == 0;
+}
+
+Dims zeros_like(const Dims& shape) {
+  Dims zeros;
+  while (zeros.size() < shape.size()) zeros.push_back(0);
+  return zeros;
+}
+
+const std::byte* element_at(const ConstTensor& tensor, int64_t offset) {
+  return static_cast<const std::byte*>(tensor.data()) + offset * size_of(tensor.dtype());
+}
+
+/// The axis from an element's low 16 bits to its high ones, which in half precision are the same.
+Axis half_axis(DType dtype) {
+  return {2, size_of(dtype) / 2 - 1};
+}
+
+void convert_boxes(const Queue& queue, const ConstTensor& from, int from_type,
+                   const ConstTensor& to) {
+  const DType to_type = to.dtype() == DType::i32 ? DType::f32 : to.dtype();
+  const int scale = size_of(from.dtype()) / 2;
+  for_each_box<2>(to.shape(), {from.strides(), to.strides()}, [&](const Box<2>& box) {
+    queue.launch(kernels::cuda_convert_box(to_type),
+                 Buffer(element_at(from, box.offsets[0]), DType::u16,
+                        {half_axis(from.dtype()), box.axis(0, 0, scale), box.axis(0, 1, scale),
+                         box.axis(0, 2, scale)}),
+                 from_type,
+                 Buffer(element_at(to, box.offsets[1]), to_type,
+                        {box.axis(1, 0), box.axis(1, 1), box.axis(1, 2)}));
+  });
+}
+
+}  // namespace
+
+bool is_dense(const ConstTensor& tensor) {
+  int64_t expected = 1;
+  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
+    if (tensor.shape()[axis] > 1 && tensor.strides()[axis] != expected) return false;
+    expected = saturating_product(expected, tensor.shape()[axis]);
+  }
+  return true;
+}
+
+bool is_wide(const Matrix& matrix) {
+  const int lanes = kVectorBytes / size_of(matrix.dtype);
+  return !matrix.empty() && is_aligned(matrix.data) && matrix.column_stride == 1 &&
+         matrix.columns % lanes == 0 && (matrix.rows == 1 || matrix.row_stride % lanes == 0);
+}
+
+ConstTensor tensor_of(const Matrix& matrix) {
+  return {matrix.data,
+          matrix.dtype,
+          {matrix.rows, matrix.columns},
+          {matrix.row_stride, matrix.column_stride}};
+}
+
+Tensor scratch_tensor(Queue& queue, DType dtype, const Dims& shape) {
+  const int64_t bytes = saturating_product(element_count(shape), size_of(dtype));
+  return {queue.scratch(bytes).data(), dtype, shape, {}, queue.check().device()};
+}
+
+void convert(const Queue& queue, const ConstTensor& from, const ConstTensor& to) {
+  const DType from_type = from.dtype() == DType::i32 ? DType::f32 : from.dtype();
+  convert_boxes(queue, from, static_cast<int>(from_type), to);
+}
+
+void fill_with_zeros(const Queue& queue, const ConstTensor& out) {
+  convert_boxes(queue, {out.data(), out.dtype(), out.shape(), zeros_like(out.shape())}, kAbsent,
+                out);
+}
+
+ConstTensor as_dense(Queue& queue, const ConstTensor& source, DType dtype) {
+  if (source.dtype() == dtype && is_dense(source) && is_aligned(source.data())) {
+    return {source.data(), dtype, source.shape(), {}, source.device()};
+  }
+  const Tensor copy = scratch_tensor(queue, dtype, source.shape());
+  convert(queue, source, copy);
+  return copy;
+}
+
+AnyFloats any_floats(const std::optional<Matrix>& matrix, const void* readable) {
+  if (!matrix || matrix->empty()) {
+    return {{readable, DType::u16, {{2, 0}, {1, 0}, {1, 0}}}, kAbsent};
+  }
+  const int scale = size_of(matrix->dtype) / 2;
+  return {{matrix->data,
+           DType::u16,
+           {half_axis(matrix->dtype),
+            {matrix->columns, matrix->column_stride * scale},
+            {matrix->rows, matrix->row_stride * scale}}},
+          static_cast<int>(matrix->dtype)};
+}
+
+FlatWeights flat_weights(const std::optional<Matrix>& weights, const void* readable) {
+  if (!weights || weights->empty()) return {{readable, DType::u16, {{2, 0}, {1, 0}}}, kAbsent};
+  const Axis along{weights->columns, weights->column_stride * size_of(weights->dtype) / 2};
+  return {{weights->data, DType::u16, {half_axis(weights->dtype), along}},
+          static_cast<int>(weights->dtype)};
+}
+
+Matrix as_row(Queue& queue, const ConstTensor& source) {
+  if (source.rank() == 1) return Matrix::of(source);
+  const ConstTensor dense = is_dense(source) ? source : as_dense(queue, source, DType::f32);
+  return Matrix::dense(dense.data(), dense.dtype(), 1, element_count(dense.shape()));
+}
+
+std::span<const int32_t> locate(Queue& queue, const Places& places) {
+  const Dims& shape = places.shape;
+  const Tensor out = scratch_tensor(queue, DType::i32, shape);
+  const Dims zeros = zeros_like(shape);
+  const ConstTensor indices =
+      places.indices.value_or(ConstTensor(out.data(), DType::i32, shape, zeros));
+  const int bytes = size_of(indices.dtype());
+  // The kernel reads indices as unsigned, so a narrow negative one must fall past the limit.
+  int64_t limit = places.indices ? places.limit : -1;
+  if (indices.dtype() == DType::i8 || indices.dtype() == DType::i16) {
+    limit = std::min(limit, int64_t{1} << (8 * bytes - 1));
+  }
+  const Dims& steps = places.steps.empty() ? zeros : places.steps;
+  for_each_box<3>(shape, {indices.strides(), steps, out.strides()}, [&](const Box<3>& box) {
+    queue.launch(kernels::cuda_locate(bytes),
+                 Buffer(element_at(indices, box.offsets[0]), indices.dtype(),
+                        {box.axis(0, 0), box.axis(0, 1), box.axis(0, 2)}),
+                 limit, places.index_step, places.first + box.offsets[1], box.strides[1][0],
+                 box.strides[1][1], box.strides[1][2],
+                 Buffer(element_at(out, box.offsets[2]), DType::i32,
+                        {box.axis(2, 0), box.axis(2, 1), box.axis(2, 2)}));
+  });
+  return {static_cast<const int32_t*>(out.data()), static_cast<std::size_t>(element_count(shape))};
+}
+
+std::span<const int32_t> flat_indices(Queue& queue, const ConstTensor& indices, int64_t limit) {
+  if (indices.dtype() != DType::i32 || !is_dense(indices)) {
+    return locate(queue, {.shape = indices.shape(), .indices = indices, .limit = limit});
+  }
+  return {static_cast<const int32_t*>(indices.data()),
+          static_cast<std::size_t>(element_count(indices.shape()))};
+}
+
+}  // namespace halmoe::internal::cuda

@@ -1,0 +1,66 @@
+// Device tensors of any rank and strides, and the forms in which kernels take them.
+#pragma once
+
+#include <optional>
+
+#include "runtime/src/core/matrix.h"
+#include "runtime/src/cuda/queue.h"
+
+namespace halmoe::internal::cuda {
+
+/// Row-major, with no gaps.
+bool is_dense(const ConstTensor& tensor);
+
+/// Whether a wide kernel can take these rows.
+bool is_wide(const Matrix& matrix);
+
+ConstTensor tensor_of(const Matrix& matrix);
+
+Tensor scratch_tensor(Queue& queue, DType dtype, const Dims& shape);
+
+/// Copies between float tensors of one shape, or between int32 ones.
+void convert(const Queue& queue, const ConstTensor& from, const ConstTensor& to);
+
+void fill_with_zeros(const Queue& queue, const ConstTensor& out);
+
+/// `source` itself if it is dense, aligned and of `dtype`, or else such a copy in the workspace.
+ConstTensor as_dense(Queue& queue, const ConstTensor& source, DType dtype);
+
+/// A matrix of any float type, for a kernel that widens it as it reads.
+struct AnyFloats {
+  Buffer<3> halves;  ///< (half, column, row)
+  int dtype;
+};
+
+/// Kernels read even an absent input, so `readable` is any device address that holds data.
+AnyFloats any_floats(const std::optional<Matrix>& matrix, const void* readable);
+
+/// Routing weights, by assignment.
+struct FlatWeights {
+  Buffer<2> halves;  ///< (half, assignment)
+  int dtype;
+};
+
+/// `weights` is one row, or is absent.
+FlatWeights flat_weights(const std::optional<Matrix>& weights, const void* readable);
+
+/// The elements of a float tensor as one row, copied only if their strides demand it.
+Matrix as_row(Queue& queue, const ConstTensor& source);
+
+/// At each position p of `shape`: first + dot(p, steps) + index_step * indices[p].
+struct Places {
+  Dims shape;
+  int64_t first = 0;
+  Dims steps;  ///< Empty for zeros.
+  std::optional<ConstTensor> indices;
+  int64_t index_step = 1;
+  int64_t limit = 0;  ///< An index outside [0, limit) gives -1.
+};
+
+/// Computes them in row-major order, into the workspace.
+std::span<const int32_t> locate(Queue& queue, const Places& places);
+
+/// Indices of any type and strides, in row-major order. One outside [0, limit) stays outside it.
+std::span<const int32_t> flat_indices(Queue& queue, const ConstTensor& indices, int64_t limit);
+
+}  // namespace halmoe::internal::cuda
