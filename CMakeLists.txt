@@ -25,6 +25,13 @@ include(cmake/InstructionSets.cmake)
 include(cmake/Generators.cmake)
 include(cmake/Kernels.cmake)
 
+# A tiny call spends its time in the wrapper. Let position-independent code inline, and copy tensor
+# views with vector moves: GCC's generic tuning uses `rep movs`, which is slow to start.
+set(halmoe_wrapper_options -fno-semantic-interposition)
+if(Halide_CMAKE_TARGET MATCHES "^x86")
+  list(APPEND halmoe_wrapper_options -mtune=skylake)
+endif()
+
 add_subdirectory(generators)
 add_subdirectory(generators/plain)
 add_subdirectory(runtime)

@@ -17,9 +17,11 @@ CALLS = 1000
 
 
 def calls_on(convert: Callable[[torch.Tensor], Any]) -> dict[str, Callable[[], Any]]:
-    """Four tokens of width 8, and two experts."""
-    x, logits, w = (convert(torch.randn(shape)) for shape in [(4, 8), (4, 2), (2, 8, 8)])
+    """Four tokens of width 8, and two experts, which take two tokens each."""
+    x, w = convert(torch.randn(4, 8)), convert(torch.randn(2, 8, 8))
+    logits = convert(torch.eye(2).repeat(2, 1))
     gate_up, offsets = convert(torch.randn(2, 16, 8)), convert(torch.tensor([2, 4]))
+    one_expert = convert(torch.tensor([1]))
     ids, weights = halmoe.route(logits, 1)
     plan, experts = halmoe.plan(ids, 2), halmoe.Experts(gate_up, w)
     return {
@@ -27,6 +29,7 @@ def calls_on(convert: Callable[[torch.Tensor], Any]) -> dict[str, Callable[[], A
         "scatter": lambda: halmoe.scatter(x, plan, weights=weights),
         "route": lambda: halmoe.route(logits, 1),
         "grouped_mm": lambda: halmoe.grouped_mm(x, w, offsets),
+        "gather_mm": lambda: halmoe.gather_mm(x, w, None, one_expert),
         "moe": lambda: halmoe.moe(x, ids, weights, gate_up, w),
         "Experts": lambda: experts(x, ids, weights),
     }

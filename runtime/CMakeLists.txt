@@ -5,6 +5,7 @@ add_library(halmoe STATIC ${sources})
 add_library(halmoe::halmoe ALIAS halmoe)
 target_sources(halmoe PUBLIC FILE_SET HEADERS BASE_DIRS include FILES ${headers})
 target_compile_features(halmoe PUBLIC cxx_std_20)
+target_compile_options(halmoe PRIVATE ${halmoe_wrapper_options})
 target_link_libraries(halmoe PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 halmoe_link_kernels(halmoe)
 

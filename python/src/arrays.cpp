@@ -5,7 +5,7 @@
 #include <string>
 
 #include "halmoe/error.h"
-#include "python/src/torch_library.h"
+#include "python/src/torch_tensor.h"
 
 namespace halmoe::python {
 namespace {
@@ -125,23 +125,6 @@ const ExchangeApi* torch_exchange_api() {
   return api;
 }
 
-/// Tensor.is_neg, whose Python method costs more than the rest of an import: it lets go of the GIL.
-bool is_negated(nb::handle tensor) {
-  static int (*from_python)(void* object, void** handle);
-  static bool (*is_neg)(const void* handle);
-  static int (*release)(void* handle);
-  static const bool is_loaded = load_from_torch(from_python, "torch_tensor_from_pyobject") &&
-                                load_from_torch(is_neg, "_ZN2at6native6is_negERKNS_6TensorE") &&
-                                load_from_torch(release, "aoti_torch_delete_tensor_object");
-  void* handle = nullptr;
-  if (!is_loaded || from_python(tensor.ptr(), &handle) != 0) {
-    return tensor.attr("is_neg")().is(Py_True);
-  }
-  const bool result = is_neg(handle);
-  release(handle);
-  return result;
-}
-
 ImportedArray export_from_torch(nb::handle tensor) {
   nb::dlpack::dltensor exported;
   const ExchangeApi* api = torch_exchange_api();
@@ -153,19 +136,23 @@ ImportedArray export_from_torch(nb::handle tensor) {
 }
 
 ImportedArray import_torch(nb::handle tensor) {
-  static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad");
-  if (nb::object(tensor.attr(requires_grad)).is(Py_True) &&
-      torch()->module.attr("is_grad_enabled")().is(Py_True)) {
+  static const nb::handle is_grad_enabled = PyUnicode_InternFromString("is_grad_enabled");
+  const std::optional<TorchTensor> read = read_torch_tensor(tensor);
+  if ((read ? read->requires_grad : nb::object(tensor.attr("requires_grad")).is(Py_True)) &&
+      torch()->module.attr(is_grad_enabled)().is(Py_True)) {
     throw Error(ErrorKind::value,
                 "needs a gradient, which this function does not record: use halmoe.torch, or "
                 "torch.no_grad()");
   }
-  ImportedArray array = export_from_torch(tensor);
+  ImportedArray array =
+      read ? ImportedArray{.view = view_of(tensor, read->view), .is_writable = true}
+           : export_from_torch(tensor);
 
   // PyTorch negates and conjugates lazily, by a flag that DLPack does not carry.
   const DType dtype = array.view.dtype();
   const bool is_complex = dtype == DType::c64 || dtype == DType::c128;
-  if (is_negated(tensor) || (is_complex && tensor.attr("is_conj")().is(Py_True))) {
+  const bool is_negated = read ? read->is_negated : tensor.attr("is_neg")().is(Py_True);
+  if (is_negated || (is_complex && tensor.attr("is_conj")().is(Py_True))) {
     const nb::object resolved = tensor.attr("resolve_conj")().attr("resolve_neg")();
     array = export_from_torch(resolved);
     array.is_writable = false;
@@ -177,7 +164,9 @@ ImportedArray import_torch(nb::handle tensor) {
 }  // namespace
 
 Tensor view_of_new_array(nb::handle array) {
-  return (numpy().holds(array) ? import_numpy(array) : export_from_torch(array)).view;
+  if (numpy().holds(array)) return import_numpy(array).view;
+  const std::optional<TorchTensor> read = read_torch_tensor(array);
+  return read ? view_of(array, read->view) : export_from_torch(array).view;
 }
 
 ImportedArray import_array(nb::handle object) {

@@ -26,17 +26,20 @@ inline void pack(algorithms::Pack& s, int words, const ImageParam& weights, cons
   // Depth is contiguous: take a cache line from each column, and transpose it in registers. Blocks
   // are 4 x 4, since the compiler finds no good shuffles for larger ones.
   constexpr int kBlock = 4;
-  const Expr by_depth = weights.dim(1).stride() == 1 && depth >= line_elements(weights);
-  s.out.specialize(by_depth)
-      .split(s.depth, line, s.depth, line_elements(weights), TailStrategy::ShiftInwards)
-      .split(s.depth, block, level, kBlock)
-      .split(s.position, part, s.position, kBlock)
-      .reorder(s.position, level, part, block, line)
-      .unroll(level)
-      .unroll(part)
-      .vectorize(s.position)
-      .never_partition_all();
-  s.words.specialize(by_depth).vectorize(s.depth).unroll(s.position);
+  // Shallow weights, such as a low-rank adapter's, have no whole line.
+  for (const int run : {line_elements(weights), kBlock}) {
+    const Expr by_depth = weights.dim(1).stride() == 1 && depth >= run;
+    s.out.specialize(by_depth)
+        .split(s.depth, line, s.depth, run, TailStrategy::ShiftInwards)
+        .split(s.depth, block, level, kBlock)
+        .split(s.position, part, s.position, kBlock)
+        .reorder(s.position, level, part, block, line)
+        .unroll(level)
+        .unroll(part)
+        .vectorize(s.position)
+        .never_partition_all();
+    s.words.specialize(by_depth).vectorize(s.depth).unroll(s.position);
+  }
 
   s.out.split(s.position, part, s.position, 1);
   s.words.compute_at(s.out, part).store_in(MemoryType::Register);

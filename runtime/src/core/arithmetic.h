@@ -17,6 +17,8 @@ using std::int64_t;
 inline constexpr int64_t kMaxExtent = std::numeric_limits<int32_t>::max();
 
 constexpr int64_t divide_up(int64_t value, int64_t divisor) {
+  // A tiny call cuts everything into one piece, and would spend much of its time dividing.
+  if (value > 0 && value <= divisor) return 1;
   return (value + divisor - 1) / divisor;
 }
 

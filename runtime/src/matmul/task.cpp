@@ -37,7 +37,12 @@ std::optional<QuantFormat> format_of(const Operand& operand) {
 /// Writes the bias, or zeros, into `row`, and returns it as the start of every row of `sums`.
 Matrix first_start(const Executor& serial, const Operand& operand, Range columns, Matrix row,
                    int64_t rows) {
-  fill_with_zeros(serial, row.column_block({operand.bias ? columns.size() : 0, row.columns}));
+  alignas(kCacheLine) static constexpr std::array<double, kColumnGranule> kZeros{};
+  if (!operand.bias && row.columns <= kColumnGranule) {
+    row = Matrix::dense(kZeros.data(), row.dtype, 1, row.columns);  // Spares a tiny call a kernel.
+  } else {
+    fill_with_zeros(serial, row.column_block({operand.bias ? columns.size() : 0, row.columns}));
+  }
   if (operand.bias) {
     copy(serial, operand.bias->column_block(columns), row.column_block({0, columns.size()}));
   }
