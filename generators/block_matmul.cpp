@@ -1,4 +1,4 @@
-// One piece of the grouped matmul on quantised weights, and the two kernels that feed it.
+// One piece of the grouped matmul on quantised weights, and the kernels that feed it.
 
 #include "schedules/cpu/block_matmul.h"
 #include "generators/support.h"
@@ -35,7 +35,7 @@ class PackBlocks : public Generator<PackBlocks> {
   }
 };
 
-class PrepareRows : public Generator<PrepareRows> {
+class ScaleRows : public Generator<ScaleRows> {
  public:
   FormatParam format{"format"};
   Input<Buffer<float, 2>> x{"x"};             // (depth, row)
@@ -44,39 +44,68 @@ class PrepareRows : public Generator<PrepareRows> {
 
   void generate() {
     const algorithms::BlockLayout layout = algorithms::layout_of(format);
-    auto stages = algorithms::prepare_rows(format, x);
+    auto stages = algorithms::scale_rows(format, x);
     totals = stages.totals;
     scaled = stages.scaled;
     require_dense_rows(x, totals, scaled);
     totals.dim(0).set_extent(layout.has_minimum ? 2 : 1);
     scaled.dim(0).set_extent(layout.group_values);
-    schedule(*this, schedules::cpu::prepare_rows, stages,
-             schedules::cpu::registers_of(get_target()));
+    schedule(*this, schedules::cpu::scale_rows, stages, layout);
   }
 };
 
-class MatmulBlocks : public Generator<MatmulBlocks> {
+class RoundRows : public Generator<RoundRows> {
  public:
   FormatParam format{"format"};
-  Input<Buffer<float, 3>> x{"x"};            // (depth, row, tile)
-  Input<Buffer<float, 4>> totals{"totals"};  // (kind, group, row, tile)
-  Input<Buffer<uint32_t, 4>> words{"words"};
-  Input<Buffer<uint16_t, 3>> headers{"headers"};
-  Input<Buffer<float, 3>> start{"start"};  // As out, and may be out itself.
-  Output<Buffer<float, 3>> out{"out"};     // (column, row, tile)
+  Input<Buffer<float, 2>> x{"x"};             // (depth, row)
+  Output<Buffer<float, 3>> totals{"totals"};  // (kind, group, row)
+  Output<Buffer<int8_t, 3>> codes{"codes"};   // (position, group, row)
 
   void generate() {
-    const auto registers = schedules::cpu::registers_of(get_target());
+    const algorithms::BlockLayout layout = algorithms::layout_of(format);
+    auto stages = algorithms::round_rows(format, x);
+    totals = stages.totals;
+    codes = stages.codes;
+    require_dense_rows(x, totals, codes);
+    totals.dim(0).set_extent(3);
+    codes.dim(0).set_extent(layout.group_values);
+    schedule(*this, schedules::cpu::round_rows, stages, layout);
+  }
+};
+
+/// `Row` is float, or uint32_t for four int8 codes.
+template <class Row>
+class MatmulBlocks : public Generator<MatmulBlocks<Row>> {
+ public:
+  FormatParam format{"format"};
+  GeneratorInput<Buffer<Row, 3>> x{"x"};              // (depth, row, tile)
+  GeneratorInput<Buffer<float, 4>> totals{"totals"};  // (kind, group, row, tile)
+  GeneratorInput<Buffer<uint32_t, 4>> words{"words"};
+  GeneratorInput<Buffer<uint16_t, 3>> headers{"headers"};
+  GeneratorInput<Buffer<float, 3>> start{"start"};  // As out, and may be out itself.
+  GeneratorOutput<Buffer<float, 3>> out{"out"};     // (column, row, tile)
+
+  void generate() {
+    if constexpr (std::is_same_v<Row, float>) {
+      define(algorithms::float_block_matmul, schedules::cpu::matmul_blocks,
+             schedules::kStagedRowBytes / 4);
+    } else {
+      define(algorithms::int8_block_matmul, schedules::cpu::matmul_blocks_int8,
+             schedules::kRowNotes);
+    }
+  }
+
+ private:
+  void define(const auto& algorithm, const auto& written, int row_stride) {
+    const auto registers = schedules::cpu::registers_of(this->get_target());
     const int width = registers.panel_width(DType::f32);
-    auto stages = algorithms::block_matmul(format, x, totals, words, headers, width, start,
-                                           words.dim(2).extent());
+    auto stages = algorithm(format, x, totals, words, headers, width, start, words.dim(2).extent());
     out = stages.out;
     require_dense_rows(x, totals, start, out);
     require_panels(words, headers, format, width);
-    x.dim(1).set_stride(schedules::kStagedRowBytes / 4);
-    totals.dim(1).set_stride(2).dim(2).set_stride(schedules::kRowTotals);
-    schedule(*this, schedules::cpu::matmul_blocks, stages, registers,
-             algorithms::layout_of(format));
+    x.dim(1).set_stride(row_stride);
+    totals.dim(1).set_stride(schedules::kGroupNotes).dim(2).set_stride(schedules::kRowNotes);
+    schedule(*this, written, stages, registers, algorithms::layout_of(format));
   }
 };
 
@@ -84,5 +113,7 @@ class MatmulBlocks : public Generator<MatmulBlocks> {
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::PackBlocks, pack_blocks)
-HALIDE_REGISTER_GENERATOR(halmoe::generators::PrepareRows, prepare_rows)
-HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulBlocks, matmul_blocks)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ScaleRows, scale_rows)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::RoundRows, round_rows)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulBlocks<float>, matmul_blocks)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulBlocks<uint32_t>, matmul_blocks_int8)

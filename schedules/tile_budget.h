@@ -33,8 +33,11 @@ inline constexpr int kDepthBlockBytes = 4096;
 /// keeps them out of each other's cache sets.
 inline constexpr int kStagedRowBytes = kDepthBlockBytes + 64;
 
-/// Under quantised weights, a staged row comes with two sums for every 16 of its floats.
-inline constexpr int kRowTotals = kDepthBlockBytes / 4 / 16 * 2;
+/// Under quantised weights, a staged row has a row of 32-bit notes: kGroupNotes for each group of
+/// 16 or more values, and then, if it is rounded, its int8 codes.
+inline constexpr int kGroupNotes = 4;
+inline constexpr int kFirstCodeNote = kDepthBlockBytes / 4 / 16 * kGroupNotes;
+inline constexpr int kRowNotes = kFirstCodeNote + kDepthBlockBytes / 16 + 16;
 
 /// Up to this many rows, reading weights in place beats packing them first.
 inline constexpr int kInPlaceRows = 4;
@@ -55,6 +58,9 @@ struct Registers {
   [[nodiscard]] constexpr int sums() const { return count * 3 / 4; }
 
   [[nodiscard]] constexpr int tile_rows() const { return sums() / 2; }
+
+  /// Integer products and their sums are separate operations, which takes more registers.
+  [[nodiscard]] constexpr int int8_tile_rows() const { return count / 4; }
 };
 
 inline constexpr Registers kBaselineRegisters{.bytes = 16, .count = 16};

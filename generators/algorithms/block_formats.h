@@ -81,11 +81,21 @@ inline Decoded q5_k(const Block& b, const Expr& group, const Expr& quad) {
   return with_k_scales(b, group, low | (field_of(b.word(4 + quad), group, 1) << 4));
 }
 
+/// q6_k's words are numbered in the order that they are used, so that a panel is read straight
+/// through: four of scales, and then for each half of the block, 8 of high and 16 of low bits.
+inline Expr stored_q6_k_word(const Expr& index) {
+  const Expr half = (index / 4 - 1) / 6;
+  const Expr four = (index / 4 - 1) % 6;
+  const Expr stored =
+      select(index / 4 == 0, 12, four < 2, 8 + 2 * half + four, 4 * half + four - 2);
+  return 4 * clamp(stored, 0, 12) + index % 4;
+}
+
 inline Decoded q6_k(const Block& b, const Expr& group, const Expr& quad) {
-  const Expr half = group / 8;
-  const Expr low = field_of(b.word(16 * half + group % 4 * 4 + quad), group / 4 % 2 * 4, 4);
-  const Expr high = field_of(b.word(32 + 8 * half + group % 2 * 4 + quad), group / 2 % 4 * 2, 2);
-  const Expr on_top = b.word(48 + group / 4) << cast<uint32_t>(24 - group % 4 * 8);
+  const Expr first = 4 + group / 8 * 24 + quad;
+  const Expr high = field_of(b.word(first + group % 2 * 4), group / 2 % 4 * 2, 2);
+  const Expr low = field_of(b.word(first + 8 + group % 4 * 4), group / 4 % 2 * 4, 4);
+  const Expr on_top = b.word(group / 4) << cast<uint32_t>(24 - group % 4 * 8);
   return {.quad = low | (high << 4),
           .scale = widen(DType::f16, b.header) * cast<float>(reinterpret<int32_t>(on_top) >> 24)};
 }
@@ -125,7 +135,11 @@ inline Block stored_block(QuantFormat format, const std::function<Expr(const Exp
     return count == 1 ? bytes[0] : concat_bits(bytes);
   };
   return {.header = cast<uint16_t>(joined(layout.first_header_byte, layout.header_bytes)),
-          .word = [=](const Expr& index) { return joined(layout.first_word_byte + 4 * index, 4); }};
+          .word = [=](const Expr& index) {
+            const Expr stored =
+                format == QuantFormat::q6_k ? detail::stored_q6_k_word(index) : index;
+            return joined(layout.first_word_byte + 4 * stored, 4);
+          }};
 }
 
 }  // namespace halmoe::algorithms

@@ -18,7 +18,8 @@ struct BlockLayout {
   int first_header_byte = 0;
   int words;
   int first_word_byte = 2;
-  int level_bits = 8;
+  int value_bits;      ///< That a level can take.
+  int level_bits = 8;  ///< That a level is given in its quad.
   int zero = 0;
   bool has_minimum = false;
   /// Nonzero where levels are whole bytes or nibbles of the stored words, which the matmul then
@@ -27,6 +28,8 @@ struct BlockLayout {
 
   [[nodiscard]] constexpr int groups() const { return values / group_values; }
   [[nodiscard]] constexpr bool is_direct() const { return flipped_bits != 0; }
+  /// A pair of products with int8 rows must fit 16 bits.
+  [[nodiscard]] constexpr bool takes_int8_rows() const { return value_bits < 8; }
   /// The k formats with a minimum keep their header in their first word.
   [[nodiscard]] constexpr int bytes() const { return 4 * words + (has_minimum ? 0 : header_bytes); }
   /// For one column of a panel, where a header always takes two bytes.
@@ -36,21 +39,33 @@ struct BlockLayout {
 constexpr BlockLayout layout_of(QuantFormat format) {
   constexpr std::uint32_t kTopBit = 0x80000000;
   constexpr std::array<BlockLayout, 6> kLayouts{{
-      {.values = 32, .words = 8, .zero = 128, .flipped_bits = 0x00808080},
-      {.values = 32, .words = 4, .level_bits = 4, .zero = 8, .flipped_bits = kTopBit},
-      {.values = 32, .header_bytes = 1, .words = 4, .first_word_byte = 1, .zero = 16},
+      {.values = 32, .words = 8, .value_bits = 8, .zero = 128, .flipped_bits = 0x00808080},
+      {.values = 32,
+       .words = 4,
+       .value_bits = 4,
+       .level_bits = 4,
+       .zero = 8,
+       .flipped_bits = kTopBit},
+      {.values = 32,
+       .header_bytes = 1,
+       .words = 4,
+       .first_word_byte = 1,
+       .value_bits = 5,
+       .zero = 16},
       {.values = 256,
        .words = 36,
        .first_word_byte = 0,
+       .value_bits = 4,
        .level_bits = 4,
        .has_minimum = true,
        .flipped_bits = kTopBit},
-      {.values = 256, .words = 44, .first_word_byte = 0, .has_minimum = true},
+      {.values = 256, .words = 44, .first_word_byte = 0, .value_bits = 5, .has_minimum = true},
       {.values = 256,
        .group_values = 16,
        .first_header_byte = 208,
        .words = 52,
        .first_word_byte = 0,
+       .value_bits = 6,
        .zero = 32},
   }};
   return kLayouts.at(static_cast<int>(format));

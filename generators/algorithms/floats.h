@@ -31,6 +31,11 @@ inline Expr narrow(DType dtype, const Expr& value) {
   return cast<uint16_t>(select(is_nan, bits | 0x400000, rounded) >> 16);
 }
 
+/// The bits of |value|, which order as the magnitudes do, with infinity and then NaN on top.
+inline Expr magnitude_bits(const Expr& value) {
+  return reinterpret<int32_t>(value) & 0x7fffffff;
+}
+
 // Unlike Halide's min and max, these return a NaN `x`. They need strict floats.
 inline Expr at_most(const Expr& x, const Expr& limit) {
   return select(x > limit, limit, x);

@@ -27,11 +27,6 @@ inline Dequantize dequantize(QuantFormat format, const Func& bytes) {
   return s;
 }
 
-/// The bits of |value|, which order as the magnitudes do, with infinity and then NaN on top.
-inline Expr magnitude_bits(const Expr& value) {
-  return reinterpret<int32_t>(value) & 0x7fffffff;
-}
-
 struct Largest {
   RDom all;
   Func largest{"largest"}, out{"magnitude"};

@@ -22,6 +22,7 @@ def moe(
     activation: Activation = "silu",
     alpha: float | None = None,
     limit: float | None = None,
+    int8_activations: bool = False,
     addend: Array | None = None,
     out: Array | None = None,
 ) -> Array:
@@ -31,13 +32,15 @@ def moe(
             down[e] @ act(gate_up[e] @ x[t] + gate_up_bias[e]) + down_bias[e])
 
     `x` is [T, D], `gate_up` [E, 2H, D] and `down` [E, D, H]; any weight may be a list of E
-    matrices, and quantised. With `up` [E, H, D], `gate_up` is the gate alone. `gating` says how gate and up are
-    ordered, or that there is no gate. `limit` first cuts gate to at most `limit`, and up to within
-    it. "gpt_oss" is `(up + 1) * gate * sigmoid(alpha * gate)`, with `alpha` 1.702 and `limit` 7
-    unless given.
+    matrices, and quantised. With `up` [E, H, D], `gate_up` is the gate alone. `gating` says how
+    gate and up are ordered, or that there is no gate. `limit` first cuts gate to at most `limit`,
+    and up to within it. "gpt_oss" is `(up + 1) * gate * sigmoid(alpha * gate)`, with `alpha` 1.702
+    and `limit` 7 unless given. `int8_activations` rounds what meets quantised weights of under 8
+    bits, which is faster and adds an error of about 1%.
     """
+    options = (gating, activation, alpha, limit, bool(int8_activations))
     return _native.moe(
-        (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit),
+        (gate_up, down, up, gate_up_bias, down_bias, *options),
         (x, expert_ids, weights, addend, out),
         None,
     )
@@ -64,10 +67,10 @@ class Experts:
         activation: Activation = "silu",
         alpha: float | None = None,
         limit: float | None = None,
+        int8_activations: bool = False,
     ) -> None:
-        self._packed = _native.Experts.pack(
-            (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit)
-        )
+        options = (gating, activation, alpha, limit, bool(int8_activations))
+        self._packed = _native.Experts.pack((gate_up, down, up, gate_up_bias, down_bias, *options))
 
     def __call__(
         self,

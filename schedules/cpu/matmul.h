@@ -12,11 +12,12 @@ inline Expr height_of(const algorithms::Matmul& s) {
   return s.out.output_buffer().dim(1).extent();
 }
 
-/// The columns of the widest tile of whole panels that the registers hold.
+/// The columns of the widest tile of whole panels. One of several panels holds more weights at
+/// once, so its sums take half of the registers at most.
 constexpr int widest_tile(const Registers& registers, DType type, int rows) {
   int columns = registers.panel_width(type);
   while (2 * columns <= kColumnGranule &&
-         2 * columns / registers.lanes(type) * rows <= registers.sums()) {
+         2 * columns / registers.lanes(type) * rows <= registers.count / 2) {
     columns *= 2;
   }
   return columns;
@@ -24,8 +25,8 @@ constexpr int widest_tile(const Registers& registers, DType type, int rows) {
 
 }  // namespace detail
 
-/// Vectors run along columns. Each sum takes the depth in order whatever the tile's shape, which
-/// is what keeps a token's bits independent of its batch.
+/// Vectors run along columns. Each sum takes the depth in one order whatever the tile's shape,
+/// which is what keeps a token's bits independent of its batch.
 inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DType type) {
   const int lanes = registers.lanes(type);
   const Expr width = s.out.output_buffer().dim(0).extent();
@@ -53,12 +54,18 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
   s.out.split(s.column, block, s.column, lanes);
   s.sum.compute_at(s.out, block).store_in(MemoryType::Register);
   s.sum.vectorize(s.column, lanes).unroll(s.column).unroll(s.row);
+  // A panel's two halves are read side by side, since one run keeps too few fetches in flight.
+  // They are a loop: unrolled, the compiler could order a sum differently in each copy.
+  const RVar half("half");
+  const RVar step("step");
   s.sum.update()
+      .split(s.depth, half, step, max((s.depth.x.extent() + 1) / 2, 1), TailStrategy::GuardWithIf)
       .split(s.column, s.column, lane, lanes)
-      .reorder(lane, s.column, s.row, s.depth)
+      .reorder(lane, s.column, s.row, half, step)
       .vectorize(lane)
       .unroll(s.column)
-      .unroll(s.row);
+      .unroll(s.row)
+      .never_partition_all();
 }
 
 /// For few rows on weights whose depth is contiguous: vectors run along the depth, with one

@@ -60,6 +60,53 @@ TEST_P(Quantized, LayerMatchesTheDequantisedWeights) {
   }
 }
 
+TEST_P(Quantized, Int8ActivationsLoseNothingButTheirRounding) {
+  for (const QuantFormat format : kFormats) {
+    SCOPED_TRACE(name_of(format));
+    LayerCase c(random, {11, 1280, 37, 2, 1});
+    const RandomBlocks gate_up(context, random, format, c.gate_up.shape());
+    c.gate_up = gate_up.values;
+    const Array out(f32, c.x.shape());
+    const auto run = [&] {
+      moe(context, c.x, c.ids, c.weights, gate_up.tensor, c.down, out, {.int8_activations = true});
+    };
+    run();
+    const double error = reference::relative_error(out, c.expected());
+    EXPECT_LT(error, 0.02);
+    EXPECT_EQ(error > 1e-4, format != q8_0);
+
+    // Whole multiples of a group's scale, with zeros and the largest sums among them.
+    for (int64_t i = 0; i < c.x.size(); ++i) {
+      const double code = i % 16 == 0 || i < 1280 ? 127 : std::round(c.x[i] * 127);
+      c.x.set(i, i / 32 % 7 == 3 ? 0 : std::ldexp(code, static_cast<int>(i / 32 % 3) - 9));
+    }
+    run();
+    EXPECT_TRUE(is_close(out, c.expected(), 1e-5));
+  }
+}
+
+TEST_P(Quantized, Int8SumsHoldTheLargestLevels) {
+  for (const QuantFormat format : {q4_0, q4_k, q5_k, q6_k}) {
+    LayerCase c(random, {1, 256, 1, 1, 1, f32, f32, Gating::none});
+    const RandomBlocks w(context, random, format, c.gate_up.shape());
+    auto* const bytes = static_cast<std::uint8_t*>(w.bytes.data());
+    for (int64_t i = 0; i < w.bytes.size(); ++i) {
+      const bool is_scale = format == q4_0 ? i % 18 < 2 : (format == q6_k ? i >= 192 : i < 16);
+      if (!is_scale) bytes[i] = 0xff;
+    }
+    dequantize(context, w.tensor, w.values);
+    c.gate_up = w.values;
+    c.options.activation = Activation::relu;
+    c.options.int8_activations = true;
+    for (const double value : {127.0 / 1024, -127.0 / 1024}) {
+      c.x = Array::filled(f32, c.x.shape(), value);
+      const Array out(f32, c.x.shape());
+      moe(context, c.x, c.ids, c.weights, w.tensor, c.down, out, c.options);
+      EXPECT_TRUE(is_close(out, c.expected(), 1e-3)) << name_of(format);
+    }
+  }
+}
+
 TEST_P(Quantized, EachWeightHasItsOwnFormat) {
   LayerCase c(random, {7, 256, 37, 3, 2, bf16});
   const RandomBlocks gate(context, random, q4_k, {3, 37, 256});
@@ -95,14 +142,16 @@ TEST_P(Quantized, ATokenHasTheSameBitsInEveryTile) {
   for (const QuantFormat format : kFormats) {
     const RandomBlocks gate_up(context, random, format, {1, 512, 1280});
     const RandomBlocks down(context, random, format, {1, 1280, 256});
-    const Experts experts(context, gate_up.tensor, down.tensor);
-    const Array all(f32, x.shape());
-    experts(alone, x, ids, weights, all);
-    for (int64_t count = 1; count <= 13; ++count) {
-      const Array some(f32, {count, 1280});
-      experts(context, x.slice(0, 0, count), ids.slice(0, 0, count), weights.slice(0, 0, count),
-              some);
-      EXPECT_TRUE(has_same_bits(some, all.slice(0, 0, count))) << name_of(format) << " " << count;
+    for (const bool is_int8 : {false, true}) {
+      const Experts experts(context, gate_up.tensor, down.tensor, {.int8_activations = is_int8});
+      const Array all(f32, x.shape());
+      experts(alone, x, ids, weights, all);
+      for (int64_t count = 1; count <= 13; ++count) {
+        const Array some(f32, {count, 1280});
+        experts(context, x.slice(0, 0, count), ids.slice(0, 0, count), weights.slice(0, 0, count),
+                some);
+        EXPECT_TRUE(has_same_bits(some, all.slice(0, 0, count))) << name_of(format) << " " << count;
+      }
     }
   }
 }
@@ -113,8 +162,11 @@ TEST_P(Quantized, NaNStaysInItsToken) {
   for (const QuantFormat format : kFormats) {
     const RandomBlocks gate_up(context, random, format, c.gate_up.shape());
     const Array out(f32, c.x.shape());
-    moe(context, c.x, c.ids, c.weights, gate_up.tensor, c.down, out);
-    for (int64_t i = 0; i < out.size(); ++i) ASSERT_EQ(std::isnan(out[i]), i / 256 == 1);
+    for (const bool is_int8 : {false, true}) {
+      moe(context, c.x, c.ids, c.weights, gate_up.tensor, c.down, out,
+          {.int8_activations = is_int8});
+      for (int64_t i = 0; i < out.size(); ++i) ASSERT_EQ(std::isnan(out[i]), i / 256 == 1);
+    }
   }
 }
 

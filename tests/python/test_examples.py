@@ -28,7 +28,9 @@ def checkpoint(tmp_path_factory):
     return str(path)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/transformers.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/quantized.md", "docs/transformers.md"]
+)
 def test_the_code_of_a_page_runs(page, checkpoint):
     blocks = re.findall(r"^```python\n(.*?)^```$", (ROOT / page).read_text(), re.S | re.M)
     assert blocks

@@ -1,6 +1,8 @@
 """Quantised weights against the gguf package. The C++ tests cover shapes and instruction sets."""
 
 import pickle
+import runpy
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -92,6 +94,11 @@ def test_the_layer_is_that_of_the_dequantised_weights(format, tokens):
     assert relative_error(halmoe.moe(x, ids, weights, gate_up, down), expected) < 1e-5
     assert experts.nbytes <= 1.1 * (gate_up.nbytes + down.nbytes)
 
+    rounded = halmoe.Experts(gate_up, down, int8_activations=True)(x, ids, weights)
+    assert torch.equal(halmoe.moe(x, ids, weights, gate_up, down, int8_activations=True), rounded)
+    assert relative_error(rounded, expected) < 0.02
+    assert (relative_error(rounded, expected) > 1e-4) == (format != "q8_0")
+
 
 def test_lists_of_matrices_and_flat_bytes():
     x, ids, weights, gate_up, down = random_layer(5, 64, 32)
@@ -153,3 +160,35 @@ def test_other_operations_and_gradients_are_refused():
         halmoe.gather_mm(x, blocks)
     with pytest.raises(TypeError, match="no gradient"):
         halmoe.torch.moe(x.requires_grad_(), ids, weights, blocks, down)
+
+
+def test_the_example_runs_a_layer_of_a_gguf_file(tmp_path):
+    experts, width, hidden = 4, 512, 256
+    tensors = {
+        "gate": random_weights("q4_k", (experts, hidden, width), seed=1),
+        "up": random_weights("q4_k", (experts, hidden, width), seed=2),
+        "down": random_weights("q6_k", (experts, width, hidden), seed=3),
+    }
+    router = torch.randn(experts, width)
+    writer = gguf.GGUFWriter(tmp_path / "tiny.gguf", "qwen3moe")
+    writer.add_expert_used_count(2)
+    writer.add_tensor("blk.1.ffn_gate_inp.weight", router.numpy())
+    for name, tensor in tensors.items():
+        name = f"blk.1.ffn_{name}_exps.weight"
+        writer.add_tensor(name, tensor.data, raw_dtype=gguf_type(tensor.format))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/gguf_layer.py"))
+    x = torch.randn(7, width)
+    weights, ids = (x @ router.T).softmax(-1).topk(2)
+    gate, up, down = map(values_of, tensors.values())
+    weights /= weights.sum(-1, keepdim=True)
+    expected = reference.moe(x, ids, weights, torch.cat([gate, up], 1), down)
+    layer = example["Layer"](tmp_path / "tiny.gguf", 1)
+    assert relative_error(layer(x.numpy()), expected) < 1e-5
+    example["main"]([str(tmp_path / "tiny.gguf"), "--layer=1"])
+    with pytest.raises(SystemExit, match=r"has no blk\.0\.ffn_gate_inp"):
+        example["main"]([str(tmp_path / "tiny.gguf")])

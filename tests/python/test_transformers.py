@@ -11,6 +11,7 @@ from tiny_models import MODELS, experts_in, tiny_model
 from transformers.activations import ACT2CLS, ACT2FN
 from transformers.integrations.moe import grouped_mm_experts_forward
 
+import halmoe
 from halmoe.transformers import _formula, prepare
 
 TOKENS = torch.randint(3, 99, (2, 19), generator=torch.Generator().manual_seed(0))
@@ -196,3 +197,35 @@ def test_prepare_refuses_bad_arguments():
         prepare(torch.nn.Linear(2, 2))
     with pytest.raises(ValueError, match="quantize is 'q9'"):
         prepare(tiny_model(), quantize="q9")
+
+
+@pytest.mark.parametrize("kind", ["mixtral", "gpt_oss"])
+@pytest.mark.parametrize("format", ["q8_0", "q4_0", "mxfp4"])
+def test_a_quantised_model_is_eager_on_the_dequantised_weights(kind, format):
+    eager = tiny_model(kind, "eager", intermediate_size=32)
+    for experts in experts_in(eager):
+        for weight in (experts.gate_up_proj.data, experts.down_proj.data):
+            rows = weight.mT if experts.is_transposed else weight
+            rows.copy_(halmoe.quantize(rows, format).dequantize())
+    model = prepare(tiny_model(kind, intermediate_size=32), quantize=format)
+    assert relative_error(logits(model), logits(eager)) < 1e-4
+    with pytest.raises(RuntimeError, match="cannot be quantised now"):
+        prepare(model, quantize=format)
+
+
+def test_prepare_passes_int8_activations_on():
+    exact, rounded = (
+        prepare(tiny_model(intermediate_size=32), "q4_0", int8_activations=is_int8)
+        for is_int8 in (False, True)
+    )
+    inputs = batch()
+    with torch.no_grad():
+        expected = experts_in(exact)[0](*inputs).double()
+        assert 1e-4 < relative_error(experts_in(rounded)[0](*inputs), expected) < 0.03
+
+
+def test_widths_that_fit_no_block_leave_the_model_whole():
+    model = tiny_model()
+    with pytest.raises(ValueError, match="widths 64 and 40, but q4_0 needs multiples of 32"):
+        prepare(model, quantize="q4_0")
+    assert all(hasattr(experts, "down_proj") for experts in experts_in(model))

@@ -29,6 +29,9 @@ struct ExpertsOptions {
   std::optional<float> alpha;
   /// Cuts gate to at most this, and up to within +-this. For gpt_oss it is 7 unless given.
   std::optional<float> limit;
+  /// Rounds the activations that meet quantised weights of under 8 bits to int8, with a scale for
+  /// every 16 or 32. That is faster, and adds an error of about 1%.
+  bool int8_activations = false;
 };
 
 struct ForwardOptions {
@@ -49,6 +52,7 @@ struct MoeOptions {
   /// Receives what `moe_backward` needs: gate_up[e] @ x[t] + gate_up_bias[e] for each assignment,
   /// and zeros for an unrouted one. [T * k, 2H], or [T * k, H] without a gate, of any float type.
   std::optional<Tensor> pre_activations;
+  bool int8_activations = false;
 };
 
 /// Runs the layer on weights where they lie. `x` and `out` are [T, D], `expert_ids` and `weights`

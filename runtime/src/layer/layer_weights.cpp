@@ -51,7 +51,8 @@ LayerSpec unsized_spec(const Checker& check, const ExpertsOptions& options) {
   return {.gating = options.gating,
           .activation = options.activation,
           .alpha = options.alpha.value_or(kGptOssAlpha),
-          .limit = options.limit.value_or(default_limit)};
+          .limit = options.limit.value_or(default_limit),
+          .int8_activations = options.int8_activations};
 }
 
 WeightsInPlace::WeightsInPlace(const Checker& check, const Weights& gate_up, const Weights& down,

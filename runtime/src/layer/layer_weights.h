@@ -18,6 +18,7 @@ struct LayerSpec {
   Activation activation = Activation::silu;
   float alpha = 0;
   float limit = 0;  ///< Infinity for none.
+  bool int8_activations = false;
 
   /// Gate and up are two operands, but for interleaved ones, which are one of twice the width.
   [[nodiscard]] int input_parts() const { return gating == Gating::concat ? 2 : 1; }

@@ -13,7 +13,8 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                                      .gating = options.gating,
                                      .activation = options.activation,
                                      .alpha = options.alpha,
-                                     .limit = options.limit};
+                                     .limit = options.limit,
+                                     .int8_activations = options.int8_activations};
   const internal::WeightsInPlace layer(check, gate_up, down, layer_options);
   internal::Call call(context, check);
   const internal::Batch batch{x, expert_ids, weights, options.addend, out, options.pre_activations};

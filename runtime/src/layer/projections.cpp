@@ -9,7 +9,8 @@ MatmulShape InputProjection::shape(const LayerSpec& spec, int64_t rows) {
           .rows = rows,
           .depth = spec.model_width,
           .columns = spec.input_columns(),
-          .parts = spec.input_parts()};
+          .parts = spec.input_parts(),
+          .allows_int8_rows = spec.int8_activations};
 }
 
 Operand InputProjection::operand(int64_t group, int part) const {
@@ -57,7 +58,8 @@ MatmulShape OutputProjection::shape(const LayerSpec& spec, int64_t rows) {
   return {.groups = spec.experts,
           .rows = rows,
           .depth = spec.expert_width,
-          .columns = spec.model_width};
+          .columns = spec.model_width,
+          .allows_int8_rows = spec.int8_activations};
 }
 
 Operand OutputProjection::operand(int64_t group, int /*part*/) const {

@@ -70,7 +70,7 @@ MatmulEngine::MatmulEngine(Call& call, std::initializer_list<MatmulShape> shapes
   for (const MatmulShape& shape : shapes) {
     const TaskMemory needed = memory_for_tasks(shape);
     per_worker_.staged_rows = std::max(per_worker_.staged_rows, needed.staged_rows);
-    per_worker_.row_totals = std::max(per_worker_.row_totals, needed.row_totals);
+    per_worker_.row_notes = std::max(per_worker_.row_notes, needed.row_notes);
     per_worker_.sums = std::max(per_worker_.sums, needed.sums);
     per_worker_.panels = std::max(per_worker_.panels, needed.panels);
     groups = std::max(groups, shape.groups);

@@ -28,6 +28,7 @@ struct MatmulShape {
   int64_t columns;
   int parts = 1;
   DType sum_type = DType::f32;  ///< float64 for weights of that precision.
+  bool allows_int8_rows = false;
 };
 
 /// Its functions run inside tasks, on any thread, and must not throw.
@@ -74,11 +75,11 @@ class RowsInOrder : public GroupedMatmul {
 /// The bytes that a task keeps for itself.
 struct TaskMemory {
   int64_t staged_rows = 0;
-  int64_t row_totals = 0;
+  int64_t row_notes = 0;
   int64_t sums = 0;
   int64_t panels = 0;
 
-  [[nodiscard]] int64_t total() const { return staged_rows + row_totals + sums + panels; }
+  [[nodiscard]] int64_t total() const { return staged_rows + row_notes + sums + panels; }
 };
 
 class MatmulEngine {

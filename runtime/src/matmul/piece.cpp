@@ -2,9 +2,11 @@
 
 #include "kernels/matmul_axpy.h"
 #include "kernels/matmul_blocks.h"
+#include "kernels/matmul_blocks_int8.h"
 #include "kernels/matmul_dot.h"
 #include "kernels/matmul_packed.h"
-#include "kernels/prepare_rows.h"
+#include "kernels/round_rows.h"
+#include "kernels/scale_rows.h"
 #include "schedules/cpu/matmul_tasks.h"
 
 namespace halmoe::internal {
@@ -20,8 +22,8 @@ struct Tiles {
 };
 
 Piece columns_of(const Piece& piece, Range columns) {
-  return {piece.x, piece.start.column_block(columns), piece.sums.column_block(columns),
-          piece.totals};
+  return {piece.x, piece.start.column_block(columns), piece.sums.column_block(columns), piece.notes,
+          piece.form};
 }
 
 Buffer<3> as_tiles(const Matrix& matrix, int64_t columns, const Tiles& tiles) {
@@ -40,10 +42,10 @@ void launch_tiles(const Executor& serial, auto kernel, const Piece& piece, int64
 }
 
 /// Calls `multiply(columns, tiles)` for each weight tile, and each height of register tile.
-void for_each_tile(Isa isa, const Piece& piece, int element_bytes, const auto& multiply) {
+void for_each_tile(const Piece& piece, int tile_rows, int element_bytes, const auto& multiply) {
   // Heights differ by one at most: a short last tile would leave the multipliers idle.
   const int64_t rows = piece.x.rows;
-  const int64_t count = divide_up(rows, registers_of(isa).tile_rows());
+  const int64_t count = divide_up(rows, tile_rows);
   const int64_t height = rows / count;
   const int64_t taller = rows % count;
   const Range all{0, piece.sums.columns};
@@ -54,42 +56,67 @@ void for_each_tile(Isa isa, const Piece& piece, int element_bytes, const auto& m
   }
 }
 
+/// Four int8 codes make a word.
+Matrix codes_of(const Matrix& notes, int64_t depth) {
+  Matrix codes = notes.column_block({kFirstCodeNote, kFirstCodeNote + depth / 4});
+  codes.dtype = DType::u32;
+  return codes;
+}
+
 bool is_depth_contiguous(const Matrix& weights) {
   return weights.transposed().has_dense_rows();
 }
 
 }  // namespace
 
-void prepare_rows(const Executor& serial, QuantFormat format, const Matrix& x,
-                  const Matrix& totals) {
-  if (x.empty()) return;
-  const BlockLayout layout = layout_of(format);
+void prepare_rows(const Executor& serial, RowForm form, const Matrix& x, const Matrix& notes) {
+  if (!form.format || x.empty()) return;
+  const BlockLayout layout = layout_of(*form.format);
   const int64_t groups = x.columns / layout.group_values;
-  launch(serial, kernels::prepare_rows(serial.isa(), format), x.buffer(),
-         Buffer(totals.data, DType::f32,
-                {{layout.has_minimum ? 2 : 1}, {groups, 2}, {x.rows, totals.row_stride}}),
-         Buffer(x.data, DType::f32,
-                {{layout.group_values}, {groups, layout.group_values}, {x.rows, x.row_stride}}));
+  const auto totals = [&](int64_t kinds) {
+    return Buffer(notes.data, DType::f32, {{kinds}, {groups, kGroupNotes}, {x.rows, kRowNotes}});
+  };
+  const auto in_groups = [&](const Matrix& rows, DType dtype) {
+    const int64_t row_stride = rows.row_stride * size_of(rows.dtype) / size_of(dtype);
+    return Buffer(rows.data, dtype,
+                  {{layout.group_values}, {groups, layout.group_values}, {x.rows, row_stride}});
+  };
+  if (form.is_int8) {
+    launch(serial, kernels::round_rows(serial.isa(), *form.format), x.buffer(), totals(3),
+           in_groups(codes_of(notes, x.columns), DType::i8));
+  } else {
+    launch(serial, kernels::scale_rows(serial.isa(), *form.format), x.buffer(),
+           totals(layout.has_minimum ? 2 : 1), in_groups(x, DType::f32));
+  }
 }
 
 void multiply_packed(const Executor& serial, const Piece& piece, const Panels& weights) {
   const auto kernel = kernels::matmul_packed(serial.isa(), weights.dtype());
-  for_each_tile(serial.isa(), piece, size_of(weights.dtype()), [&](Range columns, Tiles tiles) {
-    launch_tiles(serial, kernel, columns_of(piece, columns), weights.width(), tiles,
-                 weights.block({0, weights.depth()}, columns).buffer());
-  });
+  for_each_tile(piece, registers_of(serial.isa()).tile_rows(), size_of(weights.dtype()),
+                [&](Range columns, Tiles tiles) {
+                  launch_tiles(serial, kernel, columns_of(piece, columns), weights.width(), tiles,
+                               weights.block({0, weights.depth()}, columns).buffer());
+                });
 }
 
 void multiply_packed(const Executor& serial, const Piece& piece, const BlockPanels& weights) {
-  const auto kernel = kernels::matmul_blocks(serial.isa(), weights.format());
+  const bool is_int8 = piece.form.is_int8;
+  const auto kernel = is_int8 ? kernels::matmul_blocks_int8(serial.isa(), weights.format())
+                              : kernels::matmul_blocks(serial.isa(), weights.format());
+  const Registers registers = registers_of(serial.isa());
+  const int tile_rows = is_int8 ? registers.int8_tile_rows() : registers.tile_rows();
   const int64_t groups = weights.depth() / layout_of(weights.format()).group_values;
-  for_each_tile(serial.isa(), piece, kBlockValueBytes, [&](Range columns, Tiles tiles) {
+  for_each_tile(piece, tile_rows, kBlockValueBytes, [&](Range columns, Tiles tiles) {
     const BlockPanels panels = weights.block({0, weights.depth()}, columns);
-    const Buffer totals(
-        piece.totals.row(tiles.first_row).data, DType::f32,
-        {{2}, {groups, 2}, {tiles.height, kRowTotals}, {tiles.count, tiles.height * kRowTotals}});
-    launch_tiles(serial, kernel, columns_of(piece, columns), kColumnGranule, tiles, totals,
-                 panels.words(), panels.headers());
+    const Buffer totals(piece.notes.row(tiles.first_row).data, DType::f32,
+                        {{kGroupNotes},
+                         {groups, kGroupNotes},
+                         {tiles.height, kRowNotes},
+                         {tiles.count, tiles.height * kRowNotes}});
+    Piece part = columns_of(piece, columns);
+    if (is_int8) part.x = codes_of(piece.notes, piece.x.columns);
+    launch_tiles(serial, kernel, part, kColumnGranule, tiles, totals, panels.words(),
+                 panels.headers());
   });
 }
 

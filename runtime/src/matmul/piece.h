@@ -6,17 +6,25 @@
 
 namespace halmoe::internal {
 
+/// What the weights need of the rows. Float weights take them as they are.
+struct RowForm {
+  std::optional<QuantFormat> format;
+  bool is_int8 = false;
+
+  friend bool operator==(const RowForm&, const RowForm&) = default;
+};
+
 /// sums = start + x * weights. `start` may be `sums`; both have room for whole column granules.
 struct Piece {
   Matrix x;
   Matrix start;
   Matrix sums;
-  Matrix totals;  ///< kRowTotals for each row, which only quantised weights use.
+  Matrix notes;  ///< kRowNotes for each row, which only quantised weights use.
+  RowForm form;
 };
 
-/// Changes `x` and writes `totals`, as weights of this format need them.
-void prepare_rows(const Executor& serial, QuantFormat format, const Matrix& x,
-                  const Matrix& totals);
+/// Puts staged rows into their form: it writes `notes`, and may change `x`.
+void prepare_rows(const Executor& serial, RowForm form, const Matrix& x, const Matrix& notes);
 
 /// The rows of `x` are kStagedRowBytes apart.
 void multiply_packed(const Executor& serial, const Piece& piece, const Panels& weights);

@@ -28,10 +28,11 @@ int64_t operand_depth(const Operand& operand) {
       operand.weights);
 }
 
-std::optional<QuantFormat> format_of(const Operand& operand) {
-  if (const auto* blocks = std::get_if<Blocks>(&operand.weights)) return blocks->format;
-  if (const auto* packed = std::get_if<BlockPanels>(&operand.weights)) return packed->format();
-  return std::nullopt;
+RowForm form_for(const Operand& operand, const MatmulShape& shape) {
+  std::optional<QuantFormat> format;
+  if (const auto* blocks = std::get_if<Blocks>(&operand.weights)) format = blocks->format;
+  if (const auto* packed = std::get_if<BlockPanels>(&operand.weights)) format = packed->format();
+  return {format, shape.allows_int8_rows && format && layout_of(*format).takes_int8_rows()};
 }
 
 /// Writes the bias, or zeros, into `row`, and returns it as the start of every row of `sums`.
@@ -61,7 +62,7 @@ TaskMemory memory_for_tasks(const MatmulShape& shape) {
   // One more row of sums holds the bias.
   const int64_t sum_rows = rows * shape.parts + 1;
   return {.staged_rows = std::max(rows * kStagedRowBytes, kInPlaceRows * long_row),
-          .row_totals = rows * kRowTotals * size_of(DType::f32),
+          .row_notes = rows * kRowNotes * size_of(DType::f32),
           .sums = std::min(sum_rows * row_bytes, kSumBytes) + sum_rows * kCacheLine,
           .panels = std::min<int64_t>(saturating_product(shape.depth, row_bytes), kTileBudget)};
 }
@@ -72,8 +73,8 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
   const int bytes = size_of(shape.sum_type);
   const int64_t height = rows.size();
   const int64_t width = round_up(columns.size(), kColumnGranule);
-  const Matrix totals = Matrix::dense(memory + sizes.staged_rows, DType::f32, height, kRowTotals);
-  const Matrix sum_rows{totals.data + sizes.row_totals, shape.sum_type, shape.parts * height + 1,
+  const Matrix notes = Matrix::dense(memory + sizes.staged_rows, DType::f32, height, kRowNotes);
+  const Matrix sum_rows{notes.data + sizes.row_notes, shape.sum_type, shape.parts * height + 1,
                         width, padded_row_bytes(width * bytes) / bytes};
   std::byte* const panels = sum_rows.data + sizes.sums;
 
@@ -83,7 +84,7 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
   int64_t granule = kDepthGranule;
   for (int part = 0; part < shape.parts; ++part) {
     operands[part] = matmul.operand(group, part);
-    if (const auto format = format_of(operands[part])) {
+    if (const auto format = form_for(operands[part], shape).format) {
       granule = std::max<int64_t>(granule, layout_of(*format).values);
     }
     sums[part] = sum_rows.block({part * height, (part + 1) * height}, {0, columns.size()});
@@ -101,18 +102,18 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
     const Matrix x{memory, shape.sum_type, height, depth.size(), stride / bytes};
     for (int part = 0; part < shape.parts; ++part) {
       const Operand& operand = operands[part];
-      // Each format changes the rows in its own way.
-      const auto format = format_of(operand);
-      if (part == 0 || format != format_of(operands[0])) {
+      const RowForm form = form_for(operand, shape);
+      if (part == 0 || form != form_for(operands[0], shape)) {
         matmul.load(serial, group, rows, depth, x);
-        if (format) prepare_rows(serial, *format, x, totals);
+        prepare_rows(serial, form, x, notes);
       }
       const Piece piece{.x = x,
                         .start = first > 0 ? sums[part]
                                            : first_start(serial, operand, columns,
                                                          sum_rows.row(sum_rows.rows - 1), height),
                         .sums = sums[part],
-                        .totals = totals};
+                        .notes = notes,
+                        .form = form};
       if (const auto* packed = std::get_if<Panels>(&operand.weights)) {
         multiply_packed(serial, piece, packed->block(depth, columns));
       } else if (const auto* packed_blocks = std::get_if<BlockPanels>(&operand.weights)) {
