@@ -33,7 +33,7 @@ TEST_P(GroupedMmWgrad, MatchesTheReferenceInEveryTypeAndLayout) {
   const Array offsets(u8, {5}, {1, 1, 17, 49, 52});
   for (const DType dtype : kFloats) {
     for (const auto& [depth, columns] :
-         std::vector<std::array<int64_t, 2>>{{1, 1}, {3, 70}, {65, 2}, {19, 33}}) {
+         std::vector<std::array<int64_t, 2>>{{1, 1}, {3, 70}, {65, 2}, {19, 33}, {9, 64}}) {
       const Array x = Array::random(random, dtype, {55, depth});
       const Array grad = Array::random(random, dtype, {55, columns});
       x.set(x.size() - 1, kNaN);
@@ -49,8 +49,8 @@ TEST_P(GroupedMmWgrad, MatchesTheReferenceInEveryTypeAndLayout) {
 
 TEST_P(GroupedMmWgrad, CrossesEveryBlockBoundaryWithTheSameBits) {
   Context single = context_with(1);
-  for (const auto& [rows, depth, columns] :
-       std::vector<std::array<int64_t, 3>>{{2200, 9, 70}, {12, 410, 900}, {20500, 2, 65}}) {
+  for (const auto& [rows, depth, columns] : std::vector<std::array<int64_t, 3>>{
+           {2200, 9, 70}, {2200, 3, 128}, {12, 410, 900}, {20500, 2, 65}}) {
     const Array offsets(i64, {2}, {4, static_cast<double>(rows)});
     const Array x = Array::random(random, f32, {rows, depth});
     const Array grad = Array::random(random, f32, {rows, columns});

@@ -35,12 +35,22 @@ class WeightGradient::Product final : public GroupedMatmul {
 
   void store(const Executor& executor, int64_t group, Range rows, Range columns,
              std::span<const Matrix> sums) const override {
-    Matrix out = first_;
-    out.data += group * group_stride_ * size_of(out.dtype);
-    copy(executor, sums[0], out.block(within(group, rows), columns));
+    copy(executor, sums[0], block_of_result(group, rows, columns));
+  }
+
+  /// The depth is an expert's rows, which are few, so a copy of the sums would be felt.
+  [[nodiscard]] std::optional<Matrix> destination(int64_t group, Range rows,
+                                                  Range columns) const override {
+    return block_of_result(group, rows, columns);
   }
 
  private:
+  [[nodiscard]] Matrix block_of_result(int64_t group, Range rows, Range columns) const {
+    Matrix out = first_;
+    out.data += group * group_stride_ * size_of(out.dtype);
+    return out.block(within(group, rows), columns);
+  }
+
   [[nodiscard]] Range routed_rows(int64_t group) const {
     const int64_t position = skipped_ + group;
     return {position == 0 ? 0 : ends_[position - 1], ends_[position]};

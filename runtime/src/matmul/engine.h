@@ -50,6 +50,12 @@ class GroupedMatmul {
   /// starts at a granule, and the sums' rows may be read on to the end of one.
   virtual void store(const Executor& executor, int64_t group, Range rows, Range columns,
                      std::span<const Matrix> sums) const = 0;
+
+  /// If `store` would only copy the block, where to. The kernels may then write it there instead.
+  [[nodiscard]] virtual std::optional<Matrix> destination(int64_t /*group*/, Range /*rows*/,
+                                                          Range /*columns*/) const {
+    return std::nullopt;
+  }
 };
 
 /// The plain case: row i of one matrix gives row i of another.

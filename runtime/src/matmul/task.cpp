@@ -52,6 +52,12 @@ Matrix first_start(const Executor& serial, const Operand& operand, Range columns
   return row;
 }
 
+/// Kernels write whole granules, and step over several rows in 32 bits.
+bool can_hold_sums(const Matrix& out, DType sum_type) {
+  return out.dtype == sum_type && out.columns % kColumnGranule == 0 && out.has_dense_rows() &&
+         fits_kernel(out.rows * out.row_stride);
+}
+
 }  // namespace
 
 TaskMemory memory_for_tasks(const MatmulShape& shape) {
@@ -92,6 +98,10 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
     is_in_place = is_in_place && matrix != nullptr && can_read_in_place(*matrix);
   }
 
+  const std::optional<Matrix> out = matmul.destination(group, rows, columns);
+  const bool is_direct = out && can_hold_sums(*out, shape.sum_type);
+  if (is_direct) sums[0] = *out;
+
   const Range all_depth{0, operand_depth(operands[0])};
   const int64_t limit = (is_in_place ? kInPlaceRowBytes : kDepthBlockBytes) / bytes;
   const int64_t step = even_piece(all_depth.size(), limit, granule);
@@ -128,7 +138,7 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
       }
     }
   }
-  matmul.store(serial, group, rows, columns, std::span(sums).first(shape.parts));
+  if (!is_direct) matmul.store(serial, group, rows, columns, std::span(sums).first(shape.parts));
 }
 
 }  // namespace halmoe::internal
