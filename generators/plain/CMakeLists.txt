@@ -57,7 +57,8 @@ foreach(name IN ITEMS kernels kernels_no_runtime)
   add_dependencies(halmoe_${name} halmoe_plain_kernels)
   target_sources(halmoe_${name} PUBLIC FILE_SET HEADERS BASE_DIRS "${root}" FILES ${headers})
   set_target_properties(halmoe_${name} PROPERTIES
-    EXPORT_NAME ${name} LINKER_LANGUAGE CXX EXCLUDE_FROM_ALL $<NOT:$<BOOL:${HALMOE_INSTALL}>>)
+    EXPORT_NAME ${name} LINKER_LANGUAGE CXX SYSTEM ON
+    EXCLUDE_FROM_ALL $<NOT:$<BOOL:${HALMOE_INSTALL}>>)
 endforeach()
 
 get_target_property(halide_include Halide::Runtime HEADER_DIRS)

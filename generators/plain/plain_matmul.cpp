@@ -46,7 +46,7 @@ class GroupedMm : public Generator<GroupedMm> {
   }
 
  private:
-  Func checked_ends(const algorithms::GroupedShape& shape) {
+  Func checked_ends(const algorithms::GroupedShape& shape) const {
     const Var group("group");
     const Func given = BoundaryConditions::constant_exterior(offsets, 0);
     Func ends("ends");

@@ -70,7 +70,8 @@ TEST_P(Kernels, RouteRowsWithPaddingAndDrops) {
   const Array indices(i32, {sorted.num_rows()}, reference::values_of(sorted.indices()));
   const Array rows = Array::filled(i32, {kTokens * kTopK}, -1);
   for (int64_t row = 0; row < indices.size(); ++row) {
-    if (indices[row] >= 0) rows.set(static_cast<int64_t>(indices[row]), static_cast<double>(row));
+    const auto assignment = static_cast<int64_t>(indices[row]);
+    if (assignment >= 0) rows.set(assignment, static_cast<double>(row));
   }
   const Array weights = Array::random(random, f32, rows.shape());
 

@@ -40,17 +40,18 @@ void check_gradients(const WeightsInPlace& layer, const BackwardBatch& batch,
     const char* name = gradient.name;
     const std::optional<ConstTensor>& tensor = gradient.tensor;
     if (!tensor) continue;
-    kCheck.floats(name, *tensor);
-    kCheck.output(name, *tensor, tensor->dtype(), gradient.shape,
+    const ConstTensor& given = *tensor;
+    kCheck.floats(name, given);
+    kCheck.output(name, given, given.dtype(), gradient.shape,
                   {{"x", batch.x},
                    {"expert_ids", batch.expert_ids},
                    {"weights", batch.weights},
                    {"pre_activations", batch.pre_activations},
                    {"grad", batch.grad}});
-    layer.check_apart(kCheck, name, *tensor);
+    layer.check_apart(kCheck, name, given);
     for (const Gradient& earlier : all) {
       if (&earlier == &gradient) break;
-      kCheck.apart(name, *tensor, {earlier.name, earlier.tensor});
+      kCheck.apart(name, given, {earlier.name, earlier.tensor});
     }
   }
 }
