@@ -14,3 +14,7 @@ halmoe_need_benchmark()
 file(GLOB benchmarks CONFIGURE_DEPENDS *_bench.cpp)
 add_executable(halmoe_bench main.cpp ${benchmarks})
 target_link_libraries(halmoe_bench PRIVATE halmoe_bench_support halmoe_internal benchmark::benchmark)
+
+if(HALMOE_BUILD_PYTHON)
+  add_subdirectory(experiments EXCLUDE_FROM_ALL)
+endif()

@@ -83,6 +83,9 @@ function(halmoe_kernel name)
         DEPENDS ${program}
         COMMENT "Generating ${function}"
         VERBATIM)
+      # For bench/experiments, which builds the same kernel under other schedules.
+      set_property(GLOBAL PROPERTY ${function}_recipe "${CMAKE_CURRENT_SOURCE_DIR}/${arg_SOURCE}"
+                   ${name} target=${halmoe_target_${isa}}-${features} ${parameters})
       list(APPEND outputs "${stem}.o" "${stem}.h")
       string(APPEND includes "#include \"kernels/${function}.h\"\n")
       string(APPEND choices "  if (${condition}) return &${function};\n")

@@ -66,6 +66,13 @@ def transformers_sides(gate_up: Matrices, down: Matrices) -> list[Side]:
     ]
 
 
+def layer_reference(gate_up: Matrices, down: Matrices, batch: Batch) -> torch.Tensor:
+    batch = batch.start()
+    gate, up = gate_up.times(batch.x[:, None], batch.ids).chunk(2, -1)
+    rows = down.times(torch.nn.functional.silu(gate) * up, batch.ids)
+    return (rows * batch.weights[..., None]).sum(1)
+
+
 def layer(model: Model, kind: str, peers: Collection[str]) -> Contest:
     gate_up = Matrices(model.experts, 2 * model.hidden, model.width, kind)
     down = Matrices(model.experts, model.width, model.hidden, kind)
@@ -74,16 +81,11 @@ def layer(model: Model, kind: str, peers: Collection[str]) -> Contest:
         if peer in peers:
             sides += make(gate_up, down)
 
-    def reference(batch: Batch) -> torch.Tensor:
-        batch = batch.start()
-        gate, up = gate_up.times(batch.x[:, None], batch.ids).chunk(2, -1)
-        rows = down.times(torch.nn.functional.silu(gate) * up, batch.ids)
-        return (rows * batch.weights[..., None]).sum(1)
-
     def work(batch: Batch) -> tuple[int, int]:
         weight_bytes = len(batch.ids.unique()) * (gate_up.data[0].nbytes + down.data[0].nbytes)
         return 6 * model.width * model.hidden * batch.ids.numel(), weight_bytes + 2 * batch.x.nbytes
 
     # Rounding activations to bfloat16, or to 8 bits, costs up to about 2%.
     tolerance = {"f32": 1e-4, "f16": 5e-3}.get(kind, 0.05)
+    reference = partial(layer_reference, gate_up, down)
     return Contest(sides, FLOATS.get(kind, torch.float32), reference, work, tolerance)

@@ -32,7 +32,8 @@ def take_turn(side: Side, batch: Batch) -> tuple[float, Any]:
 
 def flat(result: Any) -> torch.Tensor:
     tensor = result if isinstance(result, torch.Tensor) else torch.from_numpy(np.array(result))
-    return tensor.flatten().to(torch.float32, copy=True)
+    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+    return real.flatten().to(torch.float32, copy=True)
 
 
 def relative_error(result: torch.Tensor, expected: torch.Tensor) -> float:

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -79,3 +80,20 @@ def test_hot_routing_gives_one_expert_half_the_routes(bench):
     for model in cases.MODELS.values():
         ids = cases.draw_ids(model, 50, "hot")
         assert 2 * ids.flatten().bincount().max() == ids.numel()
+
+
+def test_every_operation_s_call_matches_its_reference(bench):
+    calls, measure = bench("comparison.calls"), bench("comparison.measure")
+    tiny = calls.Calls(bench("comparison.cases").MODELS["tiny"], "f32", 70)
+    for name in calls.OPERATIONS:
+        case = getattr(tiny, name)()
+        assert measure.relative_error(*map(measure.flat, (case.call(), case.reference()))) < 1e-4
+
+
+@pytest.mark.parametrize(("large", "passes"), [(10.9, True), (11.1, False)])
+def test_the_scaling_check_allows_eleven_times(large, passes, bench, monkeypatch):
+    scaling = bench("scaling")
+    monkeypatch.setattr(sys, "argv", ["", "--model=tiny", "--tokens=2", "--operations=gather"])
+    monkeypatch.setattr(scaling, "in_turns", lambda *_: {"small": 1, "large": large})
+    with nullcontext() if passes else pytest.raises(SystemExit, match="time: gather"):
+        scaling.main()

@@ -1,0 +1,74 @@
+"""Builds variants through CMake, and tells why one failed."""
+
+import re
+import resource
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+AUTOSCHEDULERS = ("Adams2019", "Mullapudi2016", "Li2018")
+SEARCH_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Variant:
+    tree: Path
+    function: str
+    schedule: str
+
+    @property
+    def target(self) -> str:
+        return f"{self.function}_{self.schedule}"
+
+    def file(self, extension: str) -> Path:
+        return self.tree / "bench" / "experiments" / f"{self.target}.{extension}"
+
+    def build(self) -> None:
+        """Leaves the module, or else the log alone."""
+
+        def limit_search() -> None:
+            resource.setrlimit(resource.RLIMIT_CPU, (SEARCH_SECONDS, SEARCH_SECONDS + 5))
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+        with self.file("log").open("w") as log:
+            command = ["cmake", "--build", self.tree, "--target", self.target]
+            status = subprocess.call(command, stdout=log, stderr=log, preexec_fn=limit_search)
+        if status != 0:
+            self.file("so").unlink(missing_ok=True)
+
+    def failure(self) -> str | None:
+        if self.file("so").exists():
+            return None
+        if not self.file("log").exists():
+            return "not built"
+        log = self.file("log").read_text()
+        if "SIGXCPU" in log or "CPU time limit" in log:
+            return f"no schedule after {SEARCH_SECONDS} s"
+        found = re.search(r"[Ee]rror: (\S.*)", log)
+        what = "fails to schedule" if self.schedule in AUTOSCHEDULERS else "does not build"
+        return f"{what}: {found[1][:100]}" if found else what
+
+
+def cmake(*arguments: str | Path) -> None:
+    done = subprocess.run(["cmake", *arguments], capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise SystemExit(done.stdout + done.stderr)
+
+
+def build_all(tree: Path, variants: list[Variant], model: str, tokens: int) -> None:
+    entries = ";".join(f"{v.function.removeprefix('halmoe_')}={v.schedule}" for v in variants)
+    sizes = f"-DHALMOE_SCHEDULE_MODEL={model}", f"-DHALMOE_SCHEDULE_TOKENS={tokens}"
+    try:
+        cmake("-B", tree, f"-DHALMOE_SCHEDULES={entries}", *sizes)
+        if any(variant.schedule in AUTOSCHEDULERS for variant in variants):
+            print("Recording the sizes of real launches", file=sys.stderr, flush=True)
+            cmake("--build", tree, "--target", "halmoe_estimates")
+        for number, variant in enumerate(variants, 1):
+            print(f"[{number}/{len(variants)}] {variant.target}", file=sys.stderr, flush=True)
+            variant.build()
+            if variant.failure():
+                print(f"  failed: see {variant.file('log')}", file=sys.stderr)
+    finally:
+        # Or the tree could not be configured once a named schedule is gone.
+        cmake("-B", tree, "-DHALMOE_SCHEDULES=")

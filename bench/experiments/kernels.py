@@ -1,0 +1,69 @@
+"""For each kernel, an operation that gives it real work."""
+
+from dataclasses import dataclass
+
+import torch
+from comparison.calls import Calls, Case
+from comparison.cases import MODELS
+from comparison.weights import FLOATS, QUANTISED
+
+import halmoe
+from experiments.switch import is_built
+
+
+@dataclass(frozen=True)
+class Use:
+    #: As the table in generators/CMakeLists.txt writes it.
+    variant: str
+    #: A method of `Calls`.
+    operation: str
+    tokens: int
+
+
+KERNELS = {
+    "route": Use("only", "route", 2048),
+    "gather": Use("bf16", "gather", 512),
+    "scatter": Use("bf16,bf16", "scatter", 512),
+    "scatter_wgrad": Use("bf16", "scatter_wgrad", 512),
+    "matmul_packed": Use("bf16", "experts", 32),
+    "matmul_dot": Use("bf16", "moe", 1),
+    "matmul_axpy": Use("bf16", "gather_mm", 1),
+    "pack": Use("bf16", "moe", 96),
+    "pack_complex": Use("f32", "matmul_complex", 32),
+    "activate": Use("only", "experts", 32),
+    "copy": Use("2", "gather_strided", 512),
+    "convert": Use("bf16,f32", "experts", 32),
+    "matmul_blocks": Use("q4_0", "experts", 4),
+    "pack_blocks": Use("q4_0", "moe", 4),
+    "prepare_rows": Use("q4_0", "experts", 4),
+    "quantize": Use("q4_0", "quantize", 512),
+    "dequantize": Use("q4_0", "quantize", 512),
+    "largest_magnitude": Use("only", "quantize", 512),
+    "activate_backward": Use("only", "moe_backward_frozen", 32),
+    "route_backward": Use("only", "route_backward", 2048),
+    "transpose": Use("bf16", "grouped_mm_wgrad", 256),
+    "xla_move": Use("sum,bf16,f32", "xla_scatter", 512),
+    "xla_add_scalars": Use("i32", "xla_scatter_scalars", 512),
+    "xla_move_rare": Use("max,bf16,bf16", "xla_scatter_max", 512),
+    "xla_complex_product": Use("f32", "xla_scatter_complex", 128),
+}
+
+
+def function_of(kernel: str, variant: str) -> str:
+    """The build of it that this machine runs. Some are built for the lowest level alone."""
+    for isa in (halmoe.isa(), "avx2", "baseline"):
+        if is_built(function := f"halmoe_{kernel}_{variant.replace(',', '_')}_{isa}"):
+            return function
+    raise SystemExit(f"{kernel} has no variant {variant}: see generators/CMakeLists.txt")
+
+
+def case_of(function: str, model: str, tokens: int) -> Case:
+    """The same on every run. The variant's first type is that of the weights and the data."""
+    kernels = [kernel for kernel in KERNELS if function.startswith(f"halmoe_{kernel}_")]
+    if not kernels:
+        raise SystemExit(f"{function} needs a row in {__file__}")
+    use = KERNELS[max(kernels, key=len)]
+    kinds = [kind for kind in (*FLOATS, *QUANTISED) if f"_{kind}_" in function]
+    kind = min(kinds, key=lambda kind: function.index(f"_{kind}_"), default="bf16")
+    torch.manual_seed(0)
+    return getattr(Calls(MODELS[model], kind, tokens or use.tokens), use.operation)()

@@ -1,0 +1,27 @@
+"""Writes each kernel's typical launch on a model, for the autoschedulers. CMake runs it."""
+
+import sys
+from pathlib import Path
+
+from comparison import machine
+from comparison.cases import MODELS
+
+from experiments.kernels import case_of
+from experiments.switch import Switch
+
+
+def main(model: str, tokens: str, folder: str, *functions: str) -> None:
+    if model not in MODELS:
+        raise SystemExit(f"HALMOE_SCHEDULE_MODEL is {model}, but must be one of {list(MODELS)}")
+    machine.use_threads(None)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for function in functions:
+        launch = Switch.of(function).typical_launch(case_of(function, model, int(tokens)).call)
+        path = Path(folder, f"{function}.txt")
+        # A file that is left alone spares its kernel another search.
+        if not path.exists() or path.read_text() != launch:
+            path.write_text(launch)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
