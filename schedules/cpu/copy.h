@@ -25,7 +25,14 @@ inline void copy(algorithms::Copy& s, const Target& target, const OutputImagePar
   // A strided side touches a cache line per element, so square blocks use each line up.
   const Var block_column("block_column");
   const Var block_row("block_row");
-  s.out.tile(s.column, s.row, block_column, block_row, 16, 16, TailStrategy::GuardWithIf);
+  constexpr int kBlock = 16;
+  // Even with an element a load, a vector of them saves the stores and the address arithmetic.
+  s.out.specialize(out.dim(0).stride() == 1 && width >= kBlock)
+      .split(s.column, s.column, block_column, kBlock, TailStrategy::ShiftInwards)
+      .split(s.row, s.row, block_row, kBlock, TailStrategy::GuardWithIf)
+      .reorder(block_column, block_row, s.column, s.row)
+      .vectorize(block_column);
+  s.out.tile(s.column, s.row, block_column, block_row, kBlock, kBlock, TailStrategy::GuardWithIf);
 }
 
 }  // namespace halmoe::schedules::cpu
