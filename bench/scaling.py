@@ -29,9 +29,12 @@ def main() -> None:
         f"T = {tokens}, ms": Calls(MODELS[arguments.model], arguments.weights, tokens)
         for tokens in (arguments.tokens, FACTOR * arguments.tokens)
     }
-    names = arguments.operations
     if arguments.weights in QUANTISED:
-        names = [name for name in names if name in ("moe", "experts")]
+        names = [
+            name for name in arguments.operations if name in ("moe", "experts", "experts_int8")
+        ]
+    else:
+        names = [name for name in arguments.operations if name != "experts_int8"]
     flush = CacheFlusher()
     print(markdown_rows([["Operation", *sizes, "Ratio"]]))
     beyond = []

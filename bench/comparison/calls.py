@@ -30,8 +30,9 @@ def layer_weights(model: Model, kind: str) -> tuple[Matrices, Matrices]:
 
 
 @lru_cache(maxsize=1)
-def packed_experts(model: Model, kind: str) -> halmoe.Experts:
-    return halmoe.Experts(*(weight.for_halmoe() for weight in layer_weights(model, kind)))
+def packed_experts(model: Model, kind: str, is_int8: bool) -> halmoe.Experts:
+    weights = (weight.for_halmoe() for weight in layer_weights(model, kind))
+    return halmoe.Experts(*weights, int8_activations=is_int8)
 
 
 def reusing_output(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -120,10 +121,13 @@ class Calls:
         call = reusing_output(halmoe.moe, self._x, self._ids, self._weights, *weights)
         return Case(call, self._layer_reference)
 
-    def experts(self) -> Case:
-        experts = packed_experts(self._model, self._kind)
+    def experts(self, is_int8: bool = False) -> Case:
+        experts = packed_experts(self._model, self._kind, is_int8)
         call = reusing_output(experts, self._x, self._ids, self._weights)
         return Case(call, self._layer_reference)
+
+    def experts_int8(self) -> Case:
+        return self.experts(is_int8=self._kind not in FLOATS)
 
     def moe_backward(self, is_frozen: bool = False) -> Case:
         x = self._x.clone().requires_grad_()

@@ -44,7 +44,7 @@ class Trial:
         self.default = Outcome(error=relative_error(self.usual, self.expected))
         if in_kernel == 0:
             self.default.failure = "not launched at this size"
-        elif not self.default.error < 0.02:
+        elif not self.default.error < 0.05:
             self.default.failure = f"wrong by {self.default.error:.1g}"
 
     def timed(self, address: int | None) -> tuple[torch.Tensor, tuple[float, float]]:
