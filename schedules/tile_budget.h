@@ -39,7 +39,7 @@ inline constexpr int kGroupNotes = 4;
 inline constexpr int kFirstCodeNote = kDepthBlockBytes / 4 / 16 * kGroupNotes;
 inline constexpr int kRowNotes = kFirstCodeNote + kDepthBlockBytes / 16 + 16;
 
-/// Up to this many rows, reading weights in place beats packing them first.
+/// The rows of one pass over weights in place.
 inline constexpr int kInPlaceRows = 4;
 
 /// A core's vector registers, and the matmul tile that fills them.

@@ -21,8 +21,14 @@ inline constexpr std::int64_t kRowBlock = 256;
 /// The sums of one task. A wider slice would stage its rows less often, but leave the cache.
 inline constexpr std::int64_t kSumBytes = 2 * kTileBudget;
 
-/// Few rows leave room for long ones, so that weights in place are read from end to end.
-inline constexpr std::int64_t kInPlaceRowBytes = 64 * 1024;
+/// Where the depth is contiguous, this many passes over a weight tile in place beat packing it.
+inline constexpr std::int64_t kInPlacePasses = 4;
+
+/// Few rows leave room for long ones, so that weights in place are read from end to end. For
+/// several passes, a weight tile has to stay in cache.
+constexpr std::int64_t in_place_row_bytes(std::int64_t rows) {
+  return rows <= kInPlaceRows ? 64 * 1024 : 2 * kDepthBlockBytes;
+}
 
 /// Enough that the last task to finish keeps the other cores waiting for a few percent at most.
 inline constexpr std::int64_t kTasksPerThread = 16;
@@ -49,8 +55,8 @@ inline constexpr int kBlockValueBytes = 2;
 constexpr std::int64_t tile_columns(std::int64_t depth, int element_bytes) {
   const std::int64_t granule_bytes =
       std::max<std::int64_t>(depth, 1) * element_bytes * kColumnGranule;
-  return kTileBudget / granule_bytes * kColumnGranule;
+  return std::max<std::int64_t>(kTileBudget / granule_bytes, 1) * kColumnGranule;
 }
-static_assert(tile_columns(kDepthBlockBytes, 1) >= kColumnGranule);
+static_assert(kColumnGranule * kDepthBlockBytes <= kTileBudget);
 
 }  // namespace halmoe::schedules::cpu

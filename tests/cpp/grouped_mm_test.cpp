@@ -22,11 +22,11 @@ Array ends_of(const std::vector<int64_t>& counts) {
 }
 
 TEST_P(GroupedMm, MatchesTheReferenceAtEveryTileHeight) {
-  const Array offsets = ends_of({1, 2, 0, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 25});
+  const Array offsets = ends_of({1, 2, 0, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 16, 17, 25});
   for (const DType dtype : kFloats) {
     for (const auto& [depth, columns] : std::vector<std::array<int64_t, 2>>{
              {1, 1}, {3, 17}, {65, 3}, {32, 128}, {48, 70}, {19, 64}}) {
-      const Array x = Array::random(random, f32, {120, depth});
+      const Array x = Array::random(random, f32, {153, depth});
       const Array w = Array::random(random, dtype, {offsets.size(), depth, columns});
       const Array expected = reference::grouped_mm(x, w, offsets);
       for (const Layout layout : kLayouts) {
@@ -51,7 +51,7 @@ TEST_P(GroupedMm, TakesHalfRowsAndAnyStrides) {
 
 TEST_P(GroupedMm, CrossesEveryBlockBoundaryWithTheSameBits) {
   for (const auto& [rows, depth, columns] : std::vector<std::array<int64_t, 3>>{
-           {500, 20, 900}, {7, 20496, 65}, {7, 16, 20483}, {9, 2100, 300}}) {
+           {500, 20, 900}, {7, 20496, 65}, {7, 16, 20483}, {9, 2100, 300}, {15, 2064, 139}}) {
     const Array offsets = ends_of({rows - 2, 2});
     const Array x = Array::random(random, f32, {rows, depth});
     const Array stored = Array::random(random, bf16, {2, depth, columns});

@@ -156,26 +156,31 @@ void pack_and_multiply(const Executor& serial, const Piece& piece, const Matrix&
   }
 }
 
-bool can_read_in_place(const Matrix& weights) {
+bool can_read_in_place(const Matrix& weights, int64_t rows) {
   if (is_complex(weights.dtype) || weights.rows % kDepthGranule != 0) return false;
-  return is_depth_contiguous(weights) ||
-         (weights.has_dense_rows() && weights.columns % kColumnGranule == 0);
+  if (is_depth_contiguous(weights)) return rows <= kInPlacePasses * kInPlaceRows;
+  return rows <= kInPlaceRows && weights.has_dense_rows() && weights.columns % kColumnGranule == 0;
 }
 
 void multiply_in_place(const Executor& serial, const Piece& piece, const Matrix& weights) {
-  const int64_t rows = piece.x.rows;
   if (!is_depth_contiguous(weights)) {
     return launch_tiles(serial, kernels::matmul_axpy(serial.isa(), weights.dtype), piece,
-                        kColumnGranule, {0, rows, 1}, weights.buffer());
+                        kColumnGranule, {0, piece.x.rows, 1}, weights.buffer());
   }
-  const int64_t run = divide_up(weights.columns, kStreams);
-  const auto in_runs = [&](const Matrix& matrix, int64_t columns, int64_t run_stride) {
-    return Buffer(matrix.data, matrix.dtype,
-                  {{columns}, {rows, matrix.row_stride}, {kStreams, run_stride}});
-  };
-  launch(serial, kernels::matmul_dot(serial.isa(), weights.dtype),
-         in_runs(piece.x, piece.x.columns, 0), weights.transposed().buffer(),
-         in_runs(piece.start, run, run), in_runs(piece.sums, run, run));
+  const auto kernel = kernels::matmul_dot(serial.isa(), weights.dtype);
+  for_each_tile(piece, kInPlaceRows, size_of(weights.dtype), [&](Range columns, Tiles tiles) {
+    const Piece part = columns_of(piece, columns);
+    const int64_t run = divide_up(columns.size(), kStreams);
+    for (int64_t tile = 0; tile < tiles.count; ++tile) {
+      const auto in_runs = [&](const Matrix& matrix, int64_t length, int64_t run_stride) {
+        return Buffer(matrix.row(tiles.first_row + tile * tiles.height).data, matrix.dtype,
+                      {{length}, {tiles.height, matrix.row_stride}, {kStreams, run_stride}});
+      };
+      launch(serial, kernel, in_runs(part.x, part.x.columns, 0),
+             weights.column_block(columns).transposed().buffer(), in_runs(part.start, run, run),
+             in_runs(part.sums, run, run));
+    }
+  });
 }
 
 }  // namespace halmoe::internal

@@ -37,10 +37,10 @@ void pack_and_multiply(const Executor& serial, const Piece& piece, const Matrix&
 void pack_and_multiply(const Executor& serial, const Piece& piece, const Blocks& weights,
                        std::byte* memory);
 
-/// Whether `multiply_in_place` takes this matrix, and so every block of it in whole granules.
-bool can_read_in_place(const Matrix& weights);
+/// Whether `multiply_in_place` takes so many rows on this matrix, and so on every block of it in
+/// whole granules.
+bool can_read_in_place(const Matrix& weights, int64_t rows);
 
-/// For up to kInPlaceRows rows.
 void multiply_in_place(const Executor& serial, const Piece& piece, const Matrix& weights);
 
 }  // namespace halmoe::internal

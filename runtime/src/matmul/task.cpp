@@ -64,10 +64,13 @@ TaskMemory memory_for_tasks(const MatmulShape& shape) {
   const int bytes = size_of(shape.sum_type);
   const int64_t rows = std::min(shape.rows, kRowBlock);
   const int64_t row_bytes = round_up(shape.columns, kColumnGranule) * bytes;
-  const int64_t long_row = padded_row_bytes(std::min(shape.depth * bytes, kInPlaceRowBytes));
+  const auto long_rows = [&](int64_t count) {
+    return count * padded_row_bytes(std::min(shape.depth * bytes, in_place_row_bytes(count)));
+  };
   // One more row of sums holds the bias.
   const int64_t sum_rows = rows * shape.parts + 1;
-  return {.staged_rows = std::max(rows * kStagedRowBytes, kInPlaceRows * long_row),
+  return {.staged_rows = std::max({rows * kStagedRowBytes, long_rows(kInPlaceRows),
+                                   long_rows(kInPlacePasses * kInPlaceRows)}),
           .row_notes = rows * kRowNotes * size_of(DType::f32),
           .sums = std::min(sum_rows * row_bytes, kSumBytes) + sum_rows * kCacheLine,
           .panels = std::min<int64_t>(saturating_product(shape.depth, row_bytes), kTileBudget)};
@@ -86,7 +89,7 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
 
   std::array<Operand, kMaxParts> operands;
   std::array<Matrix, kMaxParts> sums;
-  bool is_in_place = height <= kInPlaceRows;
+  bool is_in_place = true;
   int64_t granule = kDepthGranule;
   for (int part = 0; part < shape.parts; ++part) {
     operands[part] = matmul.operand(group, part);
@@ -95,7 +98,7 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
     }
     sums[part] = sum_rows.block({part * height, (part + 1) * height}, {0, columns.size()});
     const Matrix* matrix = std::get_if<Matrix>(&operands[part].weights);
-    is_in_place = is_in_place && matrix != nullptr && can_read_in_place(*matrix);
+    is_in_place = is_in_place && matrix != nullptr && can_read_in_place(*matrix, height);
   }
 
   const std::optional<Matrix> out = matmul.destination(group, rows, columns);
@@ -103,7 +106,7 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
   if (is_direct) sums[0] = *out;
 
   const Range all_depth{0, operand_depth(operands[0])};
-  const int64_t limit = (is_in_place ? kInPlaceRowBytes : kDepthBlockBytes) / bytes;
+  const int64_t limit = (is_in_place ? in_place_row_bytes(height) : kDepthBlockBytes) / bytes;
   const int64_t step = even_piece(all_depth.size(), limit, granule);
   // With no depth there is still one pass, which writes the bias or zeros.
   for (int64_t first = 0; first == 0 || first < all_depth.end; first += step) {
