@@ -21,7 +21,7 @@ import halmoe.transformers
 
 WIDTH, HIDDEN, EXPERTS, TOP_K = 2048, 768, 128, 8
 #: Calls in one timing. Each layer call has routing of its own, so weights come from memory.
-CALLS = 20
+CALLS = 64
 
 
 def microseconds(rivals: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
@@ -32,7 +32,7 @@ def microseconds(rivals: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
         torch.cuda.synchronize()
 
     waiting = {name: functools.partial(finished, run) for name, run in rivals.items()}
-    return {name: 1e3 * time / CALLS for name, time in in_turns(waiting, rounds=15).items()}
+    return {name: 1e3 * time / CALLS for name, time in in_turns(waiting, rounds=7).items()}
 
 
 def repeated(call: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> Callable[[], None]:

@@ -48,12 +48,7 @@ class RouteBackward : public Generator<RouteBackward> {
   Output<Buffer<float, 2>> out{"out"};
 
   void generate() {
-    // On a device the ids are unchecked. A bad one gets a score of 0, and so adds nothing.
-    const bool is_cuda = get_target().has_gpu_feature();
-    const Func padded = is_cuda ? BoundaryConditions::constant_exterior(
-                                      logits, Float(32).min(), {{0, logits.dim(0).extent()}})
-                                : Func(logits);
-    auto stages = algorithms::route_backward(padded, ids, grad,
+    auto stages = algorithms::route_backward(logits, ids, grad,
                                              {.experts = logits.dim(0).extent(),
                                               .top_k = ids.dim(0).extent(),
                                               .is_softmax = is_softmax,
@@ -61,7 +56,7 @@ class RouteBackward : public Generator<RouteBackward> {
                                               .scale = scale});
     out = stages.out;
     require_dense_rows(logits, ids, grad, out);
-    if (is_cuda) {
+    if (get_target().has_gpu_feature()) {
       schedules::cuda::route_backward(stages);
       schedules::cuda::finish(get_pipeline());
     } else {

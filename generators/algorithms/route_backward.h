@@ -19,7 +19,8 @@ struct RouteBackward {
   Func out{"logit_gradient"};
 };
 
-/// logits(expert, token); ids and grad are (rank, token). The wrapper has checked the ids.
+/// logits(expert, token); ids and grad are (rank, token). A bad id, which only a device
+/// lets through, is skipped.
 inline RouteBackward route_backward(const Func& logits, const Func& ids, const Func& grad,
                                     const RouteBackwardParameters& p) {
   RouteBackward s;
@@ -37,6 +38,7 @@ inline RouteBackward route_backward(const Func& logits, const Func& ids, const F
 
   s.rank = RDom(0, p.top_k, "rank");
   const Expr id = ids(s.rank, token);
+  s.rank.where(id >= 0 && id < p.experts);
   const Expr picked_score = score(unsafe_promise_clamped(id, 0, p.experts - 1));
   s.picked(token) = {0.0f, 0.0f};
   s.picked(token) = {s.picked(token)[0] + picked_score,

@@ -40,11 +40,15 @@ class Activating : public Generator<Kernel> {
  protected:
   void store_as_type(auto&... buffers) { (buffers.set_type(storage_type(type)), ...); }
 
-  Func widened(const Func& stored, const Expr& is_given = Expr(true)) const {
+  Func widened(const Func& stored, const Expr& is_given = Halide::Internal::const_true()) const {
     Func values(stored.name() + "_widened");
     values(_) = select(is_given, algorithms::widen(type, stored(_)), 1.0f);
     return values;
   }
+
+ private:
+  friend Kernel;
+  Activating() = default;
 };
 
 class ActivateRows : public Activating<ActivateRows> {

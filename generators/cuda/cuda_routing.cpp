@@ -38,6 +38,10 @@ class MoveRows : public Generator<Kernel> {
     allow_any_strides(weights);
     schedules::cuda::finish(this->get_pipeline());
   }
+
+ private:
+  friend Kernel;
+  MoveRows() = default;
 };
 
 class Gather : public MoveRows<Gather> {
@@ -110,19 +114,21 @@ class Combine : public Generator<Combine> {
 
   void generate() {
     const Var assignment("assignment");
+    // A row with no expert is zero, so only its weight has to be masked, and nothing branches.
     Func own_row("own_row");
-    own_row(assignment) =
-        select(entries_below(expert_ids, experts)(assignment) >= 0, assignment, -1);
-    auto stages =
-        algorithms::scatter(DType::f32, DType::f32, routed, own_row,
-                            any_floats(weights, weights_type), routed.dim(1).extent(), top_k);
+    Func masked("masked");
+    own_row(assignment) = max(assignment, 0);
+    masked(assignment) = select(entries_below(expert_ids, experts)(assignment) >= 0,
+                                any_floats(weights, weights_type)(assignment), 0.0f);
+    auto stages = algorithms::scatter(DType::f32, DType::f32, routed, own_row, masked,
+                                      routed.dim(1).extent(), top_k);
     const std::vector<Var> at{stages.column, stages.token};
     Func total("total");
     total(at) = algorithms::narrow(type, stages.out(at) + any_floats(addend, addend_type)(at));
     out = stages.out = total;
     require_dense_rows(routed, expert_ids);
     allow_any_strides(weights, addend, out);
-    schedules::cuda::scatter(stages, 1);
+    schedules::cuda::combine(stages);
     schedules::cuda::finish(get_pipeline());
   }
 };

@@ -14,7 +14,7 @@ inline void elementwise(Func& out) {
 inline void activate(Func& out, const Expr& kind, int lanes) {
   const std::vector<Var> axes = out.args();
   if (axes.size() > 2) out.reorder(axes[2], axes[0], axes[1]);
-  warp_each_row(out, axes[0], axes[1], lanes);
+  tile_rows(out, axes[0], axes[1], lanes);
   as_grid(out, {axes[0], axes[1]});
   for (int known = 0; known <= static_cast<int>(Activation::gpt_oss); ++known) {
     out.specialize(kind == known);

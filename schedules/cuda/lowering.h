@@ -16,6 +16,7 @@ namespace ir = Halide::Internal;
 /// Buffers are on the device already, so Halide's record of where each one is current can go, and
 /// with it the need for its runtime.
 class DropTransfers : public ir::IRMutator {
+ protected:
   using IRMutator::visit;
 
   Expr visit(const ir::Call* call) override {
@@ -28,6 +29,7 @@ class DropTransfers : public ir::IRMutator {
 /// Halide moves vectors of 16-bit elements two bytes at a time. The wrapper has aligned every row
 /// that is read or written in vectors, so each can move as integers of up to kVectorBytes.
 class WidenAccesses : public ir::IRMutator {
+ protected:
   using IRMutator::visit;
 
   static bool is_dense(const auto* access) {

@@ -12,15 +12,21 @@ namespace halmoe::schedules::cuda {
 
 namespace detail {
 
-/// Gives each block `columns` columns, and each of 32 threads every 32nd `step` of the
-/// depth. Returns those threads' sums, which are indexed by `thread_row`.
-inline Func share_depth(algorithms::Matmul& s, int columns, const RVar& step, int step_size) {
+/// Gives each block `columns` columns, and each of 32 threads every 32nd `step` of the depth.
+/// Returns those threads' sums, which are indexed by `thread_row`.
+///
+/// A block is as wide as its widest stage and as high as its highest, so the threads that add the
+/// shares up are at most `across` wide.
+inline Func share_depth(algorithms::Matmul& s, int columns, int across, const RVar& step,
+                        int step_size) {
   const Loops loops;
   const RVar part("part");
   s.out.split(s.column, s.column, loops.thread, columns, TailStrategy::RoundUp)
-      .gpu_threads(loops.thread);
+      .split(loops.thread, loops.thread_row, loops.thread, std::min(columns, across))
+      .gpu_threads(loops.thread, loops.thread_row);
   // Without this split, Halide loses sight of a block having just one row, and allocates for all.
-  s.out.split(s.row, s.row, loops.lane, 1).reorder(loops.lane, loops.thread, s.column);
+  s.out.split(s.row, s.row, loops.lane, 1)
+      .reorder(loops.lane, loops.thread, loops.thread_row, s.column);
   as_grid(s.out, {s.row, s.tile, s.column});
   Func of_thread = s.sum.update().split(step, step, part, kWarp).rfactor(part, loops.thread_row);
   s.sum.compute_at(s.out, loops.thread).update().unroll(part);
@@ -31,18 +37,18 @@ inline Func share_depth(algorithms::Matmul& s, int columns, const RVar& step, in
 
 }  // namespace detail
 
-/// Vectors run along the depth. A warp reads four columns at once, for each load of activations.
+/// Vectors run along the depth. A warp reads two columns for each load of activations. With one sum
+/// for each, a thread fits 32 registers, and so the most threads wait for memory at once.
 inline void matmul_dot(algorithms::Matmul& s, int lanes) {
-  constexpr int kWarpColumns = 4;
-  constexpr int kWarps = 4;
+  constexpr int kWarpColumns = 2;
+  constexpr int kWarps = 8;
   const Loops loops;
   const Var& part = loops.thread_row;
   const Var warp("warp");
   const RVar step("step");
   const RVar element("element");
   s.sum.update().split(s.depth, step, element, lanes);
-  Func of_thread = detail::share_depth(s, kWarps * kWarpColumns, step, lanes);
-  Func of_lane = of_thread.update().rfactor(element, loops.lane);
+  Func of_thread = detail::share_depth(s, kWarps * kWarpColumns, kWarp, step, lanes);
 
   Func shared = of_thread.in().compute_at(s.out, loops.block);
   shared.bound(part, 0, kWarp);
@@ -52,11 +58,10 @@ inline void matmul_dot(algorithms::Matmul& s, int lanes) {
       .reorder(s.column, part, warp)
       .unroll(s.column)
       .gpu_threads(part, warp);
-  of_thread.compute_at(shared, s.column).update().unroll(element);
-  of_lane.compute_at(shared, part).reorder_storage(loops.lane, s.column, s.row, s.tile, part);
-  of_lane.bound(loops.lane, 0, lanes).bound_extent(part, 1).bound_extent(s.column, kWarpColumns);
-  of_lane.vectorize(loops.lane).unroll(s.column);
-  of_lane.update().reorder(loops.lane, s.column, step).vectorize(loops.lane).unroll(s.column);
+  of_thread.compute_at(shared, part).bound_extent(part, 1).bound_extent(s.column, kWarpColumns);
+  of_thread.unroll(s.column).update().reorder(element, s.column, step).unroll(s.column);
+  // This only lets Halide add up a vector: the sum is the thread's own, and no atomic is emitted.
+  of_thread.update().atomic().vectorize(element);
 }
 
 /// Vectors run along the columns.
@@ -65,7 +70,7 @@ inline void matmul_axpy(algorithms::Matmul& s, int lanes) {
   const Loops loops;
   const RVar step("step");
   s.sum.update().rename(s.depth, step);
-  Func of_thread = detail::share_depth(s, kColumnGranule, step, 1);
+  Func of_thread = detail::share_depth(s, kColumnGranule, kColumnGranule / lanes, step, 1);
 
   Func shared = of_thread.in().compute_at(s.out, loops.block);
   shared.bound(loops.thread_row, 0, kWarp);

@@ -35,12 +35,22 @@ inline void thread_each(Stage stage, const std::vector<Var>& points,
   as_grid(stage, {points.begin(), points.end()});
 }
 
-/// A warp takes adjacent vectors of one row, and a block some rows. `column` and `row` are left
-/// counting blocks.
-inline void warp_each_row(Stage stage, const Var& column, const Var& row, int lanes) {
+/// A block's share of a matrix: `across` adjacent vectors of some rows.
+struct RowTile {
+  int across = kWarp;
+  int threads = kBlockThreads;
+  int rows_per_thread = 1;
+};
+
+/// `column` and `row` are left counting blocks.
+inline void tile_rows(Stage stage, const Var& column, const Var& row, int lanes,
+                      const RowTile& tile = {}) {
   const Loops loops;
+  const Var own_row("own_row");
   stage.split(column, column, loops.lane, lanes, TailStrategy::RoundUp)
-      .tile(column, row, loops.thread, loops.thread_row, kWarp, kBlockThreads / kWarp,
+      .split(row, row, own_row, tile.rows_per_thread, TailStrategy::GuardWithIf)
+      .reorder(own_row, column)
+      .tile(column, row, loops.thread, loops.thread_row, tile.across, tile.threads / tile.across,
             TailStrategy::GuardWithIf)
       .vectorize(loops.lane)
       .gpu_threads(loops.thread, loops.thread_row);

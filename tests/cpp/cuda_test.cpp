@@ -129,8 +129,8 @@ TEST_F(Cuda, NegativeStrides) {
   const Array order(i64, {6}, {3, 0, 5, 1, 4, 2});
   const auto run = [&](const auto& place, int axis) {
     const Tensor rows = reversed(place(x), axis);
-    const std::array outs{place(Array(f32, {6, 6, 8})), place(Array(f32, {6, 8})),
-                          place(Array(i32, {6, 2})), place(Array(f32, {6, 2}))};
+    std::array outs{place(Array(f32, {6, 6, 8})), place(Array(f32, {6, 8})),
+                    place(Array(i32, {6, 2})), place(Array(f32, {6, 2}))};
     gather_mm(context, rows, reversed(place(w), axis), reversed(outs[0], axis),
               {.rhs_indices = reversed(place(ids), 0)});
     scatter(context, rows, {reversed(place(order), 0), 1}, reversed(outs[1], axis));

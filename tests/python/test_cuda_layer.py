@@ -146,3 +146,9 @@ def test_an_output_over_its_input_is_refused():
     x, *rest = (argument.to(DEVICE) for argument in random_layer())
     with pytest.raises(ValueError, match="out overlaps x"):
         halmoe.moe(x, *rest, out=x)
+
+
+def test_a_layer_with_no_experts_gives_the_addend():
+    x, ids, weights, gate_up, down = random_layer()
+    arguments = x, torch.full_like(ids, -1), weights, gate_up[:0], down[:0]
+    assert_as_on_cpu(halmoe.moe, *arguments, addend=x, down_bias=x[:0])
