@@ -151,5 +151,5 @@ def test_transformers_with_sentinels_and_a_function_of_its_own():
         experts.act_fn = function
         expected = experts.cpu()(x, ids, weights)
         assert_close(experts.to(DEVICE)(*map(moved, (x, ids, weights))), expected)
-    with pytest.raises(ValueError, match="not offered on CUDA"):
+    with pytest.warns(UserWarning, match="not packed, because gate_up_proj is on the device cuda"):
         prepare(tiny_model().to(DEVICE))
