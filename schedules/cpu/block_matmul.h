@@ -28,7 +28,14 @@ inline void pack_blocks(algorithms::PackBlocks& s, int width) {
 inline void scale_rows(algorithms::ScaleRows& s, const algorithms::BlockLayout& layout) {
   s.scaled.vectorize(s.position, layout.group_values);
   s.totals.unroll(s.kind);
-  s.total.compute_at(s.totals, s.kind).update().atomic().vectorize(s.within);
+  // A vector reduction of strict floats takes one value at a time, so sum in four lanes first.
+  s.total.compute_at(s.totals, s.kind);
+  const Var lane("lane");
+  const RVar step("step");
+  const RVar within("within");
+  Func partial = s.total.update().split(s.within, step, within, 4).rfactor(within, lane);
+  s.total.update().unroll(within);
+  partial.compute_at(s.totals, s.kind).vectorize(lane).update().vectorize(lane).unroll(step);
 }
 
 inline void round_rows(algorithms::RoundRows& s, const algorithms::BlockLayout& layout) {

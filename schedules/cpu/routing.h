@@ -1,6 +1,6 @@
 // Routing is bound by memory. Cores take blocks of rows, and vectors run along a row. Rows lie
 // scattered, so one alone keeps too few reads in flight: each kernel walks kStreams rows side by
-// side, a cache line at a time. Software prefetch adds nothing to that.
+// side, a line or two at a time. Software prefetch adds nothing to that.
 #pragma once
 
 #include "generators/algorithms/routing.h"
@@ -24,14 +24,18 @@ inline void gather(algorithms::Gather& s) {
   const int line = line_elements(out);
   const Var band("band");
   const Var tile("tile");
-  split_rows(s.out, s.row, band, kStreams, rows_per_task(width, 2 * out.type().bytes()));
+  // A row is two streams, one read and one written.
+  constexpr int kRows = kStreams / 2;
+  split_rows(s.out, s.row, band, kRows, rows_per_task(width, 2 * out.type().bytes()));
   for (const Expr& weighting : {s.is_weighted, !s.is_weighted}) {
-    s.out.specialize(weighting && width >= line)
-        .split(s.column, tile, s.column, line, TailStrategy::ShiftInwards)
-        .reorder(s.column, s.row, tile)
-        .vectorize(s.column);
+    for (const int columns : {2 * line, line}) {
+      s.out.specialize(weighting && width >= columns)
+          .split(s.column, tile, s.column, columns, TailStrategy::ShiftInwards)
+          .reorder(s.column, s.row, tile)
+          .vectorize(s.column);
+    }
   }
-  s.token.compute_at(s.out, band).bound_storage(s.row, kStreams);
+  s.token.compute_at(s.out, band).bound_storage(s.row, kRows);
 }
 
 /// A column tile's sums stay in registers while the token's rows stream past.
