@@ -18,8 +18,9 @@ namespace halmoe::schedules::cpu {
 /// Tall enough that packing a weight tile costs a few percent of multiplying by it.
 inline constexpr std::int64_t kRowBlock = 256;
 
-/// The sums of one task. A wider slice would stage its rows less often, but leave the cache.
-inline constexpr std::int64_t kSumBytes = 2 * kTileBudget;
+/// The sums of one task. They pass through the cache once for each depth block, which costs less
+/// than staging the rows again for a narrower slice.
+inline constexpr std::int64_t kSumBytes = 4 * kTileBudget;
 
 /// Where the depth is contiguous, this many passes over a weight tile in place beat packing it.
 inline constexpr std::int64_t kInPlacePasses = 4;
