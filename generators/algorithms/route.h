@@ -35,7 +35,7 @@ inline Expr key_of(const Expr& value, const Expr& id) {
 }
 
 inline Expr id_of(const Expr& key) {
-  return 0x7fffffff - cast<int32_t>(key & 0x7fffffff);
+  return cast<int32_t>(~key & 0x7fffffff);
 }
 
 /// best(token, rank) becomes the largest key below best(token, rank - 1).

@@ -1,5 +1,5 @@
 #include "tests/cpp/support.h"
-#include "tests/reference/layer.h"
+#include "tests/reference/matmul.h"
 
 namespace halmoe::test {
 namespace {
@@ -13,22 +13,6 @@ Array run(Context& context, const Array& x, const Array& grad, const Array& offs
   return out;
 }
 
-Array expected_of(const Array& x, const Array& grad, const Array& offsets) {
-  const Dims shape{offsets.size(), x.shape()[1], grad.shape()[1]};
-  const Values left = x.values();
-  const Values right = grad.values();
-  Values sums(reference::count_of(shape), 0);
-  for (int64_t group = 0, row = 0; group < shape[0]; ++group) {
-    for (; static_cast<double>(row) < offsets[group]; ++row) {
-      for (int64_t i = 0; i < shape[1] * shape[2]; ++i) {
-        sums[group * shape[1] * shape[2] + i] +=
-            left[row * shape[1] + i / shape[2]] * right[row * shape[2] + i % shape[2]];
-      }
-    }
-  }
-  return {f64, shape, sums};
-}
-
 TEST_P(GroupedMmWgrad, MatchesTheReferenceInEveryTypeAndLayout) {
   const Array offsets(u8, {5}, {1, 1, 17, 49, 52});
   for (const DType dtype : kFloats) {
@@ -37,7 +21,7 @@ TEST_P(GroupedMmWgrad, MatchesTheReferenceInEveryTypeAndLayout) {
       const Array x = Array::random(random, dtype, {55, depth});
       const Array grad = Array::random(random, dtype, {55, columns});
       x.set(x.size() - 1, kNaN);
-      const Array expected = expected_of(x, grad, offsets);
+      const Array expected = reference::grouped_mm_wgrad(x, grad, offsets);
       for (const Layout layout : kLayouts) {
         EXPECT_TRUE(is_close(run(context, x, grad, offsets, layout), expected));
         EXPECT_TRUE(is_close(run(context, in_layout(x, layout), in_layout(grad, layout), offsets),
@@ -55,7 +39,7 @@ TEST_P(GroupedMmWgrad, CrossesEveryBlockBoundaryWithTheSameBits) {
     const Array x = Array::random(random, f32, {rows, depth});
     const Array grad = Array::random(random, f32, {rows, columns});
     const Array out = run(context, x, grad, offsets);
-    EXPECT_TRUE(is_close(out, expected_of(x, grad, offsets), 1e-5));
+    EXPECT_TRUE(is_close(out, reference::grouped_mm_wgrad(x, grad, offsets), 1e-5));
     EXPECT_TRUE(has_same_bits(out, run(single, x, grad, offsets)));
   }
 }
@@ -64,6 +48,9 @@ TEST_P(GroupedMmWgrad, GivesZerosForAnEmptyGroupAndSumsHalvesInFloat32) {
   const Array ones = Array::filled(bf16, {1001, 1}, 1);
   EXPECT_EQ(run(context, ones, ones, {i32, {3}, {1000, 1000, 1001}}).values(),
             Values({1000, 0, 1}));
+  const Array pairs = Array::filled(f32, {3, 2}, 1);
+  EXPECT_EQ(run(context, pairs, pairs, {i32, {3}, {2, 2, 3}}).values(),
+            Values({2, 2, 2, 2, 0, 0, 0, 0, 1, 1, 1, 1}));
   const Array none(f32, {0, 2});
   EXPECT_EQ(run(context, none, none, {i32, {1}, {0}}).values(), Values(4, 0));
   EXPECT_EQ(run(context, none, none, {i32, {0}}).size(), 0);

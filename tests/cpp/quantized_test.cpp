@@ -1,6 +1,7 @@
 // The layer against the float64 reference on dequantised weights. The Python tests hold
 // `dequantize` to the gguf package.
 
+#include "tests/reference/quantized.h"
 #include "tests/cpp/layer_case.h"
 
 namespace halmoe::test {
@@ -15,25 +16,10 @@ struct RandomBlocks {
   QuantizedTensor tensor;
   Array values;
 
-  /// Any levels, under block scales that keep the values small.
   RandomBlocks(Context& context, Random& random, QuantFormat format, const Dims& shape)
-      : bytes(u8, quantized_shape(shape, format)),
+      : bytes(reference::random_blocks(random, format, shape)),
         tensor(bytes, format, shape),
         values(f32, shape) {
-    auto* const data = static_cast<std::uint8_t*>(bytes.data());
-    std::generate_n(data, bytes.size(), [&] { return random(); });
-    const int64_t block_bytes = quantized_shape({format < q4_k ? 32 : 256}, format)[0];
-    for (std::uint8_t* block = data; block < data + bytes.size(); block += block_bytes) {
-      const auto shrink = [&](int high_byte, int exponent) {
-        block[high_byte] = (block[high_byte] & 0x87) | (exponent << 2);
-      };
-      if (format == mxfp4) {
-        block[0] = 119 + block[0] % 4;
-      } else {
-        shrink(format == q6_k ? 209 : 1, format == q4_0 ? 8 : 2);
-      }
-      if (format == q4_k || format == q5_k) shrink(3, 4);
-    }
     dequantize(context, tensor, values);
   }
 };

@@ -73,6 +73,8 @@ TEST_P(Route, KeepsBadLogitsToTheirToken) {
 
 TEST_P(Route, RanksMaskedExpertsAndThenNaNLast) {
   const Array logits(f32, {1, 4}, {-kInfinity, 0, kNaN, 1});
+  EXPECT_EQ(run(context, logits, 2, {.scoring = Scoring::sigmoid}).expert_ids.values(),
+            (Values{3, 1}));
   const auto out = run(context, logits, 4, {.scoring = Scoring::sigmoid});
   EXPECT_EQ(out.expert_ids.values(), (Values{3, 1, 0, 2}));
   EXPECT_TRUE(is_close(out.weights, Array(f64, {1, 4}, {0.7310586, 0.5, 0, kNaN})));

@@ -66,8 +66,9 @@ testing::AssertionResult has_same_bits(const Array& a, const Array& b) {
   if (a.shape() != b.shape() || a.dtype() != b.dtype()) {
     return testing::AssertionFailure() << "shapes or dtypes differ";
   }
+  const int bytes = size_of(a.dtype());
   for (int64_t i = 0, count = a.size(); i < count; ++i) {
-    if (std::memcmp(address_of(a, i), address_of(b, i), size_of(a.dtype())) != 0) {
+    if (std::memcmp(address_of(a, i), address_of(b, i), bytes) != 0) {
       return testing::AssertionFailure() << "element " << i << " of " << a.shape() << " differs";
     }
   }
@@ -107,12 +108,6 @@ LazyMemory::LazyMemory(int64_t bytes)
 
 LazyMemory::~LazyMemory() {
   munmap(data_, bytes_);
-}
-
-void copy_elements(const ConstTensor& from, const Tensor& to) {
-  for (int64_t i = 0, count = reference::count_of(from.shape()); i < count; ++i) {
-    std::memcpy(address_of(to, i), address_of(from, i), size_of(from.dtype()));
-  }
 }
 
 }  // namespace halmoe::test

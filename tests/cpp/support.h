@@ -14,6 +14,7 @@
 namespace halmoe::test {
 
 using reference::Array;
+using reference::copy_elements;
 using reference::Random;
 using std::int64_t;
 using Values = std::vector<double>;
@@ -88,8 +89,5 @@ class LazyMemory {
   void* data_;
   int64_t bytes_;
 };
-
-/// Copies between tensors of one shape and dtype, element by element.
-void copy_elements(const ConstTensor& from, const Tensor& to);
 
 }  // namespace halmoe::test

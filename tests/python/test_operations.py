@@ -37,7 +37,7 @@ def test_plan_fields_are_copies():
     assert halmoe.plan([[2, 0], [2, -1]], 3, capacity=1).indices.tolist() == [1, -1, 0]
 
 
-@pytest.mark.parametrize(("tokens", "width"), [(4, 2), (1024, 1536), (16384, 768)])
+@pytest.mark.parametrize(("tokens", "width"), [(4, 2), (1024, 4), (1024, 1536), (16384, 768)])
 @pytest.mark.parametrize(("experts", "top_k"), [(4, 1), (64, 2), (128, 4)])
 def test_routing_at_the_shapes_that_megablocks_tests(tokens, width, experts, top_k):
     x, weights = torch.randn(tokens, width), torch.rand(tokens * top_k)

@@ -62,6 +62,29 @@ double load(DType dtype, const std::byte* address) {
   });
 }
 
+void store(DType dtype, std::byte* address, double value) {
+  with_type(dtype, [&]<class Element>(Element) {
+    const auto element = static_cast<Element>(value);
+    std::memcpy(address, &element, sizeof(element));
+  });
+}
+
+/// Calls `visit(address)` for each element, or each part of a complex one, in row-major order.
+void for_each_part(const ConstTensor& tensor, const auto& visit) {
+  const int64_t count = count_of(tensor.shape());
+  if (count == 0) return;
+  const int bytes = size_of(tensor.dtype());
+  const int part_bytes = size_of(part_type(tensor.dtype()));
+  const int64_t width = tensor.rank() == 0 ? 1 : tensor.shape()[tensor.rank() - 1];
+  const int64_t step = width == 1 ? 0 : tensor.strides()[tensor.rank() - 1] * bytes;
+  for (int64_t first = 0; first < count; first += width) {
+    std::byte* const row = address_of(tensor, first);
+    for (int64_t i = 0; i < width; ++i) {
+      for (int part = 0; part < bytes; part += part_bytes) visit(row + i * step + part);
+    }
+  }
+}
+
 /// Aligned as PyTorch's tensors are, and null when empty as they often are.
 std::shared_ptr<std::byte> poisoned(int64_t bytes) {
   if (bytes == 0) return nullptr;
@@ -74,6 +97,27 @@ std::shared_ptr<std::byte> poisoned(int64_t bytes) {
 
 int64_t count_of(const Dims& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+Dims coordinates_of(int64_t position, const Dims& shape) {
+  Dims coordinates = shape;
+  for (int axis = shape.size() - 1; axis >= 0; --axis) {
+    coordinates[axis] = position % shape[axis];
+    position /= shape[axis];
+  }
+  return coordinates;
+}
+
+int64_t position_of(const Dims& coordinates, const Dims& shape) {
+  if (coordinates.size() != shape.size()) throw std::out_of_range("ranks differ");
+  int64_t position = 0;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    if (coordinates[axis] < 0 || coordinates[axis] >= shape[axis]) {
+      throw std::out_of_range("no such element");
+    }
+    position = position * shape[axis] + coordinates[axis];
+  }
+  return position;
 }
 
 std::byte* address_of(const ConstTensor& tensor, int64_t position) {
@@ -97,8 +141,12 @@ Array::Array(DType dtype, const Dims& shape)
 
 Array::Array(DType dtype, const Dims& shape, const std::vector<double>& values)
     : Array(dtype, shape) {
-  if (std::ssize(values) != size()) throw std::invalid_argument("values do not fit the shape");
-  for (int64_t i = 0; i < size(); ++i) set(i, values[i]);
+  const DType part = part_type(dtype);
+  if (std::ssize(values) * size_of(part) != size() * size_of(dtype)) {
+    throw std::invalid_argument("values do not fit the shape");
+  }
+  auto next = values.begin();
+  for_each_part(*this, [&](std::byte* address) { store(part, address, *next++); });
 }
 
 Array Array::filled(DType dtype, const Dims& shape, double value) {
@@ -127,16 +175,11 @@ double Array::operator[](int64_t position) const {
 }
 
 double Array::at(const Dims& coordinates) const {
-  const int64_t offset =
-      std::inner_product(coordinates.begin(), coordinates.end(), strides().begin(), int64_t{0});
-  return load(dtype(), static_cast<std::byte*>(data()) + offset * size_of(dtype()));
+  return (*this)[position_of(coordinates, shape())];
 }
 
 void Array::set(int64_t position, double value) const {
-  with_type(dtype(), [&]<class Element>(Element) {
-    const auto element = static_cast<Element>(value);
-    std::memcpy(address_of(*this, position), &element, sizeof(element));
-  });
+  store(dtype(), address_of(*this, position), value);
 }
 
 std::vector<double> Array::values() const {
@@ -158,8 +201,10 @@ Array Array::slice(int axis, int64_t first, int64_t count, int64_t step) const {
 }
 
 Array Array::entry(int64_t index) const {
+  if (rank() == 0 || index < 0 || index >= shape()[0]) throw std::out_of_range("no such entry");
   return restrided(std::span(shape().begin() + 1, shape().end()),
-                   std::span(strides().begin() + 1, strides().end()), index * strides()[0]);
+                   std::span(strides().begin() + 1, strides().end()),
+                   size() == 0 ? 0 : index * strides()[0]);
 }
 
 Array Array::transposed() const {
@@ -171,11 +216,28 @@ Array Array::transposed() const {
 }
 
 std::vector<double> values_of(const ConstTensor& tensor) {
-  std::vector<double> values(count_of(tensor.shape()));
-  for (int64_t i = 0; i < std::ssize(values); ++i) {
-    values[i] = load(tensor.dtype(), address_of(tensor, i));
-  }
+  const DType part = part_type(tensor.dtype());
+  std::vector<double> values;
+  values.reserve(count_of(tensor.shape()));
+  for_each_part(tensor, [&](const std::byte* address) { values.push_back(load(part, address)); });
   return values;
+}
+
+void copy_elements(const ConstTensor& from, const Tensor& to) {
+  for (int64_t i = 0, count = count_of(from.shape()); i < count; ++i) {
+    std::memcpy(address_of(to, i), address_of(from, i), size_of(from.dtype()));
+  }
+}
+
+DType part_type(DType dtype) {
+  if (dtype == DType::c64) return DType::f32;
+  return dtype == DType::c128 ? DType::f64 : dtype;
+}
+
+double rounded(DType dtype, double value) {
+  return with_type(dtype, [&]<class Element>(Element) {
+    return static_cast<double>(static_cast<Element>(value));
+  });
 }
 
 double relative_error(const Array& actual, const Array& expected) {

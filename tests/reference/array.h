@@ -18,7 +18,10 @@ class Array : public Tensor {
  public:
   /// Contiguous and poisoned: floats are NaN, and integers have every bit set.
   Array(DType dtype, const Dims& shape);
+  /// `values` are as `values_of` gives them.
   Array(DType dtype, const Dims& shape, const std::vector<double>& values);
+  /// A view that keeps `storage` alive.
+  Array(std::shared_ptr<std::byte> storage, const Tensor& view);
 
   static Array filled(DType dtype, const Dims& shape, double value);
   /// Uniform in [-scale, scale].
@@ -39,7 +42,6 @@ class Array : public Tensor {
   [[nodiscard]] Array restrided(const Dims& shape, const Dims& strides, int64_t offset = 0) const;
 
  private:
-  Array(std::shared_ptr<std::byte> storage, const Tensor& view);
   Array(const std::shared_ptr<std::byte>& storage, DType dtype, const Dims& shape);
 
   std::shared_ptr<std::byte> storage_;
@@ -47,11 +49,24 @@ class Array : public Tensor {
 
 int64_t count_of(const Dims& shape);
 
+/// The coordinates of a row-major position, and the reverse, which throws outside the shape.
+Dims coordinates_of(int64_t position, const Dims& shape);
+int64_t position_of(const Dims& coordinates, const Dims& shape);
+
 /// Where the element at a row-major position is.
 std::byte* address_of(const ConstTensor& tensor, int64_t position);
 
-/// The elements of any real or integer tensor, in row-major order.
+/// The elements in row-major order. A complex one is its two parts.
 std::vector<double> values_of(const ConstTensor& tensor);
+
+/// Copies between tensors of one shape and dtype, element by element.
+void copy_elements(const ConstTensor& from, const Tensor& to);
+
+/// The type of a complex number's parts, and any other type itself.
+DType part_type(DType dtype);
+
+/// The nearest value of a float type.
+double rounded(DType dtype, double value);
 
 /// |actual - expected| / |expected| in the Euclidean norm; NaN if either holds one.
 double relative_error(const Array& actual, const Array& expected);

@@ -63,7 +63,7 @@ Routed route(const Array& logits, int64_t top_k, const RouteOptions& options) {
   const int64_t tokens = logits.shape()[0];
   const Values bias = options.bias ? values_of(*options.bias) : Values(logits.shape()[1], 0);
   Routed result{{DType::i32, {tokens, top_k}}, {DType::f64, {tokens, top_k}}};
-  for (int64_t token = 0; token < tokens; ++token) {
+  for (int64_t token = 0; token < tokens && top_k > 0; ++token) {
     const Values scores = scores_of(logits.entry(token).values(), options.scoring);
     Values biased(scores.size());
     std::ranges::transform(scores, bias, biased.begin(), std::plus());
@@ -78,6 +78,33 @@ Routed route(const Array& logits, int64_t top_k, const RouteOptions& options) {
     }
   }
   return result;
+}
+
+Array route_backward(const Array& logits, const Array& expert_ids, const Array& grad,
+                     const RouteOptions& options) {
+  Array out = Array::filled(DType::f64, logits.shape(), 0);
+  for (int64_t token = 0; token < logits.shape()[0] && expert_ids.size() > 0; ++token) {
+    const Values scores = scores_of(logits.entry(token).values(), options.scoring);
+    const Values ids = expert_ids.entry(token).values();
+    const Values given = grad.entry(token).values();
+    double total = 1e-20;
+    double weighted = 0;
+    for (std::size_t slot = 0; slot < ids.size(); ++slot) {
+      total += scores.at(ids[slot]);
+      weighted += scores.at(ids[slot]) * given.at(slot);
+    }
+    Values by_score(scores.size(), 0);
+    for (std::size_t slot = 0; slot < ids.size(); ++slot) {
+      by_score.at(ids[slot]) += given[slot] - (options.renormalize ? weighted / total : 0);
+    }
+    for (double& value : by_score) value *= options.scale / (options.renormalize ? total : 1);
+    const double shared = std::inner_product(scores.begin(), scores.end(), by_score.begin(), 0.0);
+    for (int64_t e = 0; e < std::ssize(scores); ++e) {
+      const double own = options.scoring == Scoring::softmax ? shared : scores[e] * by_score[e];
+      out.entry(token).set(e, scores[e] * (by_score[e] - own));
+    }
+  }
+  return out;
 }
 
 Planned plan(const Array& expert_ids, int64_t experts, const PlanOptions& options) {

@@ -14,6 +14,9 @@ struct Routed {
 
 Routed route(const Array& logits, int64_t top_k, const RouteOptions& options);
 
+Array route_backward(const Array& logits, const Array& expert_ids, const Array& grad,
+                     const RouteOptions& options);
+
 struct Planned {
   std::vector<double> indices;
   std::vector<double> counts;

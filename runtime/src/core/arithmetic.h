@@ -16,6 +16,9 @@ using std::int64_t;
 /// 32-bit.
 inline constexpr int64_t kMaxExtent = std::numeric_limits<int32_t>::max();
 
+/// The longest axis that a kernel may loop over whole. It rounds up to its tiles in 32 bits.
+inline constexpr int64_t kMaxTiledExtent = (int64_t{1} << 31) - (1 << 20);
+
 constexpr int64_t divide_up(int64_t value, int64_t divisor) {
   // A tiny call cuts everything into one piece, and would spend much of its time dividing.
   if (value > 0 && value <= divisor) return 1;

@@ -31,6 +31,8 @@ void Checker::view(Name name, const ConstTensor& tensor) const {
   for (const int64_t size : tensor.shape()) {
     require(size >= 0 && size >> size_bits() == 0, name, " has shape ", tensor.shape(),
             ", but each axis must be in [0, 2^", size_bits(), ")");
+    require(!is_tiled_ || size <= kMaxTiledExtent, name, " has shape ", tensor.shape(),
+            ", but each axis must be at most 2^31 - 2^20");
   }
   const int64_t elements = element_count(tensor.shape());
   if (elements == 0) return;
@@ -95,6 +97,8 @@ void Checker::shape(Name name, const Dims& given, const Dims& expected, const ch
 void Checker::count(const char* name, int64_t value, int64_t lowest) const {
   require(value >= lowest && value < int64_t{1} << size_bits(), name, " is ", value,
           ", but must be in [", lowest, ", 2^", size_bits(), ")");
+  require(!is_tiled_ || value <= kMaxTiledExtent, name, " is ", value,
+          ", but must be at most 2^31 - 2^20");
 }
 
 }  // namespace halmoe::internal

@@ -61,6 +61,13 @@ class Checker {
  public:
   explicit constexpr Checker(const char* operation) : operation_(operation) {}
 
+  /// For an operation whose kernels loop over whole axes, which must then leave room for tiles.
+  [[nodiscard]] constexpr Checker tiled() const {
+    Checker check = *this;
+    check.is_tiled_ = true;
+    return check;
+  }
+
   /// For an operation that also runs on CUDA: every tensor must be where `first` is.
   [[nodiscard]] Checker beside(const ConstTensor& first) const {
     Checker check = *this;
@@ -107,6 +114,7 @@ class Checker {
 
   const char* operation_;
   Device device_;
+  bool is_tiled_ = false;
   bool offers_cuda_ = false;
 };
 

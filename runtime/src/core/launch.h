@@ -43,6 +43,8 @@ class Buffer {
 
   halide_buffer_t* raw() {
     buffer_.dim = dims_.data();
+    // Halide's assertions want an address even for an empty input.
+    if (buffer_.host == nullptr) buffer_.host = reinterpret_cast<uint8_t*>(this);
     return &buffer_;
   }
 

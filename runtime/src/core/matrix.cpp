@@ -14,6 +14,15 @@ DType unsigned_type(int bytes) {
   return bytes == 4 ? DType::u32 : DType::u64;
 }
 
+bool is_beyond_kernel(int64_t size, int64_t from_stride, int64_t to_stride) {
+  return size > kMaxTiledExtent ||
+         (size > 1 && !(fits_kernel(from_stride) && fits_kernel(to_stride)));
+}
+
+std::array<Range, 2> halves_of(int64_t size) {
+  return {{{0, size / 2}, {size / 2, size}}};
+}
+
 /// One half of each complex element, or both halves side by side where rows are contiguous.
 Matrix complex_part(const Matrix& matrix, int part, bool takes_both) {
   const int bytes = size_of(matrix.dtype) / 2;
@@ -57,13 +66,13 @@ void copy(const Executor& executor, const Matrix& from, const Matrix& to) {
     for (int part = 0; part < (takes_both ? 1 : 2); ++part) {
       copy(executor, complex_part(from, part, takes_both), complex_part(to, part, takes_both));
     }
-  } else if (to.rows > 1 && !(fits_kernel(from.row_stride) && fits_kernel(to.row_stride))) {
-    for (int64_t row = 0; row < to.rows; ++row) copy(executor, from.row(row), to.row(row));
-  } else if (to.columns > 1 &&
-             !(fits_kernel(from.column_stride) && fits_kernel(to.column_stride))) {
-    for (int64_t column = 0; column < to.columns; ++column) {
-      const Range one{column, column + 1};
-      copy(executor, from.column_block(one), to.column_block(one));
+  } else if (is_beyond_kernel(to.rows, from.row_stride, to.row_stride)) {
+    for (const Range rows : halves_of(to.rows)) {
+      copy(executor, from.row_block(rows), to.row_block(rows));
+    }
+  } else if (is_beyond_kernel(to.columns, from.column_stride, to.column_stride)) {
+    for (const Range columns : halves_of(to.columns)) {
+      copy(executor, from.column_block(columns), to.column_block(columns));
     }
   } else if (!has_dense_rows && from.row_stride == 1 && to.row_stride == 1) {
     copy(executor, from.transposed(), to.transposed());

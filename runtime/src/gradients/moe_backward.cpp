@@ -9,7 +9,7 @@ namespace {
 
 using namespace internal;
 
-constexpr Checker kCheck("moe_backward");
+constexpr Checker kCheck = Checker("moe_backward").tiled();
 
 void check_gradients(const WeightsInPlace& layer, const BackwardBatch& batch,
                      const ExpertsOptions& options) {

@@ -10,7 +10,7 @@ using namespace internal;
 
 void route_backward(Context& context, const ConstTensor& logits, const ConstTensor& expert_ids,
                     const ConstTensor& grad, const Tensor& out, const RouteOptions& options) {
-  const Checker check = Checker("route_backward").beside(logits);
+  const Checker check = Checker("route_backward").tiled().beside(logits);
   check.floats("logits", logits);
   check.rank("logits", logits, 2, "[T, E]");
   const int64_t tokens = logits.shape()[0];

@@ -7,7 +7,7 @@ namespace {
 
 using namespace internal;
 
-constexpr Checker kCheck("Experts");
+constexpr Checker kCheck = Checker("Experts").tiled();
 
 /// One operand of every expert: panels at their own bit width, and float32 biases.
 class PackedOperands {

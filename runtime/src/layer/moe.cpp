@@ -6,7 +6,7 @@ namespace halmoe {
 void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
          const ConstTensor& weights, const Weights& gate_up, const Weights& down, const Tensor& out,
          const MoeOptions& options) {
-  const auto check = internal::Checker("moe").beside(x);
+  const auto check = internal::Checker("moe").tiled().beside(x);
   const ExpertsOptions layer_options{.up = options.up,
                                      .gate_up_bias = options.gate_up_bias,
                                      .down_bias = options.down_bias,

@@ -164,8 +164,16 @@ bool can_read_in_place(const Matrix& weights, int64_t rows) {
 
 void multiply_in_place(const Executor& serial, const Piece& piece, const Matrix& weights) {
   if (!is_depth_contiguous(weights)) {
-    return launch_tiles(serial, kernels::matmul_axpy(serial.isa(), weights.dtype), piece,
-                        kColumnGranule, {0, piece.x.rows, 1}, weights.buffer());
+    // One of the kernel's blocks at a time: over several, Halide's assertions overrate its reach.
+    const Range all{0, weights.columns};
+    const int64_t step = kColumnTileCap * 4 / kInPlaceRows / size_of(piece.sums.dtype);
+    for (int64_t first = 0; first < all.end; first += step) {
+      const Range columns = all.from(first, step);
+      launch_tiles(serial, kernels::matmul_axpy(serial.isa(), weights.dtype),
+                   columns_of(piece, columns), kColumnGranule, {0, piece.x.rows, 1},
+                   weights.column_block(columns).buffer());
+    }
+    return;
   }
   const auto kernel = kernels::matmul_dot(serial.isa(), weights.dtype);
   for_each_tile(piece, kInPlaceRows, size_of(weights.dtype), [&](Range columns, Tiles tiles) {

@@ -18,6 +18,7 @@ RoutingSizes sizes_of(const Checker& check, const Routing& routing) {
   const int64_t rows = indices.shape()[0];
   int64_t assignments = rows;
   if (const Plan* plan = std::get_if<Plan>(&Access::source(routing))) {
+    check.count("the number of assignments", plan->num_tokens() * plan->top_k());
     if (!Access::state(*plan)->is_flat) {
       const int64_t top_k = given_top_k.value_or(plan->top_k());
       check.require(top_k == plan->top_k(), "top_k is ", top_k, ", but the plan was made for ",

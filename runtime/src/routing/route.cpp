@@ -10,7 +10,7 @@ namespace {
 
 using namespace internal;
 
-constexpr Checker kCheck("route");
+constexpr Checker kCheck = Checker("route").tiled();
 
 void check_options(const Checker& check, const RouteOptions& options, int64_t experts,
                    int64_t top_k) {

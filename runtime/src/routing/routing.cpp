@@ -12,9 +12,9 @@ namespace {
 
 using namespace internal;
 
-constexpr Checker kGather("gather");
-constexpr Checker kScatter("scatter");
-constexpr Checker kScatterWgrad("scatter_wgrad");
+constexpr Checker kGather = Checker("gather").tiled();
+constexpr Checker kScatter = Checker("scatter").tiled();
+constexpr Checker kScatterWgrad = Checker("scatter_wgrad").tiled();
 
 /// Returns the width of a float matrix that must have `rows` rows.
 int64_t width_of(const Checker& check, const char* name, const ConstTensor& matrix, int64_t rows,

@@ -1,0 +1,39 @@
+halmoe_need_googletest()
+include(GoogleTest)
+
+file(GLOB tests CONFIGURE_DEPENDS *_test.cpp)
+file(GLOB table CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM table ${tests})
+
+add_library(halmoe_operations OBJECT ${table} ../cpp/support.cpp)
+target_link_libraries(halmoe_operations PUBLIC halmoe_reference GTest::gtest)
+target_compile_options(halmoe_operations PUBLIC -O0)
+target_precompile_headers(halmoe_operations PRIVATE <gtest/gtest.h> <random> <halmoe/halmoe.h>)
+
+# A program of its own, because it replaces operator new.
+add_executable(halmoe_promise_tests ${tests})
+target_link_libraries(halmoe_promise_tests PRIVATE halmoe_operations GTest::gtest_main)
+target_precompile_headers(halmoe_promise_tests PRIVATE <gtest/gtest.h> <random> <halmoe/halmoe.h>)
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(halmoe_promise_tests PRIVATE HALMOE_TEST_EMULATED)
+endif()
+gtest_discover_tests(halmoe_promise_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+# CPUs with SSE2 alone, with AVX but no AVX2, and with AVX2 but its float16 conversions masked.
+if("baseline" IN_LIST halmoe_isas)
+  find_program(HALMOE_QEMU qemu-x86_64)
+  foreach(cpu IN ITEMS Opteron_G1 SandyBridge Haswell,-f16c)
+    add_test(NAME OldCpu.${cpu} COMMAND "${HALMOE_QEMU}" -cpu ${cpu}
+             $<TARGET_FILE:halmoe_promise_tests> --gtest_filter=Machine.*)
+    set_tests_properties(OldCpu.${cpu} PROPERTIES DISABLED $<NOT:$<BOOL:${HALMOE_QEMU}>>)
+  endforeach()
+endif()
+
+if(HALMOE_BUILD_FUZZER)
+  target_compile_options(halmoe PRIVATE -fsanitize=fuzzer-no-link)
+  # The references take most of a fuzzer's time, and are not what it tests.
+  target_compile_options(halmoe_reference PUBLIC -fno-sanitize=all PRIVATE -O2)
+  add_executable(halmoe_fuzzer $<TARGET_OBJECTS:halmoe_operations>)
+  target_link_libraries(halmoe_fuzzer PRIVATE halmoe_reference GTest::gtest)
+  target_link_options(halmoe_fuzzer PRIVATE -fsanitize=fuzzer)
+endif()

@@ -1,0 +1,165 @@
+#include "tests/promises/operation.h"
+
+#include <set>
+
+#include "tests/reference/quantized.h"
+
+namespace halmoe::test {
+namespace {
+
+using testing::AssertionFailure;
+using testing::AssertionResult;
+
+AssertionResult agrees(const Array& actual, const Array& expected, double slack) {
+  if (actual.shape() != expected.shape()) {
+    return AssertionFailure() << "has shape " << actual.shape() << ", not " << expected.shape();
+  }
+  if (expected.dtype() <= u64) return has_same_bits(actual, expected);
+  const DType part = reference::part_type(actual.dtype());
+  // A reference of lower precision is exact.
+  if (reference::part_type(expected.dtype()) != f64) slack = 0;
+  const Values got = actual.values();
+  const Values wanted = expected.values();
+  double largest = 1;
+  for (const double value : wanted) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  const double error = part <= u64 ? 0 : slack * largest * (part == f64 ? 1e-8 : 1);
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    if (std::isnan(got[i]) && std::isnan(wanted[i])) continue;
+    if (got[i] >= reference::rounded(part, wanted[i] - error) &&
+        got[i] <= reference::rounded(part, wanted[i] + error)) {
+      continue;
+    }
+    return AssertionFailure() << "has " << got[i] << " at " << i << ", not " << wanted[i];
+  }
+  return testing::AssertionSuccess();
+}
+
+AssertionResult compare(const Tensors& actual, const Tensors& expected, const auto& is_alike) {
+  if (actual.empty()) return AssertionFailure() << "there is no result";
+  for (const auto& [name, array] : actual) {
+    const AssertionResult result = is_alike(array, expected.at(name));
+    if (!result) return AssertionFailure() << name << ": " << result.message();
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace
+
+Tensors Arguments::results() const {
+  if (!plan) return outputs;
+  return {{"indices", copy_of(plan->indices())},
+          {"counts", copy_of(plan->counts())},
+          {"offsets", copy_of(plan->offsets())}};
+}
+
+std::vector<Tensors::value_type*> Arguments::tensors() {
+  std::vector<Tensors::value_type*> all;
+  for (Tensors* some : {&inputs, &outputs}) {
+    for (auto& tensor : *some) all.push_back(&tensor);
+  }
+  return all;
+}
+
+Arguments Arguments::copy() const {
+  Arguments copy = *this;
+  for (auto* tensor : copy.tensors()) tensor->second = copy_of(tensor->second);
+  return copy;
+}
+
+Tensors Operation::operator()(Context& context, Arguments arguments) const {
+  for (auto& [label, out] : arguments.outputs) out = Array(out.dtype(), out.shape());
+  bind(arguments)(context);
+  return arguments.results();
+}
+
+const std::vector<Operation>& all_operations() {
+  static const std::vector<Operation> table = [] {
+    std::vector<Operation> rows;
+    for (const auto& part : {routing_operations(), matmul_operations(), layer_operations(),
+                             quantized_operations(), xla_operations()}) {
+      rows.insert(rows.end(), part.begin(), part.end());
+    }
+    return rows;
+  }();
+  return table;
+}
+
+Weights weights_of(const Arguments& arguments, const std::string& name) {
+  const Array& stacked = arguments[name];
+  const bool is_list = find(arguments.numbers, "lists").value_or(0) != 0 && stacked.rank() > 0 &&
+                       stacked.shape()[0] > 0;
+  const auto list_of = [&](const auto& make) {
+    std::vector<decltype(make(stacked))> matrices;
+    matrices.reserve(stacked.shape()[0]);
+    for (int64_t e = 0; e < stacked.shape()[0]; ++e) matrices.push_back(make(stacked.entry(e)));
+    return Weights(matrices);
+  };
+  if (!arguments.is_blocks(name)) {
+    return is_list ? list_of([](const ConstTensor& matrix) { return matrix; }) : stacked;
+  }
+  const QuantizedTensor blocks(stacked, arguments.number<QuantFormat>(name),
+                               arguments.lists.at(name));
+  if (!is_list || blocks.data().shape() != stacked.shape() || stacked.rank() != 3) return blocks;
+  return list_of([&](const ConstTensor& matrix) {
+    return QuantizedTensor(matrix, blocks.format(), {blocks.shape()[1], blocks.shape()[2]});
+  });
+}
+
+void add_blocks(Dice& dice, Arguments& arguments, const std::string& name, QuantFormat format,
+                const Dims& shape) {
+  arguments.inputs.emplace(name, dice.blocks(format, shape));
+  arguments.numbers[name] = static_cast<int64_t>(format);
+  arguments.lists[name] = shape;
+}
+
+Array floats_of(const Arguments& arguments, const std::string& name) {
+  if (!arguments.is_blocks(name)) return arguments[name];
+  return reference::dequantize(arguments[name], arguments.number<QuantFormat>(name),
+                               arguments.lists.at(name));
+}
+
+void poison_row(const Array& array, int64_t row) {
+  const Array target = array.entry(row);
+  copy_elements(Array(target.dtype(), target.shape()), target);
+}
+
+bool is_index(const std::string& input) {
+  static const std::set<std::string> names{"expert_ids",  "indices",     "offsets",
+                                           "lhs_indices", "rhs_indices", "index"};
+  return names.contains(input);
+}
+
+Array copy_of(const ConstTensor& tensor) {
+  Array copy(tensor.dtype(), tensor.shape());
+  copy_elements(tensor, copy);
+  return copy;
+}
+
+AssertionResult agree(const Tensors& actual, const Tensors& expected, double slack) {
+  return compare(actual, expected,
+                 [&](const Array& a, const Array& b) { return agrees(a, b, slack); });
+}
+
+AssertionResult have_same_bits(const Tensors& a, const Tensors& b) {
+  return compare(a, b, has_same_bits);
+}
+
+std::ostream& operator<<(std::ostream& stream, const Arguments& arguments) {
+  for (const Tensors* tensors : {&arguments.inputs, &arguments.outputs}) {
+    for (const auto& [name, array] : *tensors) {
+      stream << "\n  " << name << ": " << name_of(array.dtype()) << array.shape() << " by "
+             << array.strides();
+    }
+  }
+  const auto print = [&](const auto& options) {
+    for (const auto& [name, value] : options) stream << "\n  " << name << " = " << value;
+  };
+  print(arguments.numbers);
+  print(arguments.reals);
+  print(arguments.lists);
+  return stream;
+}
+
+}  // namespace halmoe::test

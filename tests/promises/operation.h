@@ -1,0 +1,98 @@
+// The table of every operation. The tests in this folder know operations only through it.
+#pragma once
+
+#include <map>
+
+#include "tests/promises/dice.h"
+
+namespace halmoe::test {
+
+/// By the names that error messages use.
+using Tensors = std::map<std::string, Array>;
+
+/// A call as plain data, so that a test can change any part of it.
+struct Arguments {
+  Tensors inputs;
+  Tensors outputs;
+  /// Integers, flags and enums; floats; and lists of axes.
+  std::map<std::string, int64_t> numbers;
+  std::map<std::string, float> reals;
+  std::map<std::string, Dims> lists;
+  /// What `plan` returned.
+  std::optional<Plan> plan;
+
+  [[nodiscard]] const Array& operator[](const std::string& input) const { return inputs.at(input); }
+  [[nodiscard]] const Array& out() const { return outputs.at("out"); }
+  template <class Value>
+  [[nodiscard]] Value number(const std::string& name) const {
+    return static_cast<Value>(numbers.at(name));
+  }
+
+  /// The outputs, and the fields of `plan`.
+  [[nodiscard]] Tensors results() const;
+  /// Whether a tensor is the bytes of a QuantizedTensor, whose rows must be contiguous. Its format
+  /// and shape are then the number and the list of the same name.
+  [[nodiscard]] bool is_blocks(const std::string& name) const { return lists.contains(name); }
+  /// The inputs and then the outputs.
+  [[nodiscard]] std::vector<Tensors::value_type*> tensors();
+  /// With contiguous copies of the tensors.
+  [[nodiscard]] Arguments copy() const;
+};
+
+template <class Value>
+std::optional<Value> find(const std::map<std::string, Value>& values, const std::string& name) {
+  const auto found = values.find(name);
+  return found == values.end() ? std::nullopt : std::optional(found->second);
+}
+
+/// Allocates nothing itself.
+using BoundCall = std::function<void(Context&)>;
+
+struct Operation {
+  std::string name;
+  /// A valid call. Its tensors are contiguous, and its outputs poisoned.
+  Arguments (*draw)(Dice&);
+  /// Valid while the arguments are.
+  BoundCall (*bind)(Arguments&);
+  /// From the float64 references.
+  Tensors (*expected)(const Arguments&);
+  /// It only adds and multiplies, so whole numbers give exact float32 sums.
+  bool is_polynomial = false;
+  /// Inputs that an output may replace.
+  std::vector<std::string> replaceable;
+
+  /// The results of a call on new outputs.
+  Tensors operator()(Context& context, Arguments arguments) const;
+};
+
+const std::vector<Operation>& all_operations();
+
+// The table's parts.
+std::vector<Operation> routing_operations();
+std::vector<Operation> matmul_operations();
+std::vector<Operation> layer_operations();
+std::vector<Operation> quantized_operations();
+std::vector<Operation> xla_operations();
+
+/// The input of this name, as one tensor or, if the number "lists" is set, as a list of matrices.
+Weights weights_of(const Arguments& arguments, const std::string& name);
+
+void add_blocks(Dice& dice, Arguments& arguments, const std::string& name, QuantFormat format,
+                const Dims& shape);
+/// An input as floats, even if it is blocks.
+Array floats_of(const Arguments& arguments, const std::string& name);
+
+/// Fills a row with NaN, which must not reach any result.
+void poison_row(const Array& array, int64_t row);
+
+bool is_index(const std::string& input);
+Array copy_of(const ConstTensor& tensor);
+
+/// Each element is within one rounding to its dtype, plus `slack` for float32 arithmetic. Without
+/// slack, it is the nearest value. NaN and infinity must match.
+testing::AssertionResult agree(const Tensors& actual, const Tensors& expected, double slack = 1e-4);
+testing::AssertionResult have_same_bits(const Tensors& a, const Tensors& b);
+
+std::ostream& operator<<(std::ostream& stream, const Arguments& arguments);
+
+}  // namespace halmoe::test
