@@ -42,6 +42,12 @@ inline constexpr int kRowNotes = kFirstCodeNote + kDepthBlockBytes / 16 + 16;
 /// The rows of one pass over weights in place.
 inline constexpr int kInPlaceRows = 4;
 
+/// Where those weights' columns are contiguous, the rows share one column tile's worth of sums.
+inline constexpr int kInPlaceSumRowBytes = kColumnTileCap * 4 / kInPlaceRows;
+
+/// The side of the square that a transpose holds in registers.
+inline constexpr int kTransposeTile = 8;
+
 /// A core's vector registers, and the matmul tile that fills them.
 struct Registers {
   int bytes;

@@ -106,7 +106,7 @@ inline void matmul_dot(algorithms::Matmul& s, const Registers& registers, DType 
 /// the depth stream past side by side.
 inline void matmul_axpy(algorithms::Matmul& s, const Registers& registers, DType type) {
   const int lanes = registers.lanes(type);
-  const int columns = kColumnTileCap * 4 / kInPlaceRows / s.out.type().bytes();
+  const int columns = kInPlaceSumRowBytes / s.out.type().bytes();
   const Var block("block");
   const Var strip("strip");
   const Var whole("whole");

@@ -3,7 +3,6 @@
 
 #include "generators/algorithms/transpose.h"
 #include "schedules/cpu/tiles.h"
-#include "schedules/cpu/transpose_tile.h"
 
 namespace halmoe::schedules::cpu {
 

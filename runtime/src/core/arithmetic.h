@@ -41,6 +41,16 @@ inline int64_t element_count(const Dims& shape) {
   return count;
 }
 
+/// Row-major, with no gaps.
+inline bool is_dense(const ConstTensor& tensor) {
+  int64_t expected = 1;
+  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
+    if (tensor.shape()[axis] > 1 && tensor.strides()[axis] != expected) return false;
+    expected = saturating_product(expected, tensor.shape()[axis]);
+  }
+  return true;
+}
+
 /// [begin, end).
 struct Range {
   int64_t begin = 0;

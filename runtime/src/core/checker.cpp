@@ -10,10 +10,6 @@ namespace {
 // More than any address space holds, and small enough that sums of such sizes cannot overflow.
 constexpr int64_t kMaxBytes = int64_t{1} << 57;
 
-int alignment_of(DType dtype) {
-  return size_of(dtype) / (dtype == DType::c64 || dtype == DType::c128 ? 2 : 1);
-}
-
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, const Name& name) {
@@ -50,8 +46,9 @@ void Checker::view(Name name, const ConstTensor& tensor) const {
   require(is_addressable, name, " has shape ", tensor.shape(), " and strides ", tensor.strides(),
           ", which no memory can hold");
   require(tensor.data() != nullptr, name, " has shape ", tensor.shape(), ", but no data");
-  require(reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment_of(tensor.dtype()) == 0, name,
-          " is at ", tensor.data(), ", which is not aligned for ", tensor.dtype());
+  const int alignment = size_of(real_type(tensor.dtype()));
+  require(reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0, name, " is at ",
+          tensor.data(), ", which is not aligned for ", tensor.dtype());
 }
 
 void Checker::floats(Name name, const ConstTensor& tensor) const {

@@ -8,6 +8,7 @@
 #include "halmoe/error.h"
 #include "halmoe/tensor.h"
 #include "runtime/src/core/arithmetic.h"
+#include "runtime/src/core/dtypes.h"
 
 namespace halmoe {
 
@@ -27,14 +28,6 @@ namespace halmoe::internal {
 /// Bounds sizes and strides on a device. It leaves 32-bit coordinates room to round up to a block,
 /// and to count the halves of a float32.
 inline constexpr int kDeviceSizeBits = 30;
-
-constexpr bool is_half(DType dtype) {
-  return dtype == DType::f16 || dtype == DType::bf16;
-}
-
-constexpr bool is_integer(DType dtype) {
-  return dtype >= DType::i8 && dtype <= DType::u64;
-}
 
 /// An argument's name, and its position if it is one of a list.
 struct Name {

@@ -9,9 +9,10 @@
 namespace halmoe::internal {
 namespace {
 
-DType unsigned_type(int bytes) {
-  if (bytes <= 2) return bytes == 1 ? DType::u8 : DType::u16;
-  return bytes == 4 ? DType::u32 : DType::u64;
+Matrix everywhere(const void* value, DType dtype, int64_t rows, int64_t columns) {
+  Matrix matrix = Matrix::dense(value, dtype, rows, columns);
+  matrix.row_stride = matrix.column_stride = 0;
+  return matrix;
 }
 
 bool is_beyond_kernel(int64_t size, int64_t from_stride, int64_t to_stride) {
@@ -40,10 +41,14 @@ Matrix Matrix::dense(const void* data, DType dtype, int64_t rows, int64_t column
   return {static_cast<std::byte*>(const_cast<void*>(data)), dtype, rows, columns, columns, 1};
 }
 
-Matrix Matrix::constant(const void* value, DType dtype, int64_t rows, int64_t columns) {
-  Matrix matrix = dense(value, dtype, rows, columns);
-  matrix.row_stride = matrix.column_stride = 0;
-  return matrix;
+Matrix Matrix::zeros(DType dtype, int64_t rows, int64_t columns) {
+  static constexpr std::array<int64_t, 2> kZero{};
+  return everywhere(kZero.data(), dtype, rows, columns);
+}
+
+Matrix Matrix::ones(int64_t rows, int64_t columns) {
+  static constexpr float kOne = 1;
+  return everywhere(&kOne, DType::f32, rows, columns);
 }
 
 Matrix Matrix::of(const ConstTensor& tensor, int64_t offset) {
@@ -61,7 +66,7 @@ Matrix Matrix::of(const ConstTensor& tensor, int64_t offset) {
 void copy(const Executor& executor, const Matrix& from, const Matrix& to) {
   if (to.empty()) return;
   const bool has_dense_rows = from.column_stride == 1 && to.column_stride == 1;
-  if (to.dtype == DType::c64 || to.dtype == DType::c128) {
+  if (is_complex(to.dtype)) {
     const bool takes_both = has_dense_rows && 2 * to.columns <= kMaxExtent;
     for (int part = 0; part < (takes_both ? 1 : 2); ++part) {
       copy(executor, complex_part(from, part, takes_both), complex_part(to, part, takes_both));
@@ -89,8 +94,7 @@ void copy(const Executor& executor, const Matrix& from, const Matrix& to) {
 }
 
 void fill_with_zeros(const Executor& executor, const Matrix& out) {
-  static constexpr std::array<int64_t, 2> kZero{};
-  copy(executor, Matrix::constant(kZero.data(), out.dtype, out.rows, out.columns), out);
+  copy(executor, Matrix::zeros(out.dtype, out.rows, out.columns), out);
 }
 
 Matrix scratch_matrix(Call& call, DType dtype, int64_t rows, int64_t columns) {

@@ -18,8 +18,9 @@ struct Matrix {
   int64_t column_stride = 1;
 
   static Matrix dense(const void* data, DType dtype, int64_t rows, int64_t columns);
-  /// One value at every position.
-  static Matrix constant(const void* value, DType dtype, int64_t rows, int64_t columns);
+  /// These two are one element, with strides of 0. The ones are float32.
+  static Matrix zeros(DType dtype, int64_t rows, int64_t columns);
+  static Matrix ones(int64_t rows, int64_t columns);
   /// A tensor's last two axes, `offset` elements in. A vector is one row.
   static Matrix of(const ConstTensor& tensor, int64_t offset = 0);
 
@@ -48,6 +49,8 @@ struct Matrix {
   [[nodiscard]] Buffer<2> buffer() const {
     return {data, dtype, {{columns, column_stride}, {rows, row_stride}}};
   }
+  /// The first row alone.
+  [[nodiscard]] Buffer<1> row_buffer() const { return {data, dtype, {{columns, column_stride}}}; }
 };
 
 /// Copies between matrices of one shape and any strides. The dtypes are the same, or one is

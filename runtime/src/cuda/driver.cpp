@@ -57,7 +57,6 @@ void Driver::expect(const Checker& check, int status, const char* what) const {
   if (status == 0) return;
   const char* text = nullptr;
   error_string(status, &text);
-  constexpr int kOutOfMemory = 2;
   check.fail(status == kOutOfMemory ? ErrorKind::memory : ErrorKind::device, "CUDA could not ",
              what, ": ", text != nullptr ? text : "unknown error", " (", status, ")");
 }

@@ -7,6 +7,10 @@
 
 namespace halmoe::internal::cuda {
 
+// Values of CUresult.
+inline constexpr int kInvalidValue = 1;
+inline constexpr int kOutOfMemory = 2;
+
 /// Each returns a CUresult, which is 0 for success. Handles and device addresses are pointers.
 struct Driver {
   int (*init)(unsigned flags);

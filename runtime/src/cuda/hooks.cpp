@@ -13,7 +13,6 @@ namespace {
 // More than any of our pipelines has.
 constexpr std::size_t kMaxKernels = 32;
 constexpr std::size_t kMaxArguments = 128;
-constexpr int kInvalidValue = 1;
 
 /// One pipeline's PTX, loaded once for the process. A library belongs to no context: the driver
 /// compiles it for each device on its first launch there.
@@ -63,7 +62,6 @@ extern "C" int halmoe_cuda_initialize_kernels(void* user_context, void** state, 
   const std::scoped_lock lock(module_mutex());
   if (*state != nullptr) return 0;
   std::unique_ptr<Module> module(new (std::nothrow) Module);
-  constexpr int kOutOfMemory = 2;
   const int status = module ? launch.api.load_library(&module->library, ptx, nullptr, nullptr, 0,
                                                       nullptr, nullptr, 0)
                             : kOutOfMemory;

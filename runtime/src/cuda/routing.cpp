@@ -129,11 +129,10 @@ void scatter_wgrad(Call& call, const ConstTensor& routed, const ConstTensor& gra
   };
   const Matrix rows = in_dtype(routed);
   const Matrix gradient = in_dtype(grad);
-  const Matrix dots = Matrix::of(out);
   job.queue.launch(
       kernels::cuda_scatter_wgrad(dtype, static_cast<int>(is_wide(rows) && is_wide(gradient))),
       rows.buffer(), gradient.buffer(), buffer_of(job.row_of_assignment()), job.sizes.top_k,
-      Buffer(dots.data, DType::f32, {{dots.columns, dots.column_stride}}));
+      Matrix::of(out).row_buffer());
 }
 
 }  // namespace halmoe::internal::cuda

@@ -47,15 +47,6 @@ void convert_boxes(const Queue& queue, const ConstTensor& from, int from_type,
 
 }  // namespace
 
-bool is_dense(const ConstTensor& tensor) {
-  int64_t expected = 1;
-  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
-    if (tensor.shape()[axis] > 1 && tensor.strides()[axis] != expected) return false;
-    expected = saturating_product(expected, tensor.shape()[axis]);
-  }
-  return true;
-}
-
 bool is_wide(const Matrix& matrix) {
   const int lanes = kVectorBytes / size_of(matrix.dtype);
   return !matrix.empty() && is_aligned(matrix.data) && matrix.column_stride == 1 &&

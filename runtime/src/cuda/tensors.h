@@ -8,9 +8,6 @@
 
 namespace halmoe::internal::cuda {
 
-/// Row-major, with no gaps.
-bool is_dense(const ConstTensor& tensor);
-
 /// Whether a wide kernel can take these rows.
 bool is_wide(const Matrix& matrix);
 

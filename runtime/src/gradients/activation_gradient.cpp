@@ -48,13 +48,12 @@ void ActivationGradient::run(std::span<const int32_t> assignment_of_row, const R
 }
 
 void ActivationGradient::run_tile(Range range, const Rows& rows, const Matrix& tile) const {
-  static constexpr float kOne = 1;
   const Executor serial = executor_.serial();
   const int64_t width = spec_.expert_width;
   const Matrix gradient = rows.projected_gradient.row_block(range);
   const Matrix up = half_of(tile, spec_, 1);
   const bool is_gated = spec_.gating != Gating::none;
-  if (!is_gated) copy(serial, Matrix::constant(&kOne, DType::f32, up.rows, up.columns), up);
+  if (!is_gated) copy(serial, Matrix::ones(up.rows, up.columns), up);
   const Matrix up_gradient =
       is_gated ? half_of(gradient, spec_, 1) : tile.column_block({2 * width, 3 * width});
   launch(serial, kernels::activate_backward(serial.isa()), half_of(tile, spec_, 0).buffer(),

@@ -20,14 +20,12 @@ namespace {
 /// gradient is one sum, rounded once.
 constexpr int64_t kRunBytes = int64_t{128} << 20;
 
-constexpr float kOne = 1;
-
 /// out[i] = source[map[i] / top_k], or zeros where map[i] is -1. Both have dense rows.
 void gather_rows(const Executor& executor, const Matrix& source, std::span<const int32_t> map,
                  int64_t top_k, const Matrix& out) {
   if (out.empty()) return;
   launch(executor, kernels::gather(executor.isa(), source.dtype), source.buffer(), buffer_of(map),
-         Buffer(&kOne, DType::f32, {{source.rows * top_k, 0}}), false, top_k, out.buffer());
+         Matrix::ones(1, source.rows * top_k).row_buffer(), false, top_k, out.buffer());
 }
 
 /// Each row times `matrix_of(its group)`.
@@ -46,11 +44,7 @@ class TimesMatrices final : public RowsInOrder {
 };
 
 SortedAssignments sort_batch(Call& call, const ConstTensor& expert_ids, int64_t experts) {
-  const int64_t assignments = element_count(expert_ids.shape());
-  const SortedAssignments sorted{.assignment_of_row = call.scratch<int32_t>(assignments),
-                                 .row_of_assignment = call.scratch<int32_t>(assignments),
-                                 .counts = call.scratch<int32_t>(experts),
-                                 .ends = call.scratch<int32_t>(experts)};
+  const auto sorted = scratch_for_sorting(call, element_count(expert_ids.shape()), experts);
   sort_by_expert(expert_ids, {}, sorted);
   return sorted;
 }
@@ -196,8 +190,8 @@ class Runs {
   }
 
   void through_gate_up(const Run& run) {
-    input_bias_.run(engine_, Matrix::constant(&kOne, DType::f32, run.rows.size(), 1),
-                    rows_.projected_gradient, run.experts.begin, run.ends);
+    input_bias_.run(engine_, Matrix::ones(run.rows.size(), 1), rows_.projected_gradient,
+                    run.experts.begin, run.ends);
     const Matrix x = out_.gate_up || out_.up ? in_routed_order(run, x_) : Matrix();
     for (int part = 0; part < layer_.input_matrices(); ++part) {
       const Matrix gradient =

@@ -24,7 +24,6 @@ Range TokenSums::running_sum(int64_t run) const {
 }
 
 void TokenSums::add(std::span<const int32_t> row_of_assignment, Range run, bool is_last) {
-  static constexpr float kOne = 1;
   auto slot = slot_rows_.begin();
   for (int64_t token = 0; token < tokens_; ++token) {
     *slot++ = runs_ == 0 ? -1 : static_cast<int32_t>(running_sum(runs_).begin + token);
@@ -38,7 +37,7 @@ void TokenSums::add(std::span<const int32_t> row_of_assignment, Range run, bool 
   ++runs_;
   const Matrix sums = is_last ? out_.all() : rows_.row_block(running_sum(runs_));
   launch(executor_, kernels::scatter(executor_.isa(), DType::f32, sums.dtype), rows_.buffer(),
-         buffer_of(slot_rows_), Buffer(&kOne, DType::f32, {{std::ssize(slot_rows_), 0}}),
+         buffer_of(slot_rows_), Matrix::ones(1, std::ssize(slot_rows_)).row_buffer(),
          top_k_ * parts_ + 1, sums.buffer());
   if (is_last) out_.finish(executor_);
 }

@@ -1,7 +1,7 @@
 #include "runtime/src/gradients/weight_gradient.h"
 
 #include "kernels/transpose.h"
-#include "schedules/cpu/transpose_tile.h"
+#include "schedules/tile_budget.h"
 
 namespace halmoe::internal {
 
@@ -25,7 +25,7 @@ class WeightGradient::Product final : public GroupedMatmul {
             const Matrix& staged) const override {
     const Matrix source = left_.row_block(routed_rows(group)).block(depth, within(group, rows));
     if (source.has_dense_rows() &&
-        std::min(depth.size(), rows.size()) >= schedules::cpu::kTransposeTile) {
+        std::min(depth.size(), rows.size()) >= schedules::kTransposeTile) {
       launch(executor, kernels::transpose(executor.isa(), source.dtype), source.buffer(),
              staged.buffer());
     } else {

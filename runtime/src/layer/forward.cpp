@@ -28,10 +28,7 @@ class Chunks {
         routed_(scratch_matrix(call, DType::f32, tokens_ * slots_, layer.spec().model_width)),
         slot_weights_(scratch_matrix(call, DType::f32, tokens_, slots_)),
         slot_rows_(call.scratch<int32_t>(tokens_ * slots_)),
-        sorted_{.assignment_of_row = call.scratch<int32_t>(tokens_ * top_k_),
-                .row_of_assignment = call.scratch<int32_t>(tokens_ * top_k_),
-                .counts = call.scratch<int32_t>(layer.spec().experts),
-                .ends = call.scratch<int32_t>(layer.spec().experts)},
+        sorted_(scratch_for_sorting(call, tokens_ * top_k_, layer.spec().experts)),
         out_(call, Matrix::of(batch.out), tokens_) {}
 
   void run() const {
@@ -82,7 +79,6 @@ class Chunks {
   }
 
   void combine(Range tokens) const {
-    static constexpr float kOne = 1;
     const int64_t count = tokens.size();
     const int64_t first_addend_row = count * top_k_;
     for (int64_t token = 0; token < count; ++token) {
@@ -93,8 +89,7 @@ class Chunks {
     copy(executor_, Matrix::of(batch_.weights).row_block(tokens),
          slot_weights_.block({0, count}, {0, top_k_}));
     if (batch_.addend) {
-      copy(executor_, Matrix::constant(&kOne, DType::f32, count, 1),
-           slot_weights_.block({0, count}, {top_k_, slots_}));
+      copy(executor_, Matrix::ones(count, 1), slot_weights_.block({0, count}, {top_k_, slots_}));
       copy(executor_, Matrix::of(*batch_.addend).row_block(tokens),
            routed_.row_block({first_addend_row, first_addend_row + count}));
     }

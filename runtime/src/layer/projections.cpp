@@ -27,7 +27,6 @@ void InputProjection::load(const Executor& executor, int64_t /*group*/, Range ro
 
 void InputProjection::store(const Executor& executor, int64_t /*group*/, Range rows, Range columns,
                             std::span<const Matrix> sums) const {
-  static constexpr float kOne = 1;
   if (!saved_.empty()) save(executor, rows, columns, sums);
   const LayerSpec& spec = layer_.spec();
   const int64_t step = spec.gating == Gating::interleaved ? 2 : 1;
@@ -38,7 +37,7 @@ void InputProjection::store(const Executor& executor, int64_t /*group*/, Range r
   if (spec.gating == Gating::interleaved) up = up.column_block({1, up.columns});
   gate.columns = up.columns = out.columns;
   gate.column_stride = up.column_stride = step;
-  if (spec.gating == Gating::none) up = Matrix::constant(&kOne, DType::f32, out.rows, out.columns);
+  if (spec.gating == Gating::none) up = Matrix::ones(out.rows, out.columns);
   launch(executor, kernels::activate(executor.isa()), gate.buffer(), up.buffer(),
          static_cast<int>(spec.activation), spec.alpha, spec.limit, out.buffer());
 }

@@ -7,19 +7,6 @@
 
 namespace halmoe::internal {
 
-constexpr bool is_complex(DType dtype) {
-  return dtype == DType::c64 || dtype == DType::c128;
-}
-
-constexpr int reals_in(DType dtype) {
-  return is_complex(dtype) ? 2 : 1;
-}
-
-constexpr DType real_type(DType dtype) {
-  if (!is_complex(dtype)) return dtype;
-  return dtype == DType::c64 ? DType::f32 : DType::f64;
-}
-
 inline int64_t depth_of(const Matrix& weights) {
   return weights.rows * reals_in(weights.dtype);
 }

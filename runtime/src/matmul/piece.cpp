@@ -166,7 +166,7 @@ void multiply_in_place(const Executor& serial, const Piece& piece, const Matrix&
   if (!is_depth_contiguous(weights)) {
     // One of the kernel's blocks at a time: over several, Halide's assertions overrate its reach.
     const Range all{0, weights.columns};
-    const int64_t step = kColumnTileCap * 4 / kInPlaceRows / size_of(piece.sums.dtype);
+    const int64_t step = kInPlaceSumRowBytes / size_of(piece.sums.dtype);
     for (int64_t first = 0; first < all.end; first += step) {
       const Range columns = all.from(first, step);
       launch_tiles(serial, kernels::matmul_axpy(serial.isa(), weights.dtype),

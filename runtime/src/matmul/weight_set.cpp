@@ -53,7 +53,6 @@ WeightSet::WeightSet(const Checker& check, const char* name, const Weights& weig
   } else {
     quantized_ = is_list_ ? *std::get<3>(source) : std::span(&std::get<2>(source), 1);
     check_entries(check, quantized_, axes);
-    if (check.is_cuda()) refuse_quantized(check, "quantised weights are not offered on CUDA");
   }
 }
 

@@ -94,8 +94,7 @@ void check_values(const Call& call, const Pieces& pieces, const Dims& shape, Qua
   call.executor().parallel(pieces.count(), [&](int64_t piece, int worker) {
     const Matrix values = pieces.widened(serial, piece, worker);
     int32_t largest = 0;
-    launch(serial, kernels::largest_magnitude(serial.isa()),
-           Buffer(values.data, DType::f32, {{values.columns}}),
+    launch(serial, kernels::largest_magnitude(serial.isa()), values.row_buffer(),
            Buffer(&largest, DType::i32, {{1}}));
     if (largest <= std::bit_cast<int32_t>(limit)) return;
     for (int64_t seen = first_bad; piece < seen && !first_bad.compare_exchange_weak(seen, piece);) {
@@ -146,8 +145,7 @@ void dequantize(Context& context, const QuantizedTensor& w, const Tensor& out) {
   call.executor().parallel(pieces.count(), [&](int64_t piece, int worker) {
     const Matrix blocks = pieces.blocks(piece);
     const Matrix values = pieces.tile(worker, pieces.floats(piece));
-    launch(serial, kernels::dequantize(serial.isa(), w.format()),
-           Buffer(blocks.data, DType::u8, {{blocks.columns}}),
+    launch(serial, kernels::dequantize(serial.isa(), w.format()), blocks.row_buffer(),
            Buffer(values.data, DType::f32,
                   {{4},
                    {layout.group_values / 4, 4},

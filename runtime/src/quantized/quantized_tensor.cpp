@@ -9,15 +9,6 @@ using namespace internal;
 
 constexpr Checker kCheck("QuantizedTensor");
 
-bool is_contiguous(const ConstTensor& tensor) {
-  int64_t stride = 1;
-  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
-    if (tensor.shape()[axis] > 1 && tensor.strides()[axis] != stride) return false;
-    stride = saturating_product(stride, tensor.shape()[axis]);
-  }
-  return true;
-}
-
 ConstTensor as_rows(const ConstTensor& data, QuantFormat format, const Dims& shape) {
   const Dims rows = stored_shape(kCheck, "shape is ", shape, format);
   if (data.dtype() != DType::u8) {
@@ -32,7 +23,7 @@ ConstTensor as_rows(const ConstTensor& data, QuantFormat format, const Dims& sha
       keeps_strides ? data : ConstTensor(data.data(), DType::u8, rows, {}, data.device());
   kCheck.view("data", view);
   if (element_count(rows) == 0) return view;
-  kCheck.require(keeps_strides ? Matrix::of(view).has_dense_rows() : is_contiguous(data),
+  kCheck.require(keeps_strides ? Matrix::of(view).has_dense_rows() : is_dense(data),
                  "data has shape ", data.shape(), " and strides ", data.strides(),
                  ", but must be contiguous, or ", rows,
                  " with contiguous rows less than 2^31 bytes apart");

@@ -74,9 +74,8 @@ void route(Context& context, const ConstTensor& logits, int64_t top_k, const Ten
   const Matrix expert_keys = scratch_matrix(call, DType::i64, experts, block);
   const Matrix best_experts = scratch_matrix(call, DType::i64, top_k, block);
   const Matrix widened = with_dense_rows(call, Matrix::of(logits), DType::f32);
-  static constexpr float kZero = 0;
   const Matrix bias = options.bias ? with_dense_rows(call, Matrix::of(*options.bias), DType::f32)
-                                   : Matrix::constant(&kZero, DType::f32, 1, experts);
+                                   : Matrix::zeros(DType::f32, 1, experts);
   const DenseOutput ids_out(call, Matrix::of(expert_ids), block);
   const DenseOutput weights_out(call, Matrix::of(weights), block);
 
@@ -86,10 +85,10 @@ void route(Context& context, const ConstTensor& logits, int64_t top_k, const Ten
       return memory.column_block({0, round_up(range.size(), kGranule)}).buffer();
     };
     launch(executor, kernels::route(executor.isa()), widened.row_block(range).buffer(),
-           Buffer(bias.data, DType::f32, {{experts, bias.column_stride}}),
-           options.scoring == Scoring::softmax, options.renormalize, options.scale, top_k, groups,
-           top_groups, table(scores), table(group_keys), table(best_groups), table(expert_keys),
-           table(best_experts), ids_out.rows(range).buffer(), weights_out.rows(range).buffer());
+           bias.row_buffer(), options.scoring == Scoring::softmax, options.renormalize,
+           options.scale, top_k, groups, top_groups, table(scores), table(group_keys),
+           table(best_groups), table(expert_keys), table(best_experts),
+           ids_out.rows(range).buffer(), weights_out.rows(range).buffer());
     ids_out.finish(executor, range);
     weights_out.finish(executor, range);
   }

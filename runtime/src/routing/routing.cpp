@@ -37,8 +37,7 @@ void check_weights(const Checker& check, const RoutingOptions& options, const Ro
 
 /// float32 [L]; all ones if there are none.
 Buffer<1> flat_weights(Call& call, const RoutingOptions& options, int64_t assignments) {
-  static constexpr float kOne = 1;
-  if (!options.weights) return {&kOne, DType::f32, {{assignments, 0}}};
+  if (!options.weights) return Matrix::ones(1, assignments).row_buffer();
   const Matrix given = Matrix::of(*options.weights);
   const Matrix flat = scratch_matrix(call, DType::f32, given.rows, given.columns);
   copy(call.executor(), given, flat);
@@ -131,8 +130,7 @@ void scatter_wgrad(Context& context, const ConstTensor& routed, const ConstTenso
   const Matrix gradient = with_dense_rows(call, Matrix::of(grad), dtype);
   const DenseOutput target(call, Matrix::of(out));
   launch(executor, kernels::scatter_wgrad(executor.isa(), dtype), rows.buffer(), gradient.buffer(),
-         buffer_of(maps.row_of_assignment), sizes.top_k,
-         Buffer(target.all().data, DType::f32, {{sizes.assignments()}}));
+         buffer_of(maps.row_of_assignment), sizes.top_k, target.all().row_buffer());
   target.finish(executor);
 }
 

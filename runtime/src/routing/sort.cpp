@@ -4,6 +4,13 @@
 
 namespace halmoe::internal {
 
+SortedAssignments scratch_for_sorting(Call& call, int64_t assignments, int64_t experts) {
+  return {.assignment_of_row = call.scratch<int32_t>(assignments),
+          .row_of_assignment = call.scratch<int32_t>(assignments),
+          .counts = call.scratch<int32_t>(experts),
+          .ends = call.scratch<int32_t>(experts)};
+}
+
 void check_expert_ids(const Checker& check, const ConstTensor& expert_ids, int64_t experts) {
   for_each_index_in(
       check, "expert_ids", expert_ids, {-1, experts}, [](int64_t, int64_t) {}, "there are ",

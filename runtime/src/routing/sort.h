@@ -4,6 +4,7 @@
 #include <span>
 
 #include "halmoe/plan.h"
+#include "runtime/src/core/call.h"
 #include "runtime/src/core/indices.h"
 
 namespace halmoe::internal {
@@ -15,6 +16,9 @@ struct SortedAssignments {
   std::span<int32_t> counts;             ///< [E]
   std::span<int32_t> ends;               ///< [E]
 };
+
+/// Workspace for a plan with neither padding nor a capacity.
+SortedAssignments scratch_for_sorting(Call& call, int64_t assignments, int64_t experts);
 
 /// Throws unless every id is an expert or -1.
 void check_expert_ids(const Checker& check, const ConstTensor& expert_ids, int64_t experts);

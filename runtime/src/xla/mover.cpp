@@ -4,7 +4,6 @@
 #include "kernels/xla_complex_product.h"
 #include "kernels/xla_move.h"
 #include "kernels/xla_move_rare.h"
-#include "runtime/src/core/checker.h"
 
 namespace halmoe::internal::xla {
 namespace {
@@ -14,14 +13,11 @@ constexpr int64_t kLongestRun = int64_t{1} << 20;
 
 /// The type under which a kernel takes these elements. Many share one kernel.
 DType unit_of(DType dtype, ReduceMode mode, bool is_converted) {
-  using enum DType;
-  if (is_complex(dtype)) dtype = dtype == c64 ? f32 : f64;
-  if (dtype == boolean) return u8;
+  dtype = real_type(dtype);
+  if (dtype == DType::boolean) return DType::u8;
   const bool is_ordered = mode == ReduceMode::min || mode == ReduceMode::max;
   const bool is_only_bits = mode == ReduceMode::replace ? !is_converted : is_integer(dtype);
-  if (is_ordered || !is_only_bits) return dtype;
-  if (size_of(dtype) <= 2) return size_of(dtype) == 1 ? u8 : u16;
-  return size_of(dtype) == 4 ? u32 : u64;
+  return is_ordered || !is_only_bits ? dtype : unsigned_type(size_of(dtype));
 }
 
 ReduceMode mode_on_bytes_of_bool(ReduceMode mode) {
@@ -32,7 +28,7 @@ ReduceMode mode_on_bytes_of_bool(ReduceMode mode) {
 }  // namespace
 
 Strided Strided::of(const ConstTensor& tensor) {
-  const int parts = is_complex(tensor.dtype()) ? 2 : 1;
+  const int parts = reals_in(tensor.dtype());
   Strided view{.dtype = tensor.dtype()};
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     // An axis of one element may have any stride at all.

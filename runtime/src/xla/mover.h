@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "halmoe/xla.h"
+#include "runtime/src/core/dtypes.h"
 #include "runtime/src/core/launch.h"
 #include "runtime/src/xla/nest.h"
 #include "schedules/xla_runs.h"
@@ -22,10 +23,6 @@ struct Strided {
   /// The tensor must not be empty.
   static Strided of(const ConstTensor& tensor);
 };
-
-constexpr bool is_complex(DType dtype) {
-  return dtype == DType::c64 || dtype == DType::c128;
-}
 
 /// Where runs of one length start. It stays in the L1 cache between its writer and the kernel.
 struct RunList {
