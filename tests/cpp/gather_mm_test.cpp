@@ -78,7 +78,8 @@ TEST_P(GatherMm, TakesTheSameExpertTwice) {
 }
 
 TEST_P(GatherMm, GivesZerosForNoDepth) {
-  EXPECT_EQ(run(context, Array(f32, {1, 2, 0}), Array(f32, {1, 0, 3})).values(), Values(6, 0));
+  EXPECT_TRUE(is_close(run(context, Array(f32, {1, 2, 0}), Array(f32, {1, 0, 3})),
+                       Array::filled(f32, {1, 2, 3}, 0)));
 }
 
 TEST_P(GatherMm, ReadsNothingPastARow) {
@@ -87,6 +88,13 @@ TEST_P(GatherMm, ReadsNothingPastARow) {
   };
   EXPECT_EQ(run(context, ones(f32, {2, 1, 65}), ones(f32, {1, 65, 3})).values(), Values(6, 65));
   EXPECT_EQ(run(context, ones(f16, {2, 3}), ones(f16, {3, 4})).values(), Values(8, 3));
+}
+
+TEST_P(GatherMm, TakesDenseHalvesAtAnOddElement) {
+  const Array ones = Array::filled(f16, {13}, 1);
+  const Array lhs = ones.restrided({2, 3}, {3, 1}, 1);
+  const Array rhs = ones.restrided({3, 4}, {4, 1}, 1);
+  EXPECT_EQ(run(context, lhs, rhs).values(), Values(8, 3));
 }
 
 TEST_P(GatherMm, TakesNarrowIndicesAndOffsetsPast2To31) {
@@ -99,6 +107,15 @@ TEST_P(GatherMm, TakesNarrowIndicesAndOffsetsPast2To31) {
     const Array indices = Array::filled(dtype, {1}, index);
     EXPECT_EQ(run(context, far, far, {indices, indices}).values(), Values{9});
   }
+}
+
+TEST_P(GatherMm, WorksAfterAnError) {
+  const Array lhs = Array::filled(f32, {2, 3}, 1);
+  const Array out(f32, {2, 2});
+  EXPECT_TRUE(fails(ErrorKind::value, "must be [..., M, K] and [..., K, N]",
+                    [&] { gather_mm(context, lhs, Array(f32, {4, 2}), out); }));
+  gather_mm(context, lhs, Array::filled(f32, {3, 2}, 1), out);
+  EXPECT_EQ(out.values(), Values(4, 3));
 }
 
 TEST_P(GatherMm, RefusesBadArguments) {

@@ -107,13 +107,17 @@ TEST_P(Layer, SkipsUnusedSlotsAndRepeatsExperts) {
 }
 
 TEST_P(Layer, KeepsANaNInItsToken) {
-  for (const Activation activation : kActivations) {
-    LayerCase c(random, {3, 20, 20, 1, 1, bf16});
-    c.options.activation = activation;
-    c.options.limit = 3;
-    c.x.set(25, kNaN);
-    for (const Array& out : {c.in_place(context), c.packed(context)}) {
-      for (int64_t i = 0; i < out.size(); ++i) EXPECT_EQ(std::isnan(out[i]), i / 20 == 1);
+  // Under a gate, `up` carries the NaN even if the activation hides it.
+  for (const Gating gating : {Gating::concat, Gating::none}) {
+    for (const Activation activation : kActivations) {
+      if (gating == Gating::none && activation == Activation::gpt_oss) continue;
+      LayerCase c(random, {3, 20, 20, 1, 1, bf16, f32, gating});
+      c.options.activation = activation;
+      if (gating != Gating::none) c.options.limit = 3;
+      c.x.set(25, kNaN);
+      for (const Array& out : {c.in_place(context), c.packed(context)}) {
+        for (int64_t i = 0; i < out.size(); ++i) EXPECT_EQ(std::isnan(out[i]), i / 20 == 1);
+      }
     }
   }
 }

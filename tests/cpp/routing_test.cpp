@@ -133,10 +133,12 @@ TEST_P(RoutingOps, SumHalvesInFloat32) {
 }
 
 TEST_P(RoutingOps, GiveTheRouterItsGradient) {
-  const Array out(f32, {2});
-  scatter_wgrad(context, Array(bf16, {2, 2}, {1, 2, 3, 4}), Array::filled(f16, {1, 2}, 1),
-                {Array(u8, {2}, {1, 0}), 2}, out);
-  EXPECT_EQ(out.values(), (Values{7, 3}));
+  for (const auto& [routed_type, grad_type] : {std::pair{f32, f32}, {bf16, f16}}) {
+    const Array out(f32, {2});
+    scatter_wgrad(context, Array(routed_type, {2, 2}, {1, 2, 3, 4}),
+                  Array::filled(grad_type, {1, 2}, 1), {Array(u8, {2}, {1, 0}), 2}, out);
+    EXPECT_EQ(out.values(), (Values{7, 3}));
+  }
 }
 
 TEST_P(RoutingOps, RoundEveryHalfValueToNearestEven) {

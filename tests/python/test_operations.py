@@ -38,7 +38,8 @@ def test_plan_fields_are_copies():
 
 
 @pytest.mark.parametrize(("tokens", "width"), [(4, 2), (1024, 4), (1024, 1536), (16384, 768)])
-@pytest.mark.parametrize(("experts", "top_k"), [(4, 1), (64, 2), (128, 4)])
+@pytest.mark.parametrize("experts", [4, 64, 128])
+@pytest.mark.parametrize("top_k", [1, 2, 4])
 def test_routing_at_the_shapes_that_megablocks_tests(tokens, width, experts, top_k):
     x, weights = torch.randn(tokens, width), torch.rand(tokens * top_k)
     plan = halmoe.plan(torch.randint(experts, (tokens, top_k)), experts)
@@ -83,6 +84,16 @@ def test_layer_options(options):
     packed = halmoe.Experts(gate_up, down, **options)(x, ids, weights, addend=x)
     assert relative_error(in_place, expected) < 1e-5
     assert relative_error(packed, expected) < 1e-5
+
+
+def test_an_empty_batch_gives_an_empty_result():
+    assert halmoe.moe(*random_layer(tokens=0, width=4)).shape == (0, 4)
+
+
+def test_an_output_over_its_input_is_refused():
+    x, *rest = random_layer()
+    with pytest.raises(ValueError, match="moe: out overlaps x"):
+        halmoe.moe(x, *rest, out=x)
 
 
 def test_separate_up_as_a_list():
