@@ -27,6 +27,11 @@ def run_python(code, **variables):
     )
 
 
+def assert_runs_cleanly(code):
+    result = run_python(code)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_settings_without_pytorch():
     check = """
 import sys
@@ -38,7 +43,7 @@ assert halmoe.workspace_bytes() > 0
 halmoe.release_workspace()
 assert halmoe.workspace_bytes() == 0
 """
-    assert run_python(THREADED_CALL + check).stderr == ""
+    assert_runs_cleanly(THREADED_CALL + check)
 
 
 def test_bad_settings_are_named():
@@ -60,7 +65,7 @@ assert len(os.listdir("/proc/self/task")) == before
 halmoe.set_num_threads(1)
 assert halmoe.get_num_threads() == 1 and torch.get_num_threads() == 2
 """
-    assert run_python(start + THREADED_CALL + check).stderr == ""
+    assert_runs_cleanly(start + THREADED_CALL + check)
 
 
 @pytest.mark.parametrize("start", ["", "import torch; torch.set_num_threads(2)"])
