@@ -7,7 +7,4 @@ target_link_libraries(halmoe_tests PRIVATE halmoe_reference GTest::gtest_main)
 # The tests spend their time in the library and the references, and compile faster like this.
 target_compile_options(halmoe_tests PRIVATE -O0)
 target_precompile_headers(halmoe_tests PRIVATE <gtest/gtest.h> <random> <halmoe/halmoe.h>)
-if(CMAKE_CROSSCOMPILING_EMULATOR)
-  target_compile_definitions(halmoe_tests PRIVATE HALMOE_TEST_EMULATED)
-endif()
 gtest_discover_tests(halmoe_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)

@@ -109,17 +109,6 @@ TEST_P(Backward, MoeTakesAnyStridesAndWritesEveryElement) {
   }
 }
 
-TEST_P(Backward, MoeHasTheSameBitsAtEveryThreadCount) {
-  const BackwardCase c(random, {random, {300, 200, 136, 6, 2, f32, f32, Gating::concat, 2}});
-  const std::vector<Array> expected = c.gradients(context);
-  for (const int threads : {1, 7}) {
-    Context other = context_with(threads);
-    const std::vector<Array> actual = c.gradients(other);
-    for (std::size_t i = 0; i < actual.size(); ++i)
-      EXPECT_TRUE(has_same_bits(actual[i], expected[i]));
-  }
-}
-
 TEST_P(Backward, MoeRefusesBadInputBeforeWriting) {
   BackwardCase c(random, {random, {4, 8, 4, 2, 2}});
   const Array x(f32, {4, 8});

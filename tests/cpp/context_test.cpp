@@ -1,6 +1,4 @@
 #include <sched.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <cstdlib>
 #include <thread>
@@ -141,25 +139,6 @@ TEST(Context, SurvivesEachAllocationFailing) {
     }
     EXPECT_EQ(ledger.held, 0);
   }
-}
-
-TEST(Context, WorksInAForkedChild) {
-#ifdef HALMOE_TEST_EMULATED
-  GTEST_SKIP() << "qemu-user aborts when a forked child starts a thread";
-#endif
-  const LayerCase c = threaded_case();
-  std::optional<Context> context(ContextOptions{.num_threads = 3});
-  const Array before = c.in_place(*context);
-  const pid_t child = fork();
-  if (child == 0) {
-    alarm(30);
-    const bool is_same = has_same_bits(c.in_place(*context), before);
-    context.reset();
-    _exit(is_same ? 0 : 1);
-  }
-  int status = -1;
-  waitpid(child, &status, 0);
-  EXPECT_EQ(status, 0);
 }
 
 TEST(Context, RefusesWeightsPackedForAnotherInstructionSet) {

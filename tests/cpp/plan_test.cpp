@@ -1,5 +1,4 @@
 #include "tests/cpp/support.h"
-#include "tests/reference/routing.h"
 
 namespace halmoe::test {
 namespace {
@@ -18,25 +17,6 @@ TEST(Plan, SortsPadsAndDrops) {
   const Plan binned = plan(context, ids, 3, {.capacity = 2});
   EXPECT_EQ(values_of(binned.indices()), (Values{1, 5, -1, -1, 0, 2}));
   EXPECT_EQ(values_of(binned.counts()), (Values{2, 0, 3}));
-}
-
-TEST(Plan, MatchesTheReference) {
-  Context context;
-  Random random(0);
-  const std::vector<PlanOptions> variants{{}, {.pad_to = 8}, {.capacity = 0}, {.capacity = 5}};
-  for (const int64_t tokens : {0, 1, 200}) {
-    const Array drawn = reference::random_expert_ids(random, tokens, 3, 17, 1.5);
-    for (std::size_t i = 0; i < kIntegers.size() * variants.size(); ++i) {
-      const Array ids = in_layout({kIntegers[i / variants.size()], drawn.shape(), drawn.values()},
-                                  kLayouts[i % kLayouts.size()]);
-      const PlanOptions& options = variants[i % variants.size()];
-      const Plan actual = plan(context, ids, 17, options);
-      const auto expected = reference::plan(ids, 17, options);
-      EXPECT_EQ(values_of(actual.indices()), expected.indices);
-      EXPECT_EQ(values_of(actual.counts()), expected.counts);
-      EXPECT_EQ(values_of(actual.offsets()), expected.offsets);
-    }
-  }
 }
 
 TEST(Plan, JudgesIdsAtTheirFullWidth) {

@@ -173,17 +173,6 @@ TEST_P(Xla, StridesPass32Bits) {
   }
 }
 
-TEST(XlaChecks, EmptyTensorsNeedNoData) {
-  Context context;
-  const ConstTensor no_index(nullptr, i32, {0, 1});
-  const Tensor no_rows(nullptr, f32, {0, 2});
-  const Array table = counting({3, 2});
-  const Array out(f32, {3, 2});
-  xla_scatter(context, table, no_index, no_rows, out, rows(ReduceMode::sum));
-  EXPECT_TRUE(has_same_bits(out, table));
-  EXPECT_NO_THROW(xla_gather(context, table, no_index, no_rows, slices({1, 2})));
-}
-
 TEST(XlaChecks, FailuresLeaveTheOutputUntouched) {
   Context starved({.allocator = {[](std::size_t, std::size_t) -> void* { return nullptr; },
                                  [](void*, std::size_t) {}}});

@@ -101,6 +101,8 @@ TEST_P(Hosts, ForkAfterUseAndExitWithIdleWorkers) {
       static Context destroyed_at_exit = context_with({.num_threads = 3});
       const bool is_same = have_same_bits(operation(context, a), expected) &&
                            have_same_bits(operation(destroyed_at_exit, a), expected);
+      // Destroying the inherited one must not wait for the parent's threads.
+      context = Context();
       std::exit(is_same ? 0 : 1);
     }
     int status = -1;

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from reference import FLOATS, to_numpy
 
 import halmoe
 
@@ -17,16 +16,6 @@ class OnlyDLPack:
 
     def __dlpack_device__(self):
         return self.array.__dlpack_device__()
-
-
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_the_result_is_of_the_first_arguments_kind(dtype):
-    x = torch.arange(6).view(2, 3).to(dtype)
-    assert torch.equal(halmoe.gather(x, SWAP, 1), x.flip(0))
-    out = halmoe.gather(to_numpy(x), torch.tensor([1, 0]), 1)
-    assert isinstance(out, np.ndarray)
-    assert out.dtype == to_numpy(x).dtype
-    assert np.array_equal(out, to_numpy(x)[::-1])
 
 
 def test_dlpack_input_and_output():

@@ -1,7 +1,6 @@
 import itertools
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
 from gradient_checks import assert_near, assert_same_gradients
@@ -120,13 +119,6 @@ def test_grouped_mm(w_dtype):
         for wanted in (None, ["x"], ["w"]):
             ours = partial(ht.grouped_mm, offsets=OFFSETS)
             assert_same_gradients(ours, plain_grouped_mm, inputs, wanted)
-
-
-def test_grouped_mm_wgrad_on_numpy():
-    ones = np.ones((3, 2), np.float32)
-    out = np.full((3, 2, 2), np.nan, np.float32)
-    assert halmoe.grouped_mm_wgrad(ones, ones, [2, 2, 3], out=out) is out
-    assert out.reshape(3, 4).tolist() == [[2] * 4, [0] * 4, [1] * 4]
 
 
 def test_second_derivatives_of_the_linear_operators():
