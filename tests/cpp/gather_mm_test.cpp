@@ -1,9 +1,7 @@
 // The property test is in Python, where NumPy's take and matmul are the reference.
 
-#include <complex>
-
 #include "tests/cpp/support.h"
-#include "tests/reference/layer.h"
+#include "tests/reference/matmul.h"
 
 namespace halmoe::test {
 namespace {
@@ -17,58 +15,32 @@ Array run(Context& context, const ConstTensor& lhs, const ConstTensor& rhs,
   return out;
 }
 
-Array product(const Array& lhs, const Array& rhs) {
-  const Array one_group =
-      rhs.restrided({1, rhs.shape()[0], rhs.shape()[1]}, {0, rhs.strides()[0], rhs.strides()[1]});
-  return reference::grouped_mm(lhs, one_group, Array::filled(i32, {1}, lhs.shape()[0]));
-}
-
 TEST_P(GatherMm, MultipliesFloat64AtEveryTileHeight) {
   for (const auto& [depth, columns] : std::vector<std::array<int64_t, 2>>{{32, 64}, {19, 37}}) {
     const Array rhs = Array::random(random, f64, {depth, columns});
     for (int64_t rows = 1; rows <= 13; ++rows) {
       const Array lhs = Array::random(random, f64, {rows, depth});
       for (const Layout layout : kLayouts) {
-        EXPECT_TRUE(is_close(run(context, lhs, in_layout(rhs, layout)), product(lhs, rhs), 1e-14));
+        EXPECT_TRUE(is_close(run(context, lhs, in_layout(rhs, layout)),
+                             reference::gather_mm(lhs, rhs, {}), 1e-14));
       }
-    }
-  }
-}
-
-template <class Real>
-void expect_complex_product(Context& context, Random& random, DType dtype, double tolerance) {
-  using Complex = std::complex<Real>;
-  constexpr int64_t kRows = 7;
-  constexpr int64_t kDepth = 19;
-  constexpr int64_t kColumns = 37;
-  const auto draw = [&](const Dims& shape) {
-    Array array(dtype, shape);
-    std::normal_distribution<Real> normal;
-    std::generate_n(static_cast<Complex*>(array.data()), array.size(),
-                    [&] { return Complex(normal(random), normal(random)); });
-    return array;
-  };
-  const auto at = [](const Array& array, int64_t position) {
-    return std::complex<double>(
-        *reinterpret_cast<Complex*>(reference::address_of(array, position)));
-  };
-  const Array lhs = draw({kRows, kDepth});
-  const Array rhs = draw({kDepth, kColumns});
-  for (const Layout layout : kLayouts) {
-    const Array out = run(context, in_layout(lhs, layout), in_layout(rhs, layout));
-    for (int64_t i = 0; i < out.size(); ++i) {
-      std::complex<double> sum;
-      for (int64_t k = 0; k < kDepth; ++k) {
-        sum += at(lhs, i / kColumns * kDepth + k) * at(rhs, k * kColumns + i % kColumns);
-      }
-      ASSERT_LT(std::abs(at(out, i) - sum), tolerance);
     }
   }
 }
 
 TEST_P(GatherMm, MultipliesComplexNumbers) {
-  expect_complex_product<float>(context, random, c64, 1e-5);
-  expect_complex_product<double>(context, random, c128, 1e-13);
+  const auto draw = [&](DType dtype, const Dims& shape) {
+    return Array(dtype, shape,
+                 Array::random(random, f64, {2 * reference::count_of(shape)}).values());
+  };
+  for (const auto& [dtype, slack] : {std::pair{c64, 2e-6}, {c128, 1e-14}}) {
+    const Array lhs = draw(dtype, {7, 19});
+    const Array rhs = draw(dtype, {19, 37});
+    for (const Layout layout : kLayouts) {
+      EXPECT_TRUE(is_close(run(context, in_layout(lhs, layout), in_layout(rhs, layout)),
+                           reference::gather_mm(lhs, rhs, {}), slack));
+    }
+  }
 }
 
 TEST_P(GatherMm, TakesTheSameExpertTwice) {

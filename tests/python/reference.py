@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 FLOATS = [torch.float32, torch.float16, torch.bfloat16]
+ACTIVATIONS = ["silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"]
 TOLERANCE = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 
 
@@ -14,6 +15,18 @@ def to_numpy(tensor):
     if tensor.dtype == torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
     return tensor.numpy()
+
+
+def restrided(rng, array, filler=1, step_choices=(1, 1, 2, -1)):
+    """The same values, with axes permuted, spaced out and reversed in memory."""
+    order = rng.permutation(array.ndim)
+    steps = rng.choice(step_choices, array.ndim)
+    shape = [array.shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]
+    storage = np.full(shape, filler, array.dtype)
+    spaced = storage[(..., *(slice(None, None, step) for step in steps))]
+    view = spaced.transpose(np.argsort(order))
+    view[...] = array
+    return view
 
 
 def relative_error(actual, expected):

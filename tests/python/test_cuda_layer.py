@@ -14,13 +14,12 @@ from on_device import (
     needs_device,
     with_checks,
 )
-from reference import FLOATS, random_layer
+from reference import ACTIVATIONS, FLOATS, random_layer
 
 import halmoe
 import halmoe.torch
 
 pytestmark = needs_device
-ACTIVATIONS = ["silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"]
 FORMULAS = [{"activation": name} for name in ACTIVATIONS] + [
     {"gating": "interleaved", "activation": "gpt_oss", "alpha": 1.1, "limit": 0.8},
     {"limit": 0.5},

@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from reference import restrided
 
 import halmoe
 
@@ -25,19 +26,13 @@ def random_values(rng, shape, dtype):
     return np.asarray(values).astype(dtype)
 
 
-def restrided(rng, array, filler=np.nan):
-    """The same values, with axes stored in another order, reversed or spaced out."""
+def in_any_layout(rng, array, filler=np.nan):
+    """Often plain or transposed, which the kernels read in place."""
     if array.ndim == 0 or rng.random() < 0.3:
         return array
     if array.ndim >= 2 and rng.random() < 0.3:
         return np.ascontiguousarray(array.swapaxes(-1, -2)).swapaxes(-1, -2)
-    order = rng.permutation(array.ndim)
-    steps = rng.choice([1, 1, 1, -1, 2], array.ndim)
-    shape = [array.shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]
-    storage = np.full(shape, filler, array.dtype)
-    view = storage[tuple(slice(None, None, step) for step in steps)].transpose(np.argsort(order))
-    view[...] = array
-    return view
+    return restrided(rng, array, filler, (1, 1, 1, -1, 2))
 
 
 def random_operand(rng, batch, matrix, dtype, axis, is_flat):
@@ -45,12 +40,12 @@ def random_operand(rng, batch, matrix, dtype, axis, is_flat):
     taken = [size if rng.random() < 0.7 else 1 for size in batch]
     taken = taken[rng.integers(0, len(taken) - axis + 1) if rng.random() < 0.3 else 0 :]
     if rng.random() < 0.3:
-        return restrided(rng, random_values(rng, (*taken, *matrix), dtype)), None
+        return in_any_layout(rng, random_values(rng, (*taken, *matrix), dtype)), None
     end = len(taken) if is_flat else rng.integers(axis, len(taken) + 1)
     indexed = rng.integers(1, 4, rng.integers(1, 4) if is_flat else 1)
     shape = (*taken[:axis], *indexed, *taken[end:], *matrix)
     indices = np.asarray(rng.integers(0, indexed.prod(), taken[axis:end]), rng.choice(INDEX_TYPES))
-    return restrided(rng, random_values(rng, shape, dtype)), restrided(rng, indices, 99)
+    return in_any_layout(rng, random_values(rng, shape, dtype)), in_any_layout(rng, indices, 99)
 
 
 def take_then_matmul(lhs, rhs, lhs_indices=None, rhs_indices=None, axis=0, is_flat=False):
@@ -87,7 +82,7 @@ def test_random_ranks_broadcasts_strides_and_indices(lhs_type, rhs_type):
         rhs, rhs_indices = random_operand(rng, batch, (k, n), rhs_type, axis, is_flat)
         arguments = lhs, rhs, lhs_indices, rhs_indices
         expected = take_then_matmul(*arguments, axis, is_flat)
-        out = restrided(rng, np.full(expected.shape, np.nan, lhs_type))
+        out = in_any_layout(rng, np.full(expected.shape, np.nan, lhs_type))
         halmoe.gather_mm(*arguments, num_batch_axes=axis, flat_indices=is_flat, out=out)
         assert_close(out, expected)
 

@@ -1,14 +1,13 @@
 """Quantised weights against the gguf package. The C++ tests cover shapes and instruction sets."""
 
 import pickle
-import runpy
-from pathlib import Path
 
 import gguf
 import numpy as np
 import pytest
 import reference
 import torch
+from gradient_checks import example
 from reference import random_layer, relative_error
 
 import halmoe
@@ -181,14 +180,14 @@ def test_the_example_runs_a_layer_of_a_gguf_file(tmp_path):
     writer.write_tensors_to_file()
     writer.close()
 
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/gguf_layer.py"))
+    names = example("gguf_layer")
     x = torch.randn(7, width)
     weights, ids = (x @ router.T).softmax(-1).topk(2)
     gate, up, down = map(values_of, tensors.values())
     weights /= weights.sum(-1, keepdim=True)
     expected = reference.moe(x, ids, weights, torch.cat([gate, up], 1), down)
-    layer = example["Layer"](tmp_path / "tiny.gguf", 1)
+    layer = names["Layer"](tmp_path / "tiny.gguf", 1)
     assert relative_error(layer(x.numpy()), expected) < 1e-5
-    example["main"]([str(tmp_path / "tiny.gguf"), "--layer=1"])
+    names["main"]([str(tmp_path / "tiny.gguf"), "--layer=1"])
     with pytest.raises(SystemExit, match=r"has no blk\.0\.ffn_gate_inp"):
-        example["main"]([str(tmp_path / "tiny.gguf")])
+        names["main"]([str(tmp_path / "tiny.gguf")])

@@ -5,13 +5,13 @@ import pytest
 import reference
 import torch
 from gradient_checks import assert_same_gradients
+from reference import ACTIVATIONS
 
 import halmoe
 import halmoe.torch as ht
 
 # Expert 3 is empty, token 1 names an expert twice, and token 2 has none.
 IDS = torch.tensor([[0, 1], [2, 2], [-1, -1], [4, -1], [1, 0], [0, 4], [0, 2], [1, 0], [0, 1]])
-ACTIVATIONS = ["silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"]
 
 
 def layer_inputs(ids=IDS, width=40, hidden=19, experts=5, gating="concat", dtype=torch.float32):

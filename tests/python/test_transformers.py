@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from reference import relative_error
-from tiny_models import MODELS, experts_in, tiny_model
+from tiny_models import MODELS, batch, experts_in, tiny_model
 from transformers.activations import ACT2CLS, ACT2FN
 from transformers.integrations.moe import grouped_mm_experts_forward
 
@@ -22,14 +22,9 @@ def logits(model):
     return model(TOKENS, use_cache=False).logits.double()
 
 
-def batch():
-    weights, ids = torch.randn(13, 8).softmax(-1).topk(2)
-    return 4 * torch.randn(13, 64), ids, weights
-
-
 @torch.no_grad()
 def error_beside_transformers(experts):
-    inputs = batch()
+    inputs = batch(13, scale=4)
     return relative_error(experts(*inputs), grouped_mm_experts_forward(experts, *inputs).double())
 
 
@@ -127,7 +122,7 @@ def test_a_norm_after_the_experts_runs_and_is_not_packed():
 @pytest.mark.parametrize("path", ["fused", "in steps", "prepared"])
 def test_sentinel_ids_add_nothing(path):
     experts = experts_in(tiny_model("gpt_oss"))[0]
-    x, ids, weights = batch()
+    x, ids, weights = batch(13, scale=4)
     is_remote = torch.rand(ids.shape) < 0.4
     expected = grouped_mm_experts_forward(experts, x, ids, weights * ~is_remote)
     if path == "in steps":
@@ -140,7 +135,7 @@ def test_sentinel_ids_add_nothing(path):
 
 @torch.no_grad()
 def test_edits_to_the_weights_are_seen():
-    experts, inputs = experts_in(tiny_model())[0], batch()
+    experts, inputs = experts_in(tiny_model())[0], batch(13, scale=4)
     before = experts(*inputs)
     experts.down_proj.data *= 2
     assert torch.equal(experts(*inputs), 2 * before)
@@ -218,7 +213,7 @@ def test_prepare_passes_int8_activations_on():
         prepare(tiny_model(intermediate_size=32), "q4_0", int8_activations=is_int8)
         for is_int8 in (False, True)
     )
-    inputs = batch()
+    inputs = batch(13, scale=4)
     with torch.no_grad():
         expected = experts_in(exact)[0](*inputs).double()
         assert 1e-4 < relative_error(experts_in(rounded)[0](*inputs), expected) < 0.03

@@ -3,18 +3,13 @@
 import pytest
 import torch
 from reference import relative_error
-from tiny_models import experts_in, tiny_model
+from tiny_models import batch, experts_in, tiny_model
 
 from halmoe.transformers import prepare
 
 TOKENS = torch.randint(3, 99, (2, 9), generator=torch.Generator().manual_seed(0))
 KINDS = [("mixtral", {}), ("gpt_oss", {}), ("nemotron_h", {}), ("mixtral", {"hidden_act": "prelu"})]
 FUSED_AND_NOT = pytest.mark.parametrize(("kind", "settings"), KINDS)
-
-
-def batch(tokens):
-    weights, ids = torch.randn(tokens, 8).softmax(-1).topk(2)
-    return torch.randn(tokens, 64), ids, weights
 
 
 @FUSED_AND_NOT

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from reference import restrided
 from xla_cases import (
     DTYPES,
     HALVES,
@@ -16,7 +17,6 @@ from xla_cases import (
     random_values,
     reference_gather,
     reference_scatter,
-    restrided,
 )
 
 import halmoe

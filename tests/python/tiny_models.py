@@ -39,6 +39,12 @@ def experts_in(model):
     return [module for module in model.modules() if hasattr(module, "has_gate")]
 
 
+def batch(tokens, scale=1):
+    """The arguments of a tiny model's experts."""
+    weights, ids = torch.randn(tokens, 8).softmax(-1).topk(2)
+    return scale * torch.randn(tokens, 64), ids, weights
+
+
 def tiny_model(kind="mixtral", implementation="halmoe", **settings):
     """The same weights at every call. The experts' are large enough to decide the logits."""
     torch.manual_seed(0)

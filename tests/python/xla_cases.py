@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
+from reference import restrided
 
 import halmoe
 
@@ -85,17 +86,6 @@ def random_values(rng, shape, dtype, specials=True):
         special = rng.choice([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0], shape)
         values = np.where(rng.random(shape) < 0.15, special, values)
     return np.asarray(values).astype(dtype)
-
-
-def restrided(rng, array):
-    """The same values, with axes permuted, spaced out and reversed in memory."""
-    order = rng.permutation(array.ndim)
-    steps = rng.choice([1, 1, 2, -1], array.ndim)
-    shape = [array.shape[axis] * abs(step) for axis, step in zip(order, steps, strict=True)]
-    spaced = np.ones(shape, array.dtype)[(..., *(slice(None, None, step) for step in steps))]
-    view = spaced.transpose(np.argsort(order))
-    view[...] = array
-    return view
 
 
 def _subset(rng, values, chance):
