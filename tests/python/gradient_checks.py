@@ -22,12 +22,12 @@ def widened(tensor):
     return tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
-def assert_same_gradients(function, formula, inputs, wanted=None, tolerance=None):
+def assert_same_gradients(function, formula, inputs, wanted=None):
     """Both take `inputs` by keyword. Only the `wanted` ones need a gradient; by default, all."""
     wanted = list(inputs) if wanted is None else wanted
     ours = {name: t.detach().requires_grad_(name in wanted) for name, t in inputs.items()}
     exact = {name: widened(t).requires_grad_() for name, t in inputs.items()}
-    tolerance = tolerance or max(TOLERANCE.get(t.dtype, 1e-5) for t in inputs.values())
+    tolerance = max(TOLERANCE.get(t.dtype, 1e-5) for t in inputs.values())
     out, expected = function(**ours), formula(**exact)
     assert_near(out, expected, tolerance, "result")
     grad = torch.randn_like(out)

@@ -21,11 +21,11 @@ def result_and_gradients(function, tensors):
     return result, *torch.autograd.grad(result, [t for t in leaves if t.requires_grad], grad)
 
 
-def assert_trains_as_on_cpu(function, *tensors, on_device=None, slack=4):
-    actual = result_and_gradients(on_device or function, map(moved, tensors))
+def assert_trains_as_on_cpu(function, *tensors):
+    actual = result_and_gradients(function, map(moved, tensors))
     for got, expected in zip(actual, result_and_gradients(function, tensors), strict=True):
         assert got.dtype == expected.dtype
-        assert_close(got, expected, slack)
+        assert_close(got, expected, slack=4)
 
 
 @pytest.mark.parametrize("scoring", ["softmax", "sigmoid"])

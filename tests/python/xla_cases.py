@@ -105,7 +105,7 @@ def _starts(rng, shape, last, dtype, stray):
     return np.where(rng.random(shape) < stray, rng.choice(strays, shape), inside)
 
 
-def random_case(rng, dtype, *, index_types=INTEGERS, empty=0.03, stray=0.15, specials=True):
+def random_case(rng, dtype, *, index_types=INTEGERS, empty=0.03, stray=0.15):
     def size(most):
         return 0 if rng.random() < empty else int(rng.integers(1, most + 1))
 
@@ -137,9 +137,9 @@ def random_case(rng, dtype, *, index_types=INTEGERS, empty=0.03, stray=0.15, spe
     for position, axis in zip(window_dims, kept, strict=True):
         sequence_shape.insert(position, sizes[axis])
     return Case(
-        operand=random_values(rng, shape, dtype, specials),
+        operand=random_values(rng, shape, dtype),
         index=index,
-        sequence=random_values(rng, sequence_shape, dtype, specials),
+        sequence=random_values(rng, sequence_shape, dtype),
         sizes=tuple(sizes),
         window_dims=tuple(window_dims),
         collapsed=collapsed,
