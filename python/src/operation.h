@@ -62,7 +62,7 @@ class Operation {
   }
 
   /// As `run`, for an operation that is also offered on CUDA.
-  auto run_on_device(const auto& work) const {
+  [[nodiscard]] auto run_on_device(const auto& work) const {
     if (device_.type == DeviceType::cpu) return run(work);
     Context& context = cuda_context(device_);
     const nb::gil_scoped_release released;
