@@ -23,10 +23,9 @@ nb::object differentiate_route(handle logits, handle expert_ids, handle grad, ha
   const ConstTensor scores = op.tensor("logits", logits);
   const ConstTensor ids = op.tensor("expert_ids", expert_ids);
   const ConstTensor gradient = op.tensor("grad", grad);
-  const RouteOptions options{
-      .scoring = op.choice<Scoring>("scoring", scoring, {"softmax", "sigmoid"}),
-      .renormalize = renormalize,
-      .scale = op.number("scale", scale)};
+  const RouteOptions options{.scoring = op.scoring(scoring),
+                             .renormalize = renormalize,
+                             .scale = op.number("scale", scale)};
   const Output result = op.output(nb::none(), logits, scores.dtype(), scores.shape());
   op.run_on_device(
       [&](Context& c) { route_backward(c, scores, ids, gradient, result.view, options); });

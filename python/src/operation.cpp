@@ -44,6 +44,10 @@ QuantFormat Operation::format(nb::handle object) const {
   return choice<QuantFormat>("format", object, {"q8_0", "q4_0", "mxfp4", "q4_k", "q5_k", "q6_k"});
 }
 
+Scoring Operation::scoring(nb::handle object) const {
+  return choice<Scoring>("scoring", object, {"softmax", "sigmoid"});
+}
+
 QuantizedTensor Operation::quantized(const char* argument, nb::handle object) {
   owners_.push_back(object.attr("data"));
   const ConstTensor data = tensor(argument, nb::object(owners_.back()));

@@ -34,7 +34,6 @@ class Operation {
   ConstTensor tensor(const char* argument, nb::handle object);
   std::optional<ConstTensor> optional_tensor(const char* argument, nb::handle object);
   QuantizedTensor quantized(const char* argument, nb::handle object);
-  [[nodiscard]] QuantFormat format(nb::handle object) const;
   /// An array or a QuantizedTensor, or a list of matrices of either kind.
   Weights weights(const char* argument, nb::handle object);
 
@@ -43,6 +42,9 @@ class Operation {
                                                              nb::handle object) const;
   [[nodiscard]] float number(const char* argument, nb::handle object) const;
   [[nodiscard]] std::optional<float> optional_number(const char* argument, nb::handle object) const;
+
+  [[nodiscard]] QuantFormat format(nb::handle object) const;
+  [[nodiscard]] Scoring scoring(nb::handle object) const;
 
   /// `names` are the enumerators', in order.
   template <class Enum>

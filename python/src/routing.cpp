@@ -10,13 +10,12 @@ nb::tuple route_tokens(handle logits, handle top_k, handle scoring, bool renorma
   Operation op("route");
   const ConstTensor scores = op.tensor("logits", logits);
   const std::int64_t k = op.integer("top_k", top_k);
-  const RouteOptions options{
-      .scoring = op.choice<Scoring>("scoring", scoring, {"softmax", "sigmoid"}),
-      .renormalize = renormalize,
-      .bias = op.optional_tensor("bias", bias),
-      .groups = op.optional_integer("groups", groups),
-      .top_groups = op.optional_integer("top_groups", top_groups),
-      .scale = op.number("scale", scale)};
+  const RouteOptions options{.scoring = op.scoring(scoring),
+                             .renormalize = renormalize,
+                             .bias = op.optional_tensor("bias", bias),
+                             .groups = op.optional_integer("groups", groups),
+                             .top_groups = op.optional_integer("top_groups", top_groups),
+                             .scale = op.number("scale", scale)};
   const Dims shape = route_shape(scores, k);
   const Output ids = op.output(nb::none(), logits, DType::i32, shape);
   const Output weights = op.output(nb::none(), logits, DType::f32, shape);
