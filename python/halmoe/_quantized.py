@@ -17,8 +17,10 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
 
     Blocks run along the last axis of `shape`, the shape of the values in row-major order. `data`
     is contiguous, or has that shape with its last axis counted in bytes, as the `gguf` package's
-    reader gives it. It is not copied.
+    reader gives it. It is copied only if its last axis is strided.
     """
+
+    __module__ = "halmoe"  # A pickle names the class, and must not name this private module.
 
     def __init__(self, data: Array, format: Format, shape: Iterable[int]) -> None:
         super().__init__()
