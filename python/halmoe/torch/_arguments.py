@@ -26,6 +26,10 @@ def as_tensor(operation: str, name: str, value: Any) -> Tensor:
     return value
 
 
+def as_optional_tensor(operation: str, name: str, value: Any) -> Tensor | None:
+    return None if value is None else as_tensor(operation, name, value)
+
+
 def as_indices(operation: str, name: str, value: Any, beside: Tensor) -> Tensor:
     """Indices may also be a number, or lists of them."""
     if isinstance(value, int | list | tuple):

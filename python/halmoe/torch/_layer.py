@@ -13,6 +13,7 @@ from halmoe.torch import _cuda_layer
 from halmoe.torch._arguments import (
     TensorWeights,
     as_indices,
+    as_optional_tensor,
     as_tensor,
     autocast,
     needs_gradient,
@@ -134,9 +135,10 @@ def moe(
         stacked("moe", "gate_up", gate_up),
         stacked("moe", "down", down),
         None if up is None else stacked("moe", "up", up),
-        gate_up_bias,
-        down_bias,
+        as_optional_tensor("moe", "gate_up_bias", gate_up_bias),
+        as_optional_tensor("moe", "down_bias", down_bias),
     )
+    addend = as_optional_tensor("moe", "addend", addend)
     ids = as_indices("moe", "expert_ids", expert_ids, x)
     options = (gating, activation, alpha, limit)
     keep = needs_gradient(*inputs)

@@ -14,7 +14,7 @@ from torch import Tensor
 import halmoe
 from halmoe import _native
 from halmoe._routing import Plan, _as_indices, _SortedArrays
-from halmoe.torch._arguments import as_indices, as_tensor
+from halmoe.torch._arguments import as_indices, as_optional_tensor, as_tensor
 
 _Gradients: TypeAlias = tuple[Tensor | None, ...]
 
@@ -134,6 +134,7 @@ def gather(
 ) -> Tensor:
     """`halmoe.gather`, differentiable in `x` and `weights`."""
     x = as_tensor("gather", "x", x)
+    weights = as_optional_tensor("gather", "weights", weights)
     return gather_rows(x, weights, *_routing_of("gather", routing, top_k, x))
 
 
@@ -146,4 +147,5 @@ def scatter(
 ) -> Tensor:
     """`halmoe.scatter`, differentiable in `routed` and `weights`."""
     routed = as_tensor("scatter", "routed", routed)
+    weights = as_optional_tensor("scatter", "weights", weights)
     return scatter_rows(routed, weights, *_routing_of("scatter", routing, top_k, routed))
