@@ -2,7 +2,6 @@
 
 import ctypes
 import importlib.util
-import mmap
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from functools import cache
 from pathlib import Path
@@ -77,11 +76,6 @@ def library() -> Any:
         function = getattr(loaded, f"ggml_{name}")
         function.restype, function.argtypes = result, arguments
     return loaded
-
-
-def advise_huge_pages(address: int, size: int) -> None:
-    start = address // mmap.PAGESIZE * mmap.PAGESIZE
-    ctypes.CDLL(None).madvise(c_void_p(start), c_size_t(size), mmap.MADV_HUGEPAGE)
 
 
 def quantize(values: torch.Tensor, kind: str) -> tuple[torch.Tensor, torch.Tensor]:

@@ -9,7 +9,7 @@ import torch
 from comparison import ggml
 from comparison.cases import Batch
 from comparison.contest import Call, Side
-from comparison.weights import Matrices
+from comparison.weights import Matrices, advise_huge_pages
 
 
 class Tensors:
@@ -38,7 +38,7 @@ class Weight(Tensors):
             buffer = lib.ggml_backend_cpu_buffer_from_ptr(data.data_ptr(), data.nbytes)
         weakref.finalize(self, lib.ggml_backend_buffer_free, buffer)
         base = lib.ggml_backend_buffer_get_base(buffer)
-        ggml.advise_huge_pages(base, data.nbytes)
+        advise_huge_pages(base, data.nbytes)
         lib.ggml_backend_tensor_alloc(buffer, self.tensor, base)
 
     def is_supported(self) -> bool:

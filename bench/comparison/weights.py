@@ -1,5 +1,6 @@
 """Gigabytes of weights in a second or two: every row is a copy of one from a small pool."""
 
+import ctypes
 import math
 import mmap
 from typing import Any
@@ -16,10 +17,15 @@ QUANTISED = {"q8_0": 32, "q4_0": 32, "mxfp4": 32, "q4_k": 256, "q5_k": 256, "q6_
 POOL_ROWS = 256
 
 
+def advise_huge_pages(address: int, size: int) -> None:
+    start = address // mmap.PAGESIZE * mmap.PAGESIZE
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+
+
 def take_rows(pool: torch.Tensor, picks: torch.Tensor) -> torch.Tensor:
     """`pool[picks]` in huge pages, so that a peer has them as `Experts` does."""
     memory = mmap.mmap(-1, picks.numel() * pool[0].nbytes, mmap.MAP_PRIVATE)
-    ggml.advise_huge_pages(torch.frombuffer(memory, dtype=torch.uint8).data_ptr(), len(memory))
+    advise_huge_pages(torch.frombuffer(memory, dtype=torch.uint8).data_ptr(), len(memory))
     rows = torch.frombuffer(memory, dtype=pool.dtype).view(picks.numel(), -1)
     return torch.index_select(pool, 0, picks.flatten(), out=rows).view(*picks.shape, -1)
 
