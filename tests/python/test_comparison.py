@@ -54,7 +54,8 @@ def test_times_the_layer_beside_ggml(compare):
     assert ["ggml" in cell["sides"] for cell in cells] == [True] * 6
 
 
-def test_times_the_other_operations(compare):
+def test_times_the_other_operations(compare, monkeypatch):
+    monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
     cells = compare("--operations gather gather_mm matmul --weights f32 --tokens 3 --peers torch")
     assert [list(cell["sides"]) for cell in cells] == [
         ["gather", "index_select"],
