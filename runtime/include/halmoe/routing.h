@@ -23,9 +23,6 @@ class Routing {
   Routing(const ConstTensor& indices, std::int64_t top_k, std::int64_t num_tokens)
       : source_(indices), top_k_(top_k), num_tokens_(num_tokens) {}
 
-  /// Set by the last constructor alone.
-  [[nodiscard]] std::optional<std::int64_t> num_tokens() const { return num_tokens_; }
-
  private:
   friend internal::Access;
   std::variant<Plan, ConstTensor> source_;

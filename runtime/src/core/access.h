@@ -14,6 +14,7 @@ struct Access {
   static const auto& state(const auto& object) { return object.state_; }
   static const auto& source(const auto& object) { return object.source_; }
   static const auto& top_k(const auto& routing) { return routing.top_k_; }
+  static const auto& num_tokens(const auto& routing) { return routing.num_tokens_; }
 
   template <class Object, class... Arguments>
   static Object make(Arguments&&... arguments) {

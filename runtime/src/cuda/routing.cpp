@@ -40,7 +40,7 @@ class Reordering {
       : queue(call), sizes(sizes_of(call.check(), routing)), routing_(routing) {
     if (queue.checks_indices() && !std::holds_alternative<Plan>(Access::source(routing))) {
       const ConstTensor indices = queue.read_back(indices_of(routing));
-      maps_of(call, indices, sizes.assignments(), routing.num_tokens().has_value());
+      maps_of(call, indices, sizes.assignments(), Access::num_tokens(routing).has_value());
     }
   }
 

@@ -28,7 +28,7 @@ RoutingSizes sizes_of(const Checker& check, const Routing& routing) {
     assignments = plan->num_tokens();
   }
   const int64_t top_k = given_top_k.value_or(1);
-  if (const auto tokens = routing.num_tokens()) {
+  if (const auto tokens = Access::num_tokens(routing)) {
     check.count("top_k", top_k);
     check.count("num_tokens", *tokens);
     check.count("the number of assignments", *tokens * top_k);
@@ -46,7 +46,7 @@ RoutingMaps maps_of(Call& call, const Routing& routing) {
     return {sorted.assignment_of_row, sorted.row_of_assignment};
   }
   return maps_of(call, indices_of(routing), sizes_of(call.check(), routing).assignments(),
-                 routing.num_tokens().has_value());
+                 Access::num_tokens(routing).has_value());
 }
 
 RoutingMaps maps_of(Call& call, const ConstTensor& indices, int64_t count, bool is_partial) {
