@@ -124,6 +124,15 @@ def test_compiled_and_under_autocast(tokens):
         assert relative_error(got, expected.double()) < 0.02
 
 
+@pytest.mark.parametrize("name", ["addend", "down_bias"])
+def test_compiled_training_refuses_what_would_broadcast(name):
+    x, ids, weights, gate_up, down = map(moved, random_layer())
+    rows = x.shape[0] if name == "addend" else down.shape[0]
+    compiled = torch.compile(ops.moe, fullgraph=True, backend="aot_eager")
+    with pytest.raises(ValueError, match=f"moe: {name} has shape"):
+        compiled(x.requires_grad_(), ids, weights, gate_up, down, **{name: x.new_ones(rows, 1)})
+
+
 @pytest.mark.parametrize("kind", MODELS)
 @torch.no_grad()
 def test_transformers_models(kind):

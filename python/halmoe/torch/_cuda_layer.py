@@ -68,6 +68,28 @@ def _check(layer: Layer, x: Tensor, ids: Tensor, weights: Tensor, addend: Tensor
         _native.moe(layer, (*batch, None), None)
 
 
+@torch.library.custom_op("halmoe::checked_ids", mutates_args=())
+def _checked_ids(
+    ids: Tensor,
+    x: Tensor,
+    weights: Tensor,
+    others: list[Tensor | None],
+    gating: str,
+    activation: str,
+    alpha: float | None,
+    limit: float | None,
+) -> Tensor:
+    """`_check` inside a compiled graph, which keeps it because the plan needs its result."""
+    addend, *parameters = others
+    _check((*parameters, gating, activation, alpha, limit), x, ids, weights, addend)
+    return ids.clone()
+
+
+@_checked_ids.register_fake
+def _(ids: Tensor, *others: Any) -> Tensor:
+    return ids.clone()
+
+
 class _Steps(NamedTuple):
     routing: Any  # A module with plan, gather and scatter.
     multiply: Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -126,8 +148,10 @@ def on_tensor_cores(
 def differentiable(
     layer: Layer, x: Tensor, ids: Tensor, weights: Tensor, addend: Tensor | None
 ) -> Tensor:
-    # A graph compiler has no data to hand to the library. Each step still checks its own arguments.
-    if not torch.compiler.is_compiling():
+    if torch.compiler.is_compiling():
+        others = [None if t is None else t.detach() for t in (addend, *layer[:5])]
+        ids = _checked_ids(ids, x.detach(), weights.detach(), others, *layer[5:])
+    else:
         _check(layer, x, ids, weights, addend)
     is_uniform = all(m is None or m.dtype == x.dtype for m in layer[:3])
     rows = x if is_uniform or torch.is_autocast_enabled("cuda") else x.float()
