@@ -21,7 +21,8 @@ struct Order {
 /// On the bits, which puts -0 below +0 as IEEE's minimum and maximum do, and needs no widening.
 inline Order float_order(DType type, const Expr& a, const Expr& b) {
   const int bits = 8 * size_of(type);
-  const int exponent_bits = type == DType::f16 ? 5 : (bits == 64 ? 11 : 8);
+  int exponent_bits = bits == 64 ? 11 : 8;
+  if (type == DType::f16) exponent_bits = 5;
   const Type whole = Int(bits);
   const Expr infinity = ((cast(whole, 1) << exponent_bits) - 1) << (bits - 1 - exponent_bits);
   const auto is_nan = [&](const Expr& x) {

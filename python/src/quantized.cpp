@@ -1,7 +1,5 @@
-#include <functional>
-#include <numeric>
-
 #include "python/src/operation.h"
+#include "runtime/src/core/arithmetic.h"
 
 namespace halmoe::python {
 namespace {
@@ -10,7 +8,7 @@ namespace {
 std::int64_t check_blocks(nb::handle blocks) {
   Operation op("QuantizedTensor");
   const Dims rows = op.quantized("data", blocks).data().shape();
-  return std::reduce(rows.begin(), rows.end(), std::uint64_t{1}, std::multiplies<std::uint64_t>());
+  return internal::element_count(rows);
 }
 
 /// The blocks, and the shape of `w`.

@@ -77,7 +77,8 @@ TEST_P(Quantized, Int8SumsHoldTheLargestLevels) {
     const RandomBlocks w(context, random, format, c.gate_up.shape());
     auto* const bytes = static_cast<std::uint8_t*>(w.bytes.data());
     for (int64_t i = 0; i < w.bytes.size(); ++i) {
-      const bool is_scale = format == q4_0 ? i % 18 < 2 : (format == q6_k ? i >= 192 : i < 16);
+      const bool is_k_scale = format == q6_k ? i >= 192 : i < 16;
+      const bool is_scale = format == q4_0 ? i % 18 < 2 : is_k_scale;
       if (!is_scale) bytes[i] = 0xff;
     }
     dequantize(context, w.tensor, w.values);

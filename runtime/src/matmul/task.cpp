@@ -58,6 +58,21 @@ bool can_hold_sums(const Matrix& out, DType sum_type) {
          fits_kernel(out.rows * out.row_stride);
 }
 
+/// Weights that are not yet packed pass through `memory`.
+void multiply_by_panels(const Executor& serial, const Piece& piece, const Operand& operand,
+                        Range depth, Range columns, std::byte* memory) {
+  if (const auto* packed = std::get_if<Panels>(&operand.weights)) {
+    multiply_packed(serial, piece, packed->block(depth, columns));
+  } else if (const auto* packed_blocks = std::get_if<BlockPanels>(&operand.weights)) {
+    multiply_packed(serial, piece, packed_blocks->block(depth, columns));
+  } else if (const auto* blocks = std::get_if<Blocks>(&operand.weights)) {
+    pack_and_multiply(serial, piece, blocks->block(depth, columns), memory);
+  } else {
+    pack_and_multiply(serial, piece, real_block(std::get<Matrix>(operand.weights), depth, columns),
+                      memory);
+  }
+}
+
 }  // namespace
 
 TaskMemory memory_for_tasks(const MatmulShape& shape) {
@@ -127,17 +142,10 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
                         .sums = sums[part],
                         .notes = notes,
                         .form = form};
-      if (const auto* packed = std::get_if<Panels>(&operand.weights)) {
-        multiply_packed(serial, piece, packed->block(depth, columns));
-      } else if (const auto* packed_blocks = std::get_if<BlockPanels>(&operand.weights)) {
-        multiply_packed(serial, piece, packed_blocks->block(depth, columns));
-      } else if (const auto* blocks = std::get_if<Blocks>(&operand.weights)) {
-        pack_and_multiply(serial, piece, blocks->block(depth, columns), panels);
-      } else if (is_in_place) {
+      if (is_in_place) {
         multiply_in_place(serial, piece, std::get<Matrix>(operand.weights).block(depth, columns));
       } else {
-        pack_and_multiply(serial, piece,
-                          real_block(std::get<Matrix>(operand.weights), depth, columns), panels);
+        multiply_by_panels(serial, piece, operand, depth, columns, panels);
       }
     }
   }
