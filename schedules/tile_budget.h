@@ -52,6 +52,9 @@ inline constexpr int kTransposeTile = 8;
 struct Registers {
   int bytes;
   int count;
+  /// The panels across a tile of full height. With 32 wide registers, one panel would make a tile
+  /// so tall that its rows overflow L1.
+  int tile_panels = 1;
 
   [[nodiscard]] constexpr int lanes(DType weights) const {
     return bytes / (weights == DType::f64 ? 8 : 4);
@@ -60,18 +63,22 @@ struct Registers {
   /// Two vectors: each broadcast of an activation then feeds two multiply-adds.
   [[nodiscard]] constexpr int panel_width(DType weights) const { return 2 * lanes(weights); }
 
+  [[nodiscard]] constexpr int tile_width(DType weights) const {
+    return tile_panels * panel_width(weights);
+  }
+
   /// Three quarters of the registers hold sums; the rest hold weights and broadcasts.
   [[nodiscard]] constexpr int sums() const { return count * 3 / 4; }
 
-  [[nodiscard]] constexpr int tile_rows() const { return sums() / 2; }
+  [[nodiscard]] constexpr int tile_rows() const { return sums() / (2 * tile_panels); }
 
   /// Integer products and their sums are separate operations, which takes more registers.
-  [[nodiscard]] constexpr int int8_tile_rows() const { return count / 4; }
+  [[nodiscard]] constexpr int int8_tile_rows() const { return count / (4 * tile_panels); }
 };
 
 inline constexpr Registers kBaselineRegisters{.bytes = 16, .count = 16};
 inline constexpr Registers kAvx2Registers{.bytes = 32, .count = 16};
-inline constexpr Registers kAvx512Registers{.bytes = 64, .count = 32};
+inline constexpr Registers kAvx512Registers{.bytes = 64, .count = 32, .tile_panels = 2};
 inline constexpr Registers kNeonRegisters{.bytes = 16, .count = 32};
 
 }  // namespace halmoe::schedules

@@ -28,7 +28,7 @@ class GroupedMm : public Generator<GroupedMm> {
                                          .columns = w.dim(0).extent(),
                                          .groups = w.dim(2).extent(),
                                          .tile_rows = registers.tile_rows(),
-                                         .tile_columns = registers.panel_width(type)};
+                                         .tile_columns = registers.tile_width(type)};
     const Func ends = checked_ends(shape);
     auto stages = algorithms::grouped_matmul(type, as_stored(type, x), as_stored(type, w), ends,
                                              shape, element_type(type));

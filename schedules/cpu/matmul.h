@@ -12,10 +12,10 @@ inline Expr height_of(const algorithms::Matmul& s) {
   return s.out.output_buffer().dim(1).extent();
 }
 
-/// The columns of the widest tile of whole panels. One of several panels holds more weights at
-/// once, so its sums take half of the registers at most.
+/// The columns of the widest tile of whole panels. One that is wider than a full tile holds more
+/// weights at once, so its sums take half of the registers at most.
 constexpr int widest_tile(const Registers& registers, DType type, int rows) {
-  int columns = registers.panel_width(type);
+  int columns = registers.tile_width(type);
   while (2 * columns <= kColumnGranule &&
          2 * columns / registers.lanes(type) * rows <= registers.count / 2) {
     columns *= 2;
@@ -54,18 +54,21 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
   s.out.split(s.column, block, s.column, lanes);
   s.sum.compute_at(s.out, block).store_in(MemoryType::Register);
   s.sum.vectorize(s.column, lanes).unroll(s.column).unroll(s.row);
-  // A panel's two halves are read side by side, since one run keeps too few fetches in flight.
-  // They are a loop: unrolled, the compiler could order a sum differently in each copy.
-  const RVar half("half");
-  const RVar step("step");
-  s.sum.update()
-      .split(s.depth, half, step, max((s.depth.x.extent() + 1) / 2, 1), TailStrategy::GuardWithIf)
-      .split(s.column, s.column, lane, lanes)
-      .reorder(lane, s.column, s.row, half, step)
+  Stage add = s.sum.update();
+  add.split(s.column, s.column, lane, lanes)
+      .reorder(lane, s.column, s.row, s.depth)
       .vectorize(lane)
       .unroll(s.column)
-      .unroll(s.row)
-      .never_partition_all();
+      .unroll(s.row);
+  if (registers.tile_panels == 1) {
+    // One run of memory keeps too few fetches in flight, so a lone panel's halves go side by side.
+    // They are a loop: unrolled, the compiler could order a sum differently in each copy.
+    const RVar half("half");
+    const RVar step("step");
+    add.split(s.depth, half, step, max((s.depth.x.extent() + 1) / 2, 1), TailStrategy::GuardWithIf)
+        .reorder(half, step);
+  }
+  add.never_partition_all();
 }
 
 /// For few rows on weights whose depth is contiguous: vectors run along the depth, with one

@@ -38,7 +38,7 @@ inline void grouped_matmul(algorithms::GroupedMatmul& s, const Registers& regist
 
   algorithms::Matmul& product = s.product;
   product.sum.compute_at(s.out, tile)
-      .bound_extent(product.column, registers.panel_width(type))
+      .bound_extent(product.column, registers.tile_width(type))
       .bound_extent(product.row, registers.tile_rows())
       .vectorize(product.column, lanes)
       .unroll(product.column)
