@@ -30,6 +30,11 @@ class Matmul : public Generator<Matmul<layout>> {
     weights.set_type(layout == Layout::panels ? algorithms::panel_word(type) : storage_type(type));
     start.set_type(sum_type);
     out.set_type(sum_type);
+    if constexpr (layout == Layout::panels) {
+      for (const std::string name : {"address", "run", "gap", "first", "count"}) {
+        upcoming_.push_back(this->template add_input<int64_t>("upcoming_" + name));
+      }
+    }
   }
 
   void generate() {
@@ -61,13 +66,20 @@ class Matmul : public Generator<Matmul<layout>> {
     out = stages.out;
     require_dense_rows(x, weights, start, out);
     if constexpr (layout == Layout::panels) {
-      schedule(*this, schedules::cpu::matmul_packed, stages, registers, type);
+      const schedules::cpu::Upcoming upcoming{*upcoming_[0], *upcoming_[1], *upcoming_[2],
+                                              *upcoming_[3], *upcoming_[4]};
+      schedule(*this, schedules::cpu::matmul_packed, stages, registers, type, this->get_pipeline(),
+               upcoming);
     } else if constexpr (layout == Layout::depth_contiguous) {
       schedule(*this, schedules::cpu::matmul_dot, stages, registers, type);
     } else {
       schedule(*this, schedules::cpu::matmul_axpy, stages, registers, type);
     }
   }
+
+ private:
+  std::vector<GeneratorInput<int64_t>*>
+      upcoming_;  ///< For the schedule alone. They follow `start`.
 };
 
 using MatmulPacked = Matmul<Layout::panels>;

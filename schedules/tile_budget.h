@@ -55,6 +55,8 @@ struct Registers {
   /// The panels across a tile of full height. With 32 wide registers, one panel would make a tile
   /// so tall that its rows overflow L1.
   int tile_panels = 1;
+  /// Whether a step of a tile takes long enough to hide the instructions of a prefetch.
+  bool prefetches = false;
 
   [[nodiscard]] constexpr int lanes(DType weights) const {
     return bytes / (weights == DType::f64 ? 8 : 4);
@@ -78,7 +80,8 @@ struct Registers {
 
 inline constexpr Registers kBaselineRegisters{.bytes = 16, .count = 16};
 inline constexpr Registers kAvx2Registers{.bytes = 32, .count = 16};
-inline constexpr Registers kAvx512Registers{.bytes = 64, .count = 32, .tile_panels = 2};
+inline constexpr Registers kAvx512Registers{
+    .bytes = 64, .count = 32, .tile_panels = 2, .prefetches = true};
 inline constexpr Registers kNeonRegisters{.bytes = 16, .count = 32};
 
 }  // namespace halmoe::schedules

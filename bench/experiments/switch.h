@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <concepts>
 #include <cstdint>
 #include <string>
 
@@ -25,6 +26,8 @@ class Launch {
   explicit Launch(const void* executor);
   void add(const halide_buffer_t* buffer);
   void add(double scalar);
+  /// These say what to prefetch. They differ in every launch, and bound no loop.
+  void add(std::same_as<std::int64_t> auto /*hint*/) { add(0.0); }
   void record() const;
 
  private:

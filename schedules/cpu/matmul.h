@@ -2,6 +2,7 @@
 #pragma once
 
 #include "generators/algorithms/matmul.h"
+#include "schedules/cpu/prefetch.h"
 #include "schedules/cpu/tiles.h"
 
 namespace halmoe::schedules::cpu {
@@ -27,7 +28,8 @@ constexpr int widest_tile(const Registers& registers, DType type, int rows) {
 
 /// Vectors run along columns. Each sum takes the depth in one order whatever the tile's shape,
 /// which is what keeps a token's bits independent of its batch.
-inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DType type) {
+inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DType type,
+                          const Pipeline& pipeline, const Upcoming& upcoming) {
   const int lanes = registers.lanes(type);
   const Expr width = s.out.output_buffer().dim(0).extent();
   const Var block("block");
@@ -69,6 +71,7 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
         .reorder(half, step);
   }
   add.never_partition_all();
+  if (registers.prefetches) fetch_meanwhile(pipeline, upcoming);
 }
 
 /// For few rows on weights whose depth is contiguous: vectors run along the depth, with one

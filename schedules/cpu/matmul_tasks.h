@@ -4,7 +4,7 @@
 //
 //   task: one row block x one column slice, claimed by whichever core is free
 //     depth block: its rows are staged, widened
-//       weight tile: stays in L2, packed first if it needs that
+//       weight tile: stays in L2, packed first if it needs that; the next is fetched meanwhile
 //         register tiles: down the rows, and across the weight tile
 #pragma once
 

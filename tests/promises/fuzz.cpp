@@ -12,7 +12,9 @@ constexpr int64_t kTwoTo31 = int64_t{1} << 31;
 /// Near `value`, small, or at the edge of some integer type.
 int64_t wild(Dice& dice, int64_t value) {
   if (dice.one_in(2)) return dice.below(20) - 2;
-  const auto plus = [&](int64_t step) { return static_cast<int64_t>(value + static_cast<uint64_t>(step)); };
+  const auto plus = [&](int64_t step) {
+    return static_cast<int64_t>(value + static_cast<uint64_t>(step));
+  };
   return dice.pick({plus(1), plus(-1), plus(256), plus(2 * kTwoTo31), 127, 255, 65535, kTwoTo31 - 1,
                     kTwoTo31, -kTwoTo31, INT64_MAX, INT64_MIN});
 }

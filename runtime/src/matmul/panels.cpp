@@ -40,6 +40,11 @@ Buffer<3> Panels::buffer() const {
   return {data_, word, {{words}, {depth_, words}, {panels, panel_depth_ * words}}};
 }
 
+Upcoming Panels::upcoming() const {
+  const int64_t level_bytes = width_ * size_of(dtype_);
+  return {data_, divide_up(columns_, width_), depth_ * level_bytes, panel_depth_ * level_bytes};
+}
+
 /// For strides past 32 bits: gathers each row of each granule, and packs that.
 void Panels::pack_by_elements(const Executor& executor, const Matrix& weights) const {
   const int reals = reals_in(weights.dtype);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/src/matmul/complex.h"
+#include "runtime/src/matmul/upcoming.h"
 #include "schedules/tile_budget.h"
 
 namespace halmoe::internal {
@@ -25,9 +26,11 @@ class Panels {
   /// `columns` starts at a panel.
   [[nodiscard]] Panels block(Range depth, Range columns) const;
   [[nodiscard]] Buffer<3> buffer() const;
+  [[nodiscard]] Upcoming upcoming() const;
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] int64_t width() const { return width_; }
   [[nodiscard]] int64_t depth() const { return depth_; }
+  [[nodiscard]] int64_t columns() const { return columns_; }
 
  private:
   void pack_by_elements(const Executor& executor, const Matrix& weights) const;

@@ -67,7 +67,34 @@ bool is_depth_contiguous(const Matrix& weights) {
   return weights.transposed().has_dense_rows();
 }
 
+struct TileSize {
+  int64_t depth;
+  int64_t columns;
+};
+
+/// A tile is long in the direction that the weights lie in, so that it leaves memory in long runs.
+TileSize tile_to_pack(const Matrix& weights, int64_t rows) {
+  const int64_t depth = even_piece(
+      depth_of(weights), is_depth_contiguous(weights) ? kDepthBlockBytes : packed_tile_depth(rows),
+      kDepthGranule);
+  return {depth,
+          even_piece(weights.columns * reals_in(weights.dtype),
+                     tile_columns(depth, size_of(real_type(weights.dtype))), kColumnGranule)};
+}
+
 }  // namespace
+
+Upcoming first_tile(const Panels& weights) {
+  const int64_t columns = tile_columns(weights.depth(), size_of(weights.dtype()));
+  return weights.block({0, weights.depth()}, {0, std::min(columns, weights.columns())}).upcoming();
+}
+
+Upcoming first_tile(const Matrix& weights, int64_t rows) {
+  const TileSize tile = tile_to_pack(weights, rows);
+  const int64_t columns = weights.columns * reals_in(weights.dtype);
+  return Upcoming::of(real_block(weights, {0, std::min(tile.depth, depth_of(weights))},
+                                 {0, std::min(tile.columns, columns)}));
+}
 
 void prepare_rows(const Executor& serial, RowForm form, const Matrix& x, const Matrix& notes) {
   if (!form.format || x.empty()) return;
@@ -92,11 +119,24 @@ void prepare_rows(const Executor& serial, RowForm form, const Matrix& x, const M
 
 void multiply_packed(const Executor& serial, const Piece& piece, const Panels& weights) {
   const auto kernel = kernels::matmul_packed(serial.isa(), weights.dtype());
-  for_each_tile(piece, registers_of(serial.isa()).tile_rows(), size_of(weights.dtype()),
-                [&](Range columns, Tiles tiles) {
-                  launch_tiles(serial, kernel, columns_of(piece, columns), weights.width(), tiles,
-                               weights.block({0, weights.depth()}, columns).buffer());
-                });
+  const Range depth{0, weights.depth()};
+  const Range all{0, piece.sums.columns};
+  const int tile_rows = registers_of(serial.isa()).tile_rows();
+  for_each_tile(piece, tile_rows, size_of(weights.dtype()), [&](Range columns, Tiles tiles) {
+    // Each row fetches its share of the next weight tile.
+    const Range later = all.from(columns.end, columns.size());
+    const Upcoming next =
+        later.size() > 0 ? weights.block(depth, later).upcoming() : piece.upcoming;
+    const int64_t share = divide_up(next.bytes(), piece.x.rows);
+    const int64_t width = round_up(columns.size(), weights.width());
+    launch(serial, kernel, as_tiles(piece.x, piece.x.columns, tiles),
+           weights.block(depth, columns).buffer(),
+           as_tiles(piece.start.column_block(columns), width, tiles),
+           reinterpret_cast<std::intptr_t>(next.runs > 0 ? next.data : piece.x.data),
+           next.run_bytes, next.stride_bytes - next.run_bytes, share * tiles.first_row,
+           share * tiles.height * tiles.count,
+           as_tiles(piece.sums.column_block(columns), width, tiles));
+  });
 }
 
 void multiply_packed(const Executor& serial, const Piece& piece, const BlockPanels& weights) {
@@ -136,22 +176,26 @@ void pack_and_multiply(const Executor& serial, const Piece& piece, const Matrix&
   const DType dtype = real_type(weights.dtype);
   const Range all_depth{0, piece.x.columns};
   const Range all_columns{0, piece.sums.columns};
-  // A tile is long in the direction that the weights lie in, so that it leaves memory in long runs.
-  const int64_t depth_step =
-      even_piece(all_depth.end,
-                 is_depth_contiguous(weights) ? kDepthBlockBytes : packed_tile_depth(piece.x.rows),
-                 kDepthGranule);
-  const int64_t column_step =
-      even_piece(all_columns.end, tile_columns(depth_step, size_of(dtype)), kColumnGranule);
-  for (int64_t level = 0; level == 0 || level < all_depth.end; level += depth_step) {
-    const Range depth = all_depth.from(level, depth_step);
+  const TileSize tile = tile_to_pack(weights, piece.x.rows);
+  const auto tile_after = [&](Range depth, Range columns) {
+    if (columns.end == all_columns.end) {
+      if (depth.end == all_depth.end) return piece.upcoming;
+      depth = all_depth.from(depth.end, tile.depth);
+      columns = {};
+    }
+    return Upcoming::of(real_block(weights, depth, all_columns.from(columns.end, tile.columns)));
+  };
+  for (int64_t level = 0; level == 0 || level < all_depth.end; level += tile.depth) {
+    const Range depth = all_depth.from(level, tile.depth);
     const Piece band{piece.x.column_block(depth), level == 0 ? piece.start : piece.sums,
                      piece.sums};
-    for (int64_t first = 0; first < all_columns.end; first += column_step) {
-      const Range columns = all_columns.from(first, column_step);
+    for (int64_t first = 0; first < all_columns.end; first += tile.columns) {
+      const Range columns = all_columns.from(first, tile.columns);
       const Panels panels(serial.isa(), memory, dtype, depth.size(), columns.size());
       panels.pack(serial, real_block(weights, depth, columns));
-      multiply_packed(serial, columns_of(band, columns), panels);
+      Piece part = columns_of(band, columns);
+      part.upcoming = tile_after(depth, columns);
+      multiply_packed(serial, part, panels);
     }
   }
 }

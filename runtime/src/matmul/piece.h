@@ -21,7 +21,12 @@ struct Piece {
   Matrix sums;
   Matrix notes;  ///< kRowNotes for each row, which only quantised weights use.
   RowForm form;
+  Upcoming upcoming;  ///< The first weight tile of the next piece.
 };
+
+/// What a piece reads first.
+Upcoming first_tile(const Panels& weights);
+Upcoming first_tile(const Matrix& weights, int64_t rows);
 
 /// Puts staged rows into their form: it writes `notes`, and may change `x`.
 void prepare_rows(const Executor& serial, RowForm form, const Matrix& x, const Matrix& notes);

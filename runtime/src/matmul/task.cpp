@@ -58,6 +58,20 @@ bool can_hold_sums(const Matrix& out, DType sum_type) {
          fits_kernel(out.rows * out.row_stride);
 }
 
+/// What to fetch ahead of a piece. Under one register tile, memory has no time to spare for that.
+Upcoming first_tile_of(const Executor& serial, const Operand& operand, const Task& task,
+                       Range depth) {
+  const Registers registers = registers_of(serial.isa());
+  const int64_t rows = task.rows.size();
+  if (!registers.prefetches || rows <= registers.tile_rows() || depth.size() <= 0) return {};
+  if (const auto* packed = std::get_if<Panels>(&operand.weights)) {
+    return first_tile(packed->block(depth, task.columns));
+  }
+  const auto* matrix = std::get_if<Matrix>(&operand.weights);
+  return matrix != nullptr ? first_tile(real_block(*matrix, depth, task.columns), rows)
+                           : Upcoming{};
+}
+
 /// Weights that are not yet packed pass through `memory`.
 void multiply_by_panels(const Executor& serial, const Piece& piece, const Operand& operand,
                         Range depth, Range columns, std::byte* memory) {
@@ -135,16 +149,19 @@ void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulS
         matmul.load(serial, group, rows, depth, x);
         prepare_rows(serial, form, x, notes);
       }
-      const Piece piece{.x = x,
-                        .start = first > 0 ? sums[part]
-                                           : first_start(serial, operand, columns,
-                                                         sum_rows.row(sum_rows.rows - 1), height),
-                        .sums = sums[part],
-                        .notes = notes,
-                        .form = form};
+      Piece piece{.x = x,
+                  .start = first > 0 ? sums[part]
+                                     : first_start(serial, operand, columns,
+                                                   sum_rows.row(sum_rows.rows - 1), height),
+                  .sums = sums[part],
+                  .notes = notes,
+                  .form = form};
       if (is_in_place) {
         multiply_in_place(serial, piece, std::get<Matrix>(operand.weights).block(depth, columns));
       } else {
+        const int next = (part + 1) % shape.parts;
+        const int64_t level = first + (part + 1) / shape.parts * step;
+        piece.upcoming = first_tile_of(serial, operands[next], task, all_depth.from(level, step));
         multiply_by_panels(serial, piece, operand, depth, columns, panels);
       }
     }
