@@ -25,14 +25,14 @@ class PackBlocks : public Generator<PackBlocks> {
   Output<Buffer<uint16_t, 3>> headers{"headers"};  // (position, block, panel)
 
   void generate() {
-    const auto registers = schedules::cpu::registers_of(get_target());
-    const int width = registers.panel_width(DType::f32);
+    const int width = schedules::cpu::registers_of(get_target()).panel_width(DType::f32);
     auto stages = algorithms::pack_blocks(format, bytes, width, bytes.dim(1).extent());
     words = stages.words;
     headers = stages.headers;
     require_dense_rows(bytes);
     require_panels(words, headers, format, width);
-    schedule(*this, schedules::cpu::pack_blocks, stages, registers, get_pipeline(), bytes);
+    schedule(*this, schedules::cpu::pack_blocks, stages, width, schedules::cpu::Prefetcher(*this),
+             bytes);
   }
 };
 
@@ -106,8 +106,8 @@ class MatmulBlocks : public Generator<MatmulBlocks<Row>> {
     require_panels(words, headers, format, width);
     x.dim(1).set_stride(row_stride);
     totals.dim(1).set_stride(schedules::kGroupNotes).dim(2).set_stride(schedules::kRowNotes);
-    schedule(*this, written, stages, registers, algorithms::layout_of(format), this->get_pipeline(),
-             words);
+    schedule(*this, written, stages, registers, algorithms::layout_of(format),
+             schedules::cpu::Prefetcher(*this), words);
   }
 };
 

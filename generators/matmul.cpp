@@ -68,8 +68,8 @@ class Matmul : public Generator<Matmul<layout>> {
     if constexpr (layout == Layout::panels) {
       const schedules::cpu::Upcoming upcoming{*upcoming_[0], *upcoming_[1], *upcoming_[2],
                                               *upcoming_[3], *upcoming_[4]};
-      schedule(*this, schedules::cpu::matmul_packed, stages, registers, type, this->get_pipeline(),
-               upcoming);
+      schedule(*this, schedules::cpu::matmul_packed, stages, registers, type,
+               schedules::cpu::Prefetcher(*this), weights, upcoming);
     } else if constexpr (layout == Layout::depth_contiguous) {
       schedule(*this, schedules::cpu::matmul_dot, stages, registers, type);
     } else {

@@ -52,7 +52,8 @@ class Scatter : public Generator<Scatter> {
     out = stages.out;
     require_dense_rows(routed, row_of_assignment, out);
     allow_any_strides(weights);
-    schedule(*this, schedules::cpu::scatter, stages, routed, top_k);
+    schedule(*this, schedules::cpu::scatter, stages, routed, top_k,
+             schedules::cpu::Prefetcher(*this));
   }
 };
 
@@ -76,7 +77,8 @@ class ScatterWgrad : public Generator<ScatterWgrad> {
                                   routed.dim(1).extent(), grad.dim(1).extent(), top_k);
     out = stages.out;
     require_dense_rows(routed, grad, row_of_assignment, out);
-    schedule(*this, schedules::cpu::scatter_wgrad, stages, routed);
+    schedule(*this, schedules::cpu::scatter_wgrad, stages, routed,
+             schedules::cpu::Prefetcher(*this));
   }
 };
 

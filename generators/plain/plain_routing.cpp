@@ -77,7 +77,7 @@ class Scatter : public Generator<Scatter> {
     require_elements(*this, routed, row_of_assignment);
     require_assignments(*this, "row_of_assignment", assignments, out.dim(1).extent(), top_k);
     schedules::cpu::check_first(map);
-    schedules::cpu::scatter(stages, routed, top_k);
+    schedules::cpu::scatter(stages, routed, top_k, schedules::cpu::Prefetcher(*this));
   }
 };
 
@@ -111,7 +111,7 @@ class ScatterWgrad : public Generator<ScatterWgrad> {
     require_elements(*this, routed, row_of_assignment);
     require_assignments(*this, "row_of_assignment", assignments, tokens, top_k);
     schedules::cpu::check_first(map);
-    schedules::cpu::scatter_wgrad(stages, routed);
+    schedules::cpu::scatter_wgrad(stages, routed, schedules::cpu::Prefetcher(*this));
   }
 };
 

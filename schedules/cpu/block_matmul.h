@@ -8,8 +8,8 @@
 namespace halmoe::schedules::cpu {
 
 /// Transposes 4 x 4 words at a time, along four rows of the source.
-inline void pack_blocks(algorithms::PackBlocks& s, const Registers& registers,
-                        const Pipeline& pipeline, const ImageParam& bytes) {
+inline void pack_blocks(algorithms::PackBlocks& s, int width, const Prefetcher& prefetch,
+                        const ImageParam& bytes) {
   constexpr int kBlock = 4;
   const Var part("part");
   const Var four("four");
@@ -23,11 +23,9 @@ inline void pack_blocks(algorithms::PackBlocks& s, const Registers& registers,
       .store_in(MemoryType::Register)
       .vectorize(s.word)
       .unroll(s.position);
-  s.headers.bound(s.position, 0, registers.panel_width(DType::f32)).unroll(s.position);
+  s.headers.bound(s.position, 0, width).unroll(s.position);
   // A row is too short for the hardware to notice that it is a stream.
-  if (registers.prefetches) {
-    fetch_ahead(pipeline, bytes, cast<int64_t>(bytes.dim(1).stride()) * (2 * kBlock));
-  }
+  prefetch.ahead(bytes, cast<int64_t>(bytes.dim(1).stride()) * (2 * kBlock));
 }
 
 inline void scale_rows(algorithms::ScaleRows& s, const algorithms::BlockLayout& layout) {
@@ -109,13 +107,6 @@ inline void tile_blocks(algorithms::BlockMatmul& s, const Registers& registers,
   }
 }
 
-/// Decoding takes so many instructions that a core would otherwise see few loads ahead.
-inline void stream_words(const Registers& registers, const Pipeline& pipeline,
-                         const ImageParam& words) {
-  constexpr int kBytesAhead = 2048;
-  if (registers.prefetches) fetch_ahead(pipeline, words, kBytesAhead);
-}
-
 /// Levels that take several operations are decoded into L1, where their quads share the work. A
 /// whole k block at once would be fewer operations, but would read memory in bursts.
 inline void decode_by_groups(const algorithms::BlockMatmul& s, Func& quads, int lanes) {
@@ -132,11 +123,11 @@ inline void decode_by_groups(const algorithms::BlockMatmul& s, Func& quads, int 
 
 /// The registers hold one group's sums.
 inline void matmul_blocks(algorithms::FloatBlockMatmul& s, const Registers& registers,
-                          const algorithms::BlockLayout& layout, const Pipeline& pipeline,
+                          const algorithms::BlockLayout& layout, const Prefetcher& prefetch,
                           const ImageParam& words) {
   const int lanes = registers.lanes(DType::f32);
   detail::tile_blocks(s, registers, layout, registers.tile_rows());
-  detail::stream_words(registers, pipeline, words);
+  prefetch.ahead(words, kLongStreamLead);
   s.group_sum.compute_at(s.sum, s.groups.x).store_in(MemoryType::Register);
   detail::in_vectors(s.group_sum, s.column, lanes).unroll(s.row);
   detail::accumulate(s, s.group_sum.update(), s.levels, lanes);
@@ -146,13 +137,13 @@ inline void matmul_blocks(algorithms::FloatBlockMatmul& s, const Registers& regi
 /// The registers hold one run's sums. Its loop stays one: unrolled, the compiler would regroup the
 /// integer sums, and run out of registers.
 inline void matmul_blocks_int8(algorithms::Int8BlockMatmul& s, const Registers& registers,
-                               const algorithms::BlockLayout& layout, const Pipeline& pipeline,
+                               const algorithms::BlockLayout& layout, const Prefetcher& prefetch,
                                const ImageParam& words) {
   using detail::in_vectors;
   const int lanes = registers.lanes(DType::f32);
   const Var lane("lane");
   detail::tile_blocks(s, registers, layout, registers.int8_tile_rows());
-  detail::stream_words(registers, pipeline, words);
+  prefetch.ahead(words, kLongStreamLead);
   s.dot.compute_at(s.sum, s.groups.x).store_in(MemoryType::Register);
   in_vectors(s.dot, s.column, lanes).unroll(s.row);
   in_vectors(s.dot.update().atomic(), s.column, lanes)

@@ -29,7 +29,8 @@ constexpr int widest_tile(const Registers& registers, DType type, int rows) {
 /// Vectors run along columns. Each sum takes the depth in one order whatever the tile's shape,
 /// which is what keeps a token's bits independent of its batch.
 inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DType type,
-                          const Pipeline& pipeline, const Upcoming& upcoming) {
+                          const Prefetcher& prefetch, const ImageParam& weights,
+                          const Upcoming& upcoming) {
   const int lanes = registers.lanes(type);
   const Expr width = s.out.output_buffer().dim(0).extent();
   const Var block("block");
@@ -71,7 +72,9 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
         .reorder(half, step);
   }
   add.never_partition_all();
-  if (registers.prefetches) fetch_meanwhile(pipeline, upcoming);
+  prefetch.meanwhile(upcoming);
+  // A short tile waits for memory. A tall one has no instructions to spare.
+  prefetch.ahead(weights, kLongStreamLead, detail::height_of(s) <= registers.tile_rows() / 2);
 }
 
 /// For few rows on weights whose depth is contiguous: vectors run along the depth, with one

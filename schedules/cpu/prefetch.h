@@ -3,14 +3,16 @@
 // costs a third of the bandwidth. A prefetch never faults, wherever it points.
 #pragma once
 
-#include <Halide.h>
-
 #include <string>
 #include <utility>
 
+#include "schedules/cpu/tiles.h"
+
 namespace halmoe::schedules::cpu {
 
-using namespace Halide;
+/// How far ahead to ask for a long stream, and for each of kStreams short ones.
+inline constexpr int kLongStreamLead = 2048;
+inline constexpr int kShortStreamLead = 256;
 
 /// Bytes [first, first + count) of some runs of memory, counted without the gaps between them. All
 /// five are int64.
@@ -34,7 +36,7 @@ inline Expr prefetch(const Expr& address, Cache cache) {
 /// Halide can call a function that returns nothing only once it has declared it for its own use.
 class DeclarePrefetch : public ir::IRMutator {
  public:
-  explicit DeclarePrefetch(const Pipeline& pipeline) : buffer_(pipeline.outputs().front().name()) {}
+  explicit DeclarePrefetch(std::string buffer) : buffer_(std::move(buffer)) {}
 
   using IRMutator::mutate;
 
@@ -51,11 +53,16 @@ class DeclarePrefetch : public ir::IRMutator {
 
 class FetchAhead : public ir::IRMutator {
  public:
-  FetchAhead(std::string buffer, Expr bytes)
-      : buffer_(std::move(buffer)), bytes_(std::move(bytes)) {}
+  FetchAhead(std::string buffer, Expr bytes, Expr where)
+      : buffer_(std::move(buffer)), bytes_(std::move(bytes)), where_(std::move(where)) {}
 
  protected:
   using IRMutator::visit;
+
+  ir::Stmt visit(const ir::IfThenElse* branch) override {
+    if (!ir::can_prove(!(branch->condition && where_))) return IRMutator::visit(branch);
+    return ir::IfThenElse::make(branch->condition, branch->then_case, mutate(branch->else_case));
+  }
 
   Expr visit(const ir::Load* load) override {
     const auto* ramp = load->index.as<ir::Ramp>();
@@ -69,6 +76,7 @@ class FetchAhead : public ir::IRMutator {
  private:
   std::string buffer_;
   Expr bytes_;
+  Expr where_;
 };
 
 class FetchMeanwhile : public ir::IRMutator {
@@ -112,16 +120,37 @@ class FetchMeanwhile : public ir::IRMutator {
 
 }  // namespace detail
 
-/// Each vector load from `buffer` also asks for the line that lies `bytes` further on.
-inline void fetch_ahead(Pipeline pipeline, const ImageParam& buffer, const Expr& bytes) {
-  pipeline.add_custom_lowering_pass(new detail::FetchAhead(buffer.name(), bytes));
-  pipeline.add_custom_lowering_pass(new detail::DeclarePrefetch(pipeline));
-}
+/// It does nothing on a target whose Registers do not prefetch.
+class Prefetcher {
+ public:
+  /// The generator's outputs must be defined.
+  explicit Prefetcher(Internal::GeneratorBase& generator)
+      : pipeline_(generator.get_pipeline()),
+        is_on_(registers_of(generator.context().target()).prefetches) {}
 
-/// Spreads the fetching of `upcoming` into L2 over the steps of a loop nest, a line a step at most.
-inline void fetch_meanwhile(Pipeline pipeline, const Upcoming& upcoming) {
-  pipeline.add_custom_lowering_pass(new detail::FetchMeanwhile(upcoming));
-  pipeline.add_custom_lowering_pass(new detail::DeclarePrefetch(pipeline));
-}
+  /// Each vector load from `buffer` also asks for the line that lies `bytes` further on, but for
+  /// those in a specialisation that rules `where` out.
+  void ahead(const ImageParam& buffer, const Expr& bytes,
+             const Expr& where = Internal::const_true()) const {
+    add<detail::FetchAhead>(buffer.name(), bytes, where);
+    add<detail::DeclarePrefetch>(buffer.name());
+  }
+
+  /// Spreads the fetching of `upcoming` into L2 over the steps of a loop nest, a line a step at
+  /// most.
+  void meanwhile(const Upcoming& upcoming) const {
+    add<detail::FetchMeanwhile>(upcoming);
+    add<detail::DeclarePrefetch>(pipeline_.outputs().front().name());
+  }
+
+ private:
+  template <class Pass>
+  void add(const auto&... arguments) const {
+    if (is_on_) Pipeline(pipeline_).add_custom_lowering_pass(new Pass(arguments...));
+  }
+
+  Pipeline pipeline_;
+  bool is_on_;
+};
 
 }  // namespace halmoe::schedules::cpu

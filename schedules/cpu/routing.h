@@ -1,10 +1,10 @@
 // Routing is bound by memory. Cores take blocks of rows, and vectors run along a row. Rows lie
 // scattered, so one alone keeps too few reads in flight: each kernel walks kStreams rows side by
-// side, a line or two at a time. Software prefetch adds nothing to that.
+// side, a line or two at a time.
 #pragma once
 
 #include "generators/algorithms/routing.h"
-#include "schedules/cpu/tiles.h"
+#include "schedules/cpu/prefetch.h"
 
 namespace halmoe::schedules::cpu {
 
@@ -39,7 +39,8 @@ inline void gather(algorithms::Gather& s) {
 }
 
 /// A column tile's sums stay in registers while the token's rows stream past.
-inline void scatter(algorithms::Scatter& s, const ImageParam& routed, const Expr& top_k) {
+inline void scatter(algorithms::Scatter& s, const ImageParam& routed, const Expr& top_k,
+                    const Prefetcher& prefetch) {
   const Expr width = s.out.output_buffer().dim(0).extent();
   const int line = line_elements(routed);
   const Var band("band");
@@ -53,10 +54,12 @@ inline void scatter(algorithms::Scatter& s, const ImageParam& routed, const Expr
   s.out.split(s.column, tile, s.column, 1).reorder(s.column, s.token, tile);
   s.sum.compute_at(s.out, s.token).vectorize(s.column);
   s.sum.update().reorder(s.column, s.slot).vectorize(s.column);
+  prefetch.ahead(routed, kShortStreamLead);
 }
 
 /// Each dot product keeps a line's worth of float32 partial sums, carried across column tiles.
-inline void scatter_wgrad(algorithms::ScatterWgrad& s, const ImageParam& routed) {
+inline void scatter_wgrad(algorithms::ScatterWgrad& s, const ImageParam& routed,
+                          const Prefetcher& prefetch) {
   const Var band("band");
   const Var lane("lane");
   const RVar tile("tile");
@@ -73,6 +76,7 @@ inline void scatter_wgrad(algorithms::ScatterWgrad& s, const ImageParam& routed)
       .vectorize(lane);
   partial.update().reorder(lane, s.assignment, tile).vectorize(lane);
   s.dot.update().atomic().vectorize(within);
+  prefetch.ahead(routed, kShortStreamLead);
 }
 
 }  // namespace halmoe::schedules::cpu

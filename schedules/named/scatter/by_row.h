@@ -2,13 +2,14 @@
 #pragma once
 
 #include "generators/algorithms/routing.h"
-#include "schedules/cpu/tiles.h"
+#include "schedules/cpu/prefetch.h"
 
 namespace halmoe::schedules::named {
 
 using namespace Halide;
 
-inline void schedule(algorithms::Scatter& s, const ImageParam& routed, const Expr& /*top_k*/) {
+inline void schedule(algorithms::Scatter& s, const ImageParam& routed, const Expr& /*top_k*/,
+                     const cpu::Prefetcher& /*prefetch*/) {
   const Var tile("tile");
   s.out.split(s.column, tile, s.column, cpu::line_elements(routed), TailStrategy::GuardWithIf)
       .vectorize(s.column)
