@@ -73,8 +73,7 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
   }
   add.never_partition_all();
   prefetch.meanwhile(upcoming);
-  // A short tile waits for memory. A tall one has no instructions to spare.
-  prefetch.ahead(weights, kLongStreamLead, detail::height_of(s) <= registers.tile_rows() / 2);
+  prefetch.ahead(weights, kLongStreamLead);
 }
 
 /// For few rows on weights whose depth is contiguous: vectors run along the depth, with one

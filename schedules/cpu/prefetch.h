@@ -3,6 +3,7 @@
 // costs a third of the bandwidth. A prefetch never faults, wherever it points.
 #pragma once
 
+#include <set>
 #include <string>
 #include <utility>
 
@@ -52,21 +53,26 @@ class DeclarePrefetch : public ir::IRMutator {
 };
 
 class FetchAhead : public ir::IRMutator {
+  using Indices = std::set<Expr, ir::IRDeepCompare>;
+
  public:
-  FetchAhead(std::string buffer, Expr bytes, Expr where)
-      : buffer_(std::move(buffer)), bytes_(std::move(bytes)), where_(std::move(where)) {}
+  FetchAhead(std::string buffer, Expr bytes)
+      : buffer_(std::move(buffer)), bytes_(std::move(bytes)) {}
 
  protected:
   using IRMutator::visit;
 
-  ir::Stmt visit(const ir::IfThenElse* branch) override {
-    if (!ir::can_prove(!(branch->condition && where_))) return IRMutator::visit(branch);
-    return ir::IfThenElse::make(branch->condition, branch->then_case, mutate(branch->else_case));
+  ir::Stmt visit(const ir::For* loop) override {
+    const ir::ScopedValue<Indices> in_this_loop(asked_for_, {});
+    return IRMutator::visit(loop);
   }
 
   Expr visit(const ir::Load* load) override {
     const auto* ramp = load->index.as<ir::Ramp>();
-    if (load->name != buffer_ || ramp == nullptr) return IRMutator::visit(load);
+    // Unrolled rows repeat a load. LLVM merges those, but would keep each one's prefetch.
+    if (load->name != buffer_ || ramp == nullptr || !asked_for_.insert(ramp->base).second) {
+      return IRMutator::visit(load);
+    }
     const Expr address = reinterpret<int64_t>(ir::Variable::make(Handle(), buffer_)) +
                          ramp->base * load->type.bytes() + bytes_;
     return ir::Call::make(load->type, ir::Call::return_second,
@@ -76,7 +82,7 @@ class FetchAhead : public ir::IRMutator {
  private:
   std::string buffer_;
   Expr bytes_;
-  Expr where_;
+  Indices asked_for_;
 };
 
 class FetchMeanwhile : public ir::IRMutator {
@@ -128,11 +134,9 @@ class Prefetcher {
       : pipeline_(generator.get_pipeline()),
         is_on_(registers_of(generator.context().target()).prefetches) {}
 
-  /// Each vector load from `buffer` also asks for the line that lies `bytes` further on, but for
-  /// those in a specialisation that rules `where` out.
-  void ahead(const ImageParam& buffer, const Expr& bytes,
-             const Expr& where = Internal::const_true()) const {
-    add<detail::FetchAhead>(buffer.name(), bytes, where);
+  /// Each vector load from `buffer` also asks for the line that lies `bytes` further on.
+  void ahead(const ImageParam& buffer, const Expr& bytes) const {
+    add<detail::FetchAhead>(buffer.name(), bytes);
     add<detail::DeclarePrefetch>(buffer.name());
   }
 
