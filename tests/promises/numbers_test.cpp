@@ -84,6 +84,7 @@ TEST_P(Numbers, BitsDoNotDependOnAnyThreadsRoundingModeOrTraps) {
     Context shared = context_with({2, elsewhere(FE_UPWARD)});
     const Tensors expected = operation(context, a);
     std::fesetround(FE_DOWNWARD);
+    std::feclearexcept(FE_ALL_EXCEPT);  // A flag left by an earlier test would trap at once.
     feenableexcept(FE_ALL_EXCEPT);
     const Tensors actual = operation(shared, a);
     fedisableexcept(FE_ALL_EXCEPT);
