@@ -45,6 +45,8 @@ Bindings::Bindings(Define define) noexcept {
 
 NB_MODULE(_native, module) {
   using namespace halmoe::python;
+  // A Plan that another library still holds at exit is no fault to tell users about.
+  nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("version") = halmoe::version();
   for (const Bindings::Define define : all_bindings()) define(module);
