@@ -194,6 +194,8 @@ TEST(QuantizedTensor, RefusesBytesThatDoNotFit) {
   EXPECT_TRUE(refused("multiple of 32", bytes, {}));
   EXPECT_TRUE(refused("contiguous", bytes.slice(1, 0, 36, 2), {2, 64}));
   EXPECT_TRUE(refused("contiguous", bytes.slice(1, 0, 36), {128}));
+  EXPECT_TRUE(fails(ErrorKind::value, "each axis",
+                    [] { QuantizedTensor({nullptr, u8, {0, INT64_MAX}}, q4_0, {0, 32}); }));
 }
 
 TEST(QuantizedTensor, EmptySizesGiveZeros) {

@@ -22,7 +22,10 @@ ConstTensor as_rows(const ConstTensor& data, QuantFormat format, const Dims& sha
   const ConstTensor view =
       keeps_strides ? data : ConstTensor(data.data(), DType::u8, rows, {}, data.device());
   kCheck.view("data", view);
-  if (element_count(rows) == 0) return view;
+  if (element_count(rows) == 0) {
+    kCheck.view("data", data);  // With no bytes, their count has not bounded its axes.
+    return view;
+  }
   kCheck.require(keeps_strides ? Matrix::of(view).has_dense_rows() : is_dense(data),
                  "data has shape ", data.shape(), " and strides ", data.strides(),
                  ", but must be contiguous, or ", rows,
