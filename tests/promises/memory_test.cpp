@@ -86,6 +86,9 @@ Array spread_out(Dice& dice, const Array& array, bool is_blocks) {
 }
 
 TEST_P(Memory, OffsetsAndStridesPass32Bits) {
+#ifdef HALMOE_TEST_EMULATED
+  GTEST_SKIP() << "qemu-user keeps a record of every mapped page, and runs out of memory";
+#endif
   for_each_call(Scale::small, 30, [&](Dice& dice, Arguments& a) {
     for (auto* tensor : a.tensors()) {
       tensor->second = spread_out(dice, tensor->second, a.is_blocks(tensor->first));
