@@ -21,23 +21,23 @@ class Matmul : public Generator<Matmul<layout>> {
   DTypeParam type{"type"};
   GeneratorInput<Buffer<void, 3>> x{"x"};  // (depth, row, tile)
   GeneratorInput<Buffer<void, layout == Layout::panels ? 3 : 2>> weights{"weights"};
-  GeneratorInput<Buffer<void, 3>> start{"start"};  // As out, and may be out itself.
-  GeneratorOutput<Buffer<void, 3>> out{"out"};     // (column, row, tile)
+  GeneratorOutput<Buffer<void, 3>> out{"out"};  // (column, row, tile)
 
   void configure() {
     const Type sum_type = type == DType::f64 ? Float(64) : Float(32);
     x.set_type(sum_type);
     weights.set_type(layout == Layout::panels ? algorithms::panel_word(type) : storage_type(type));
-    start.set_type(sum_type);
     out.set_type(sum_type);
     if constexpr (layout == Layout::panels) {
       for (const std::string name : {"address", "run", "gap", "first", "count"}) {
         upcoming_.push_back(this->template add_input<int64_t>("upcoming_" + name));
       }
     }
+    start_ = this->template add_input<Buffer<>>("start", sum_type, 3);
   }
 
   void generate() {
+    auto& start = *start_;
     const auto registers = schedules::cpu::registers_of(this->get_target());
     const int width = registers.panel_width(type);
 
@@ -78,8 +78,9 @@ class Matmul : public Generator<Matmul<layout>> {
   }
 
  private:
-  std::vector<GeneratorInput<int64_t>*>
-      upcoming_;  ///< For the schedule alone. They follow `start`.
+  // The last inputs, in this order.
+  std::vector<GeneratorInput<int64_t>*> upcoming_;  // For the schedule alone.
+  GeneratorInput<Buffer<>>* start_ = nullptr;       // As out, and may be out itself.
 };
 
 using MatmulPacked = Matmul<Layout::panels>;

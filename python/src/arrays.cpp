@@ -6,6 +6,7 @@
 
 #include "halmoe/error.h"
 #include "python/src/torch_tensor.h"
+#include "runtime/src/core/dtypes.h"
 
 namespace halmoe::python {
 namespace {
@@ -149,8 +150,7 @@ ImportedArray import_torch(nb::handle tensor) {
            : export_from_torch(tensor);
 
   // PyTorch negates and conjugates lazily, by a flag that DLPack does not carry.
-  const DType dtype = array.view.dtype();
-  const bool is_complex = dtype == DType::c64 || dtype == DType::c128;
+  const bool is_complex = internal::is_complex(array.view.dtype());
   const bool is_negated = read ? read->is_negated : tensor.attr("is_neg")().is(Py_True);
   if (is_negated || (is_complex && tensor.attr("is_conj")().is(Py_True))) {
     const nb::object resolved = tensor.attr("resolve_conj")().attr("resolve_neg")();

@@ -11,7 +11,7 @@ Blocks Blocks::block(Range depth, Range columns) const {
   const BlockLayout layout = layout_of(format);
   const Range in_bytes{depth.begin / layout.values * layout.bytes(),
                        depth.end / layout.values * layout.bytes()};
-  return {bytes.transposed().block(in_bytes, columns).transposed(), format};
+  return {bytes.row_block(columns).column_block(in_bytes), format};
 }
 
 int64_t BlockPanels::bytes(QuantFormat format, int64_t depth, int64_t columns) {

@@ -11,6 +11,10 @@ inline int64_t depth_of(const Matrix& weights) {
   return weights.rows * reals_in(weights.dtype);
 }
 
+inline int64_t width_of(const Matrix& weights) {
+  return weights.columns * reals_in(weights.dtype);
+}
+
 /// The elements that hold these reals.
 constexpr Range elements_of(DType dtype, Range reals) {
   return {reals.begin / reals_in(dtype), reals.end / reals_in(dtype)};

@@ -144,7 +144,7 @@ void gather_mm(Context& context, const ConstTensor& lhs, const ConstTensor& rhs,
   const MatmulShape shape{.groups = listed,
                           .rows = listed * height,
                           .depth = depth_of(Matrix::of(rhs)),
-                          .columns = Matrix::of(rhs).columns * reals_in(rhs.dtype()),
+                          .columns = width_of(Matrix::of(rhs)),
                           .sum_type = real == DType::f64 ? real : DType::f32};
   const MatmulEngine engine(call, {shape});
   const auto list = call.scratch<Product>(listed);

@@ -78,8 +78,8 @@ TileSize tile_to_pack(const Matrix& weights, int64_t rows) {
       depth_of(weights), is_depth_contiguous(weights) ? kDepthBlockBytes : packed_tile_depth(rows),
       kDepthGranule);
   return {depth,
-          even_piece(weights.columns * reals_in(weights.dtype),
-                     tile_columns(depth, size_of(real_type(weights.dtype))), kColumnGranule)};
+          even_piece(width_of(weights), tile_columns(depth, size_of(real_type(weights.dtype))),
+                     kColumnGranule)};
 }
 
 }  // namespace
@@ -91,9 +91,8 @@ Upcoming first_tile(const Panels& weights) {
 
 Upcoming first_tile(const Matrix& weights, int64_t rows) {
   const TileSize tile = tile_to_pack(weights, rows);
-  const int64_t columns = weights.columns * reals_in(weights.dtype);
   return Upcoming::of(real_block(weights, {0, std::min(tile.depth, depth_of(weights))},
-                                 {0, std::min(tile.columns, columns)}));
+                                 {0, std::min(tile.columns, width_of(weights))}));
 }
 
 void prepare_rows(const Executor& serial, RowForm form, const Matrix& x, const Matrix& notes) {
@@ -128,14 +127,11 @@ void multiply_packed(const Executor& serial, const Piece& piece, const Panels& w
     const Upcoming next =
         later.size() > 0 ? weights.block(depth, later).upcoming() : piece.upcoming;
     const int64_t share = divide_up(next.bytes(), piece.x.rows);
-    const int64_t width = round_up(columns.size(), weights.width());
-    launch(serial, kernel, as_tiles(piece.x, piece.x.columns, tiles),
-           weights.block(depth, columns).buffer(),
-           as_tiles(piece.start.column_block(columns), width, tiles),
-           reinterpret_cast<std::intptr_t>(next.runs > 0 ? next.data : piece.x.data),
-           next.run_bytes, next.stride_bytes - next.run_bytes, share * tiles.first_row,
-           share * tiles.height * tiles.count,
-           as_tiles(piece.sums.column_block(columns), width, tiles));
+    launch_tiles(serial, kernel, columns_of(piece, columns), weights.width(), tiles,
+                 weights.block(depth, columns).buffer(),
+                 reinterpret_cast<std::intptr_t>(next.runs > 0 ? next.data : piece.x.data),
+                 next.run_bytes, next.stride_bytes - next.run_bytes, share * tiles.first_row,
+                 share * tiles.height * tiles.count);
   });
 }
 
