@@ -7,7 +7,7 @@
 
 #include "kernels/fma_ceiling.h"
 #include "kernels/read_ceiling.h"
-#include "runtime/src/matmul/panels.h"
+#include "runtime/src/cpu/matmul/panels.h"
 
 namespace halmoe::bench {
 namespace {
@@ -24,7 +24,7 @@ double best_seconds(const auto& run) {
 
 double flops_per_second(const Executor& executor) {
   constexpr int kSteps = 200'000;
-  const schedules::Registers registers = registers_of(executor.isa());
+  const layouts::Registers registers = cpu::registers_of(executor.isa());
   const int64_t width = int64_t{registers.sums()} * registers.lanes(DType::f32);
   const int64_t tasks = int64_t{100} * executor.threads();
   const double seconds = best_seconds([&] {

@@ -2,7 +2,7 @@
 
 #include "bench/harness.h"
 #include "kernels/activate.h"
-#include "runtime/src/matmul/panels.h"
+#include "runtime/src/cpu/matmul/panels.h"
 
 namespace halmoe::bench {
 namespace {
@@ -44,7 +44,8 @@ void pack_tile(benchmark::State& state, DType dtype) {
                       : Array::random(random, dtype, {kDepth, kColumns});
   const Array memory(dtype, w.shape());
   const internal::Executor one_core(shared_context().isa());
-  const internal::Panels panels(one_core.isa(), Matrix::of(memory).data, dtype, kDepth, kColumns);
+  const internal::cpu::Panels panels(one_core.isa(), Matrix::of(memory).data, dtype, kDepth,
+                                     kColumns);
   measure(state, {.bytes = 2.0 * kDepth * kColumns * size_of(dtype)},
           [&] { panels.pack(one_core, Matrix::of(w)); });
 }

@@ -9,7 +9,7 @@ namespace {
 /// A block of a panel is its headers and then its words, so the two buffers interleave.
 template <class Words, class Headers>
 void require_panels(Words& words, Headers& headers, QuantFormat format, int width) {
-  const algorithms::BlockLayout layout = algorithms::layout_of(format);
+  const layouts::BlockLayout layout = layouts::layout_of(format);
   require_dense_rows(words, headers);
   words.dim(0).set_extent(width).dim(1).set_extent(layout.words).set_stride(width);
   words.dim(2).set_stride(width * layout.packed_bytes() / 4);
@@ -44,7 +44,7 @@ class ScaleRows : public Generator<ScaleRows> {
   Output<Buffer<float, 3>> scaled{"scaled"};  // (position, group, row); may be x itself.
 
   void generate() {
-    const algorithms::BlockLayout layout = algorithms::layout_of(format);
+    const layouts::BlockLayout layout = layouts::layout_of(format);
     auto stages = algorithms::scale_rows(format, x);
     totals = stages.totals;
     scaled = stages.scaled;
@@ -63,7 +63,7 @@ class RoundRows : public Generator<RoundRows> {
   Output<Buffer<int8_t, 3>> codes{"codes"};   // (position, group, row)
 
   void generate() {
-    const algorithms::BlockLayout layout = algorithms::layout_of(format);
+    const layouts::BlockLayout layout = layouts::layout_of(format);
     auto stages = algorithms::round_rows(format, x);
     totals = stages.totals;
     codes = stages.codes;
@@ -89,10 +89,9 @@ class MatmulBlocks : public Generator<MatmulBlocks<Row>> {
   void generate() {
     if constexpr (std::is_same_v<Row, float>) {
       define(algorithms::float_block_matmul, schedules::cpu::matmul_blocks,
-             schedules::kStagedRowBytes / 4);
+             layouts::kStagedRowBytes / 4);
     } else {
-      define(algorithms::int8_block_matmul, schedules::cpu::matmul_blocks_int8,
-             schedules::kRowNotes);
+      define(algorithms::int8_block_matmul, schedules::cpu::matmul_blocks_int8, layouts::kRowNotes);
     }
   }
 
@@ -105,8 +104,8 @@ class MatmulBlocks : public Generator<MatmulBlocks<Row>> {
     require_dense_rows(x, totals, start, out);
     require_panels(words, headers, format, width);
     x.dim(1).set_stride(row_stride);
-    totals.dim(1).set_stride(schedules::kGroupNotes).dim(2).set_stride(schedules::kRowNotes);
-    schedule(*this, written, stages, registers, algorithms::layout_of(format),
+    totals.dim(1).set_stride(layouts::kGroupNotes).dim(2).set_stride(layouts::kRowNotes);
+    schedule(*this, written, stages, registers, layouts::layout_of(format),
              schedules::cpu::Prefetcher(*this), words);
   }
 };

@@ -48,7 +48,7 @@ class Matmul : public Generator<Matmul<layout>> {
     if constexpr (layout == Layout::panels) {
       const int words = width * size_of(type) / weights.type().bytes();
       weights.dim(0).set_extent(words).dim(1).set_stride(words);
-      x.dim(1).set_stride(schedules::kStagedRowBytes / x.type().bytes());
+      x.dim(1).set_stride(layouts::kStagedRowBytes / x.type().bytes());
       widened(column, depth, tile) = algorithms::unpack(type, weights, width, column, depth);
     } else if constexpr (layout == Layout::depth_contiguous) {
       // Here the tiles are equal runs of columns, on the same rows. The last column fills them up.
@@ -61,7 +61,7 @@ class Matmul : public Generator<Matmul<layout>> {
     }
 
     // In place, only whole steps are taken; the wrapper packs whatever is ragged.
-    const int step = layout == Layout::panels ? 1 : schedules::kDepthGranule;
+    const int step = layout == Layout::panels ? 1 : layouts::kDepthGranule;
     auto stages = algorithms::matmul(x, widened, start, x.dim(0).extent() / step * step);
     out = stages.out;
     require_dense_rows(x, weights, start, out);

@@ -13,7 +13,7 @@ class Dequantize : public Generator<Dequantize> {
   Output<Buffer<float, 4>> out{"out"};  // (byte, quad, group, block)
 
   void generate() {
-    const algorithms::BlockLayout layout = algorithms::layout_of(format);
+    const layouts::BlockLayout layout = layouts::layout_of(format);
     auto stages = algorithms::dequantize(format, bytes);
     out = stages.out;
     require_dense_rows(bytes, out);
@@ -45,7 +45,7 @@ class Quantize : public Generator<Quantize> {
     auto stages = algorithms::quantize(format, values);
     out = stages.out;
     require_dense_rows(values, out);
-    out.dim(0).set_extent(algorithms::layout_of(format).bytes());
+    out.dim(0).set_extent(layouts::layout_of(format).bytes());
     schedule(*this, schedules::cpu::quantize, stages, schedules::cpu::registers_of(get_target()));
   }
 };

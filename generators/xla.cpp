@@ -15,7 +15,7 @@ Type element_type(DType dtype) {
 void constrain_strides(OutputImageParam tensor) {
   tensor.dim(0).set_stride(Expr());
   tensor.dim(1).set_stride(1);
-  tensor.dim(2).set_stride(1 << schedules::kRunOffsetLowBits);
+  tensor.dim(2).set_stride(1 << layouts::kRunOffsetLowBits);
 }
 
 void address_by_offset(OutputImageParam tensor) {

@@ -4,10 +4,13 @@
 
 #include <functional>
 
-#include "generators/algorithms/block_layout.h"
 #include "generators/algorithms/floats.h"
+#include "layouts/block_layout.h"
 
 namespace halmoe::algorithms {
+
+using layouts::BlockLayout;
+using layouts::layout_of;
 
 /// One block, wherever it lies.
 struct Block {

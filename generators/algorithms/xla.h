@@ -9,7 +9,7 @@
 
 #include "generators/algorithms/floats.h"
 #include "halmoe/xla.h"
-#include "schedules/xla_runs.h"
+#include "layouts/xla_runs.h"
 
 namespace halmoe::algorithms {
 
@@ -59,7 +59,7 @@ struct MoveRuns {
   explicit MoveRuns(const Expr& runs) : run(0, runs, "run") {}
 
   [[nodiscard]] std::vector<Expr> element(const Func& offsets) const {
-    constexpr int kLowBits = schedules::kRunOffsetLowBits;
+    constexpr int kLowBits = layouts::kRunOffsetLowBits;
     constexpr int kMask = (1 << kLowBits) - 1;
     const auto coordinate = [](const Expr& bits) {
       return unsafe_promise_clamped(cast<int32_t>(bits), 0, Expr(kMask));
@@ -106,8 +106,8 @@ struct AddScalars {
 inline AddScalars add_scalars(const Func& source, const Func& index, const Expr& count,
                               const Expr& size, const Expr& clips) {
   AddScalars s;
-  s.scalar = RDom(0, schedules::kScalarGranule, 0, count / schedules::kScalarGranule, "scalar");
-  const Expr i = s.scalar.y * schedules::kScalarGranule + s.scalar.x;
+  s.scalar = RDom(0, layouts::kScalarGranule, 0, count / layouts::kScalarGranule, "scalar");
+  const Expr i = s.scalar.y * layouts::kScalarGranule + s.scalar.x;
   const Type type = index.type();
   const Type as_unsigned = type.with_code(Type::UInt);
   const Expr start = select(clips, clamp(index(i), 0, cast(type, size - 1)), index(i));

@@ -50,7 +50,7 @@ class Gather : public MoveRows<Gather> {
     const Expr tokens = rows.dim(1).extent();
     auto stages = algorithms::gather(type, rows, entries_below(map, tokens * top_k),
                                      any_floats(weights, weights_type),
-                                     weights_type != schedules::cuda::kAbsent, tokens, top_k);
+                                     weights_type != layouts::cuda::kAbsent, tokens, top_k);
     schedules::cuda::gather(stages, lanes());
     finish(stages.out);
   }

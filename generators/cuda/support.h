@@ -3,13 +3,13 @@
 
 #include "generators/algorithms/floats.h"
 #include "generators/support.h"
-#include "schedules/cuda/sizes.h"
+#include "layouts/cuda_sizes.h"
 
 namespace halmoe::generators {
 
 /// The elements that a thread moves at once.
 inline int lanes_of(DType type, bool is_wide) {
-  return is_wide ? schedules::cuda::kVectorBytes / size_of(type) : 1;
+  return is_wide ? layouts::cuda::kVectorBytes / size_of(type) : 1;
 }
 
 /// Widens an input whose float type is known only at run time, which spares a small input a launch

@@ -28,7 +28,7 @@ inline void pack_blocks(algorithms::PackBlocks& s, int width, const Prefetcher& 
   prefetch.ahead(bytes, cast<int64_t>(bytes.dim(1).stride()) * (2 * kBlock));
 }
 
-inline void scale_rows(algorithms::ScaleRows& s, const algorithms::BlockLayout& layout) {
+inline void scale_rows(algorithms::ScaleRows& s, const layouts::BlockLayout& layout) {
   s.scaled.vectorize(s.position, layout.group_values);
   s.totals.unroll(s.kind);
   // A vector reduction of strict floats takes one value at a time, so sum in four lanes first.
@@ -41,7 +41,7 @@ inline void scale_rows(algorithms::ScaleRows& s, const algorithms::BlockLayout& 
   partial.compute_at(s.totals, s.kind).vectorize(lane).update().vectorize(lane).unroll(step);
 }
 
-inline void round_rows(algorithms::RoundRows& s, const algorithms::BlockLayout& layout) {
+inline void round_rows(algorithms::RoundRows& s, const layouts::BlockLayout& layout) {
   s.codes.vectorize(s.position, layout.group_values);
   s.totals.unroll(s.kind);
   s.peak.clone_in(s.codes).compute_at(s.codes, s.group).update().atomic().vectorize(s.within);
@@ -69,7 +69,7 @@ inline void accumulate(const algorithms::BlockMatmul& s, const Stage& stage, con
 /// Tiles of up to `most_rows` rows. As in `matmul_packed`, no loop of
 /// float sums is unrolled, so that a sum keeps its order whatever the tile's shape.
 inline void tile_blocks(algorithms::BlockMatmul& s, const Registers& registers,
-                        const algorithms::BlockLayout& layout, int most_rows) {
+                        const layouts::BlockLayout& layout, int most_rows) {
   const int lanes = registers.lanes(DType::f32);
   const Var strip("strip");
   const Var whole("whole");
@@ -123,7 +123,7 @@ inline void decode_by_groups(const algorithms::BlockMatmul& s, Func& quads, int 
 
 /// The registers hold one group's sums.
 inline void matmul_blocks(algorithms::FloatBlockMatmul& s, const Registers& registers,
-                          const algorithms::BlockLayout& layout, const Prefetcher& prefetch,
+                          const layouts::BlockLayout& layout, const Prefetcher& prefetch,
                           const ImageParam& words) {
   const int lanes = registers.lanes(DType::f32);
   detail::tile_blocks(s, registers, layout, registers.tile_rows());
@@ -137,7 +137,7 @@ inline void matmul_blocks(algorithms::FloatBlockMatmul& s, const Registers& regi
 /// The registers hold one run's sums. Its loop stays one: unrolled, the compiler would regroup the
 /// integer sums, and run out of registers.
 inline void matmul_blocks_int8(algorithms::Int8BlockMatmul& s, const Registers& registers,
-                               const algorithms::BlockLayout& layout, const Prefetcher& prefetch,
+                               const layouts::BlockLayout& layout, const Prefetcher& prefetch,
                                const ImageParam& words) {
   using detail::in_vectors;
   const int lanes = registers.lanes(DType::f32);

@@ -1,8 +1,8 @@
 // What a schedule can ask to have prefetched. A prefetch never faults, wherever it points.
 #pragma once
 
-#include "schedules/cpu/prefetch_passes.h"
 #include "schedules/cpu/tiles.h"
+#include "schedules/passes/prefetch.h"
 
 namespace halmoe::schedules::cpu {
 

@@ -3,11 +3,12 @@
 
 #include <Halide.h>
 
-#include "schedules/tile_budget.h"
+#include "layouts/tile_budget.h"
 
 namespace halmoe::schedules::cpu {
 
 using namespace Halide;
+using namespace layouts;
 
 inline Registers registers_of(const Target& target) {
   if (target.arch == Target::ARM) return kNeonRegisters;

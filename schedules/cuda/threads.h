@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "schedules/cuda/lowering.h"
+#include "schedules/passes/cuda.h"
 
 namespace halmoe::schedules::cuda {
 

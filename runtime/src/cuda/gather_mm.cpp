@@ -3,9 +3,9 @@
 
 #include <numeric>
 
+#include "runtime/src/core/arguments/gather_mm_layout.h"
 #include "runtime/src/core/indices.h"
 #include "runtime/src/cuda/matmul.h"
-#include "runtime/src/matmul/gather_mm_layout.h"
 
 namespace halmoe::internal::cuda {
 namespace {

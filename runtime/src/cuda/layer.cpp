@@ -4,8 +4,8 @@
 #include "runtime/src/cuda/layer.h"
 
 #include "kernels/cuda_combine.h"
+#include "runtime/src/core/arguments/assignments.h"
 #include "runtime/src/cuda/matmul.h"
-#include "runtime/src/routing/sort.h"
 
 namespace halmoe::internal::cuda {
 namespace {
@@ -117,7 +117,6 @@ class DeviceChunks {
 }  // namespace
 
 void moe(Call& call, const WeightsInPlace& layer, const Batch& batch) {
-  check_batch(call.check(), layer, batch);
   Queue queue(call);
   if (queue.checks_indices()) {
     check_expert_ids(call.check(), queue.read_back(batch.expert_ids), layer.spec().experts);

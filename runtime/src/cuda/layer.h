@@ -1,8 +1,8 @@
 // The layer on a device.
 #pragma once
 
+#include "runtime/src/core/arguments/layer_batch.h"
 #include "runtime/src/cuda/queue.h"
-#include "runtime/src/layer/forward.h"
 
 namespace halmoe::internal::cuda {
 
@@ -16,7 +16,7 @@ struct GateAndUp {
 
 void activate(const Queue& queue, const LayerSpec& spec, const GateAndUp& rows, const Matrix& out);
 
-/// Checks the batch, and runs it.
+/// Runs a batch that is checked but for the values of its ids.
 void moe(Call& call, const WeightsInPlace& layer, const Batch& batch);
 
 }  // namespace halmoe::internal::cuda

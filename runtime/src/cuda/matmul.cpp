@@ -4,14 +4,14 @@
 #include "kernels/cuda_matmul_axpy.h"
 #include "kernels/cuda_matmul_dot.h"
 #include "kernels/cuda_matmul_wgrad.h"
-#include "runtime/src/matmul/groups.h"
-#include "schedules/cuda/sizes.h"
+#include "layouts/cuda_sizes.h"
+#include "runtime/src/core/arguments/groups.h"
 
 namespace halmoe::internal::cuda {
 namespace {
 
-using schedules::cuda::kColumnGranule;
-using schedules::cuda::kVectorBytes;
+using layouts::cuda::kColumnGranule;
+using layouts::cuda::kVectorBytes;
 
 Buffer<3> buffer_of(const Stack& stack) {
   const Matrix& m = stack.first;

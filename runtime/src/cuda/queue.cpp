@@ -1,6 +1,6 @@
 #include "runtime/src/cuda/queue.h"
 
-#include "schedules/cuda/sizes.h"
+#include "layouts/cuda_sizes.h"
 
 namespace halmoe::internal::cuda {
 namespace {
@@ -38,9 +38,8 @@ Memory Queue::allocate(int64_t bytes) {
     });
   }
   Memory block(check(), allocator_, bytes);
-  check().require(
-      reinterpret_cast<std::uintptr_t>(block.data()) % schedules::cuda::kVectorBytes == 0,
-      "cuda_allocator gave ", block.data(), ", which is not aligned as it was asked");
+  check().require(reinterpret_cast<std::uintptr_t>(block.data()) % layouts::cuda::kVectorBytes == 0,
+                  "cuda_allocator gave ", block.data(), ", which is not aligned as it was asked");
   return block;
 }
 

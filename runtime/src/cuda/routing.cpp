@@ -7,8 +7,8 @@
 #include "kernels/cuda_scatter.h"
 #include "kernels/cuda_scatter_wgrad.h"
 #include "kernels/cuda_sort.h"
+#include "runtime/src/core/arguments/maps.h"
 #include "runtime/src/cuda/tensors.h"
-#include "runtime/src/routing/maps.h"
 
 namespace halmoe::internal::cuda {
 namespace {

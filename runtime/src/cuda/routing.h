@@ -3,8 +3,8 @@
 
 #include "halmoe/route.h"
 #include "halmoe/routing.h"
+#include "runtime/src/core/arguments/plan_state.h"
 #include "runtime/src/core/call.h"
-#include "runtime/src/routing/plan_state.h"
 
 namespace halmoe::internal::cuda {
 

@@ -2,14 +2,14 @@
 
 #include "kernels/cuda_convert_box.h"
 #include "kernels/cuda_locate.h"
+#include "layouts/cuda_sizes.h"
 #include "runtime/src/cuda/boxes.h"
-#include "schedules/cuda/sizes.h"
 
 namespace halmoe::internal::cuda {
 namespace {
 
-using schedules::cuda::kAbsent;
-using schedules::cuda::kVectorBytes;
+using layouts::cuda::kAbsent;
+using layouts::cuda::kVectorBytes;
 
 bool is_aligned(const void* data) {
   return reinterpret_cast<std::uintptr_t>(data) % kVectorBytes == 0;

@@ -1,0 +1,36 @@
+// The backward pass between the layer's two matmuls. Rows are in routed order.
+#pragma once
+
+#include "runtime/src/core/arguments/layer_weights.h"
+#include "runtime/src/cpu/copy.h"
+
+namespace halmoe::internal::cpu {
+
+class ActivationGradient {
+ public:
+  /// float32, with dense rows.
+  struct Rows {
+    Matrix hidden_gradient;     ///< In: [rows, H], before the routing weights.
+    Matrix weights;             ///< In: [rows, 1].
+    Matrix bias_terms;          ///< In: [rows, 1], the down bias's share of weight_gradient.
+    Matrix projected_gradient;  ///< Out: as the pre-activations.
+    Matrix weighted_hidden;     ///< Out: [rows, H].
+    Matrix weight_gradient;     ///< Out: [rows, 1].
+  };
+
+  /// `pre_activations` are by assignment.
+  ActivationGradient(Call& call, const LayerSpec& spec, const Matrix& pre_activations);
+
+  void run(std::span<const int32_t> assignment_of_row, const Rows& rows) const;
+
+ private:
+  void run_tile(Range range, const Rows& rows, const Matrix& tile) const;
+
+  const Executor& executor_;
+  const LayerSpec& spec_;
+  Matrix pre_activations_;
+  int64_t tile_rows_;
+  Matrix tiles_;  ///< For each worker: gate, up, and two temporaries.
+};
+
+}  // namespace halmoe::internal::cpu

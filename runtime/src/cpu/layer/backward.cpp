@@ -1,0 +1,238 @@
+// For an assignment to expert e with weight w, and dy its token's gradient:
+//
+//   dh = dy @ down[e]                 dw = <dh, hidden> + <dy, down_bias[e]>
+//   dp = w dh * act'(pre_activations)
+//   d down[e]    += dy^T (w hidden)   d down_bias[e]    += w dy
+//   d gate_up[e] += dp^T x            d gate_up_bias[e] += dp
+//   dx += dp @ gate_up[e]
+#include "runtime/src/cpu/layer/backward.h"
+
+#include "kernels/gather.h"
+#include "runtime/src/cpu/layer/activation_gradient.h"
+#include "runtime/src/cpu/layer/token_sums.h"
+#include "runtime/src/cpu/matmul/weight_gradient.h"
+#include "runtime/src/cpu/routing/sort.h"
+
+namespace halmoe::internal::cpu {
+namespace {
+
+/// Experts go a run at a time, whose rows fit this. A run holds whole experts, so that each weight
+/// gradient is one sum, rounded once.
+constexpr int64_t kRunBytes = int64_t{128} << 20;
+
+/// out[i] = source[map[i] / top_k], or zeros where map[i] is -1. Both have dense rows.
+void gather_rows(const Executor& executor, const Matrix& source, std::span<const int32_t> map,
+                 int64_t top_k, const Matrix& out) {
+  if (out.empty()) return;
+  launch(executor, kernels::gather(executor.isa(), source.dtype), source.buffer(), buffer_of(map),
+         Matrix::ones(1, source.rows * top_k).row_buffer(), false, top_k, out.buffer());
+}
+
+/// Each row times `matrix_of(its group)`.
+template <class MatrixOf>
+class TimesMatrices final : public RowsInOrder {
+ public:
+  TimesMatrices(const Matrix& x, MatrixOf matrix_of, const Matrix& out)
+      : RowsInOrder(x, out), matrix_of_(matrix_of) {}
+
+  [[nodiscard]] Operand operand(int64_t group, int /*part*/) const override {
+    return {.weights = matrix_of_(group)};
+  }
+
+ private:
+  MatrixOf matrix_of_;
+};
+
+SortedAssignments sort_batch(Call& call, const ConstTensor& expert_ids, int64_t experts) {
+  const auto sorted = scratch_for_sorting(call, element_count(expert_ids.shape()), experts);
+  sort_by_expert(expert_ids, {}, sorted);
+  return sorted;
+}
+
+/// The workspace for one run of experts, and the steps that fill it.
+class Runs {
+ public:
+  Runs(Call& call, const WeightsInPlace& layer, const BackwardBatch& batch)
+      : executor_(call.executor()),
+        layer_(layer),
+        spec_(layer.spec()),
+        out_(batch.out),
+        top_k_(batch.expert_ids.shape()[1]),
+        assignments_(element_count(batch.expert_ids.shape())),
+        sorted_(sort_batch(call, batch.expert_ids, spec_.experts)),
+        most_rows_(rows_per_run(batch.x.shape()[0])),
+        ends_(call.scratch<int32_t>(spec_.experts)),
+        x_(with_dense_rows(call, Matrix::of(batch.x), batch.x.dtype())),
+        grad_(with_dense_rows(call, Matrix::of(batch.grad), batch.grad.dtype())),
+        by_assignment_(scratch_matrix(call, DType::f32, assignments_, 1)),
+        weight_gradients_(scratch_matrix(call, DType::f32, assignments_, 1)),
+        gathered_(scratch_matrix(call, DType::f32, most_rows_, spec_.model_width)),
+        rows_{.hidden_gradient = scratch_matrix(call, DType::f32, most_rows_, spec_.expert_width),
+              .weights = scratch_matrix(call, DType::f32, most_rows_, 1),
+              .bias_terms = scratch_matrix(call, DType::f32, most_rows_, 1),
+              .projected_gradient =
+                  scratch_matrix(call, DType::f32, most_rows_, spec_.projected_width()),
+              .weighted_hidden = scratch_matrix(call, DType::f32, most_rows_, spec_.expert_width)},
+        activation_(call, spec_, Matrix::of(batch.pre_activations)),
+        inputs_{{{call, out_.gate_up, most_rows_}, {call, out_.up, most_rows_}}},
+        input_bias_(call, out_.gate_up_bias, most_rows_),
+        down_(call, out_.down, most_rows_),
+        down_bias_(call, out_.down_bias, most_rows_),
+        engine_(call,
+                {shape_of(spec_.model_width, spec_.expert_width), shape_of(spec_.model_width, 1),
+                 shape_of(input_rows(), spec_.model_width), inputs_[0].shape(), inputs_[1].shape(),
+                 input_bias_.shape(), down_.shape(), down_bias_.shape()}) {
+    if (out_.x && !x_.empty()) {
+      x_gradient_.emplace(call, Matrix::of(*out_.x), top_k_, layer.input_matrices(), most_rows_);
+    }
+    copy(executor_, Matrix::of(batch.weights), by_token());
+  }
+
+  void run() {
+    // With no experts there is still one run, which writes zeros.
+    for (int64_t first = 0, end = -1; end < spec_.experts; first = end) {
+      end = std::ranges::upper_bound(sorted_.ends, first_row_of(first) + most_rows_) -
+            sorted_.ends.begin();
+      const Run run = run_of({first, end});
+      through_down(run);
+      through_gate_up(run);
+    }
+    if (out_.weights) {
+      gather_rows(executor_, weight_gradients_, sorted_.row_of_assignment, 1, by_assignment_);
+      copy(executor_, by_token(), Matrix::of(*out_.weights));
+    }
+  }
+
+ private:
+  struct Run {
+    Range experts;
+    Range rows;                            ///< Of all routed rows.
+    std::span<const int32_t> assignments;  ///< By row.
+    std::span<const int32_t> ends;         ///< From the run's first row.
+  };
+
+  /// One expert's rows must fit. They outnumber the tokens only if tokens name it twice.
+  [[nodiscard]] int64_t rows_per_run(int64_t tokens) const {
+    const int64_t floats = 4 * spec_.expert_width + 2 * spec_.model_width + 2;
+    int64_t rows = std::max(kRunBytes / size_of(DType::f32) / floats, tokens);
+    for (const int64_t count : sorted_.counts) rows = std::max(rows, count);
+    return std::min(rows, assignments_);
+  }
+
+  [[nodiscard]] int64_t input_rows() const {
+    return spec_.projected_width() / layer_.input_matrices();
+  }
+
+  [[nodiscard]] MatmulShape shape_of(int64_t depth, int64_t columns) const {
+    return {.groups = spec_.experts, .rows = most_rows_, .depth = depth, .columns = columns};
+  }
+
+  [[nodiscard]] Matrix by_token() const {
+    return Matrix::dense(by_assignment_.data, DType::f32, x_.rows, top_k_);
+  }
+
+  [[nodiscard]] int64_t first_row_of(int64_t expert) const {
+    return expert == 0 ? 0 : sorted_.ends[expert - 1];
+  }
+
+  [[nodiscard]] Run run_of(Range experts) const {
+    const Range rows{first_row_of(experts.begin), first_row_of(experts.end)};
+    for (int64_t group = 0; group < experts.size(); ++group) {
+      ends_[group] = static_cast<int32_t>(sorted_.ends[experts.begin + group] - rows.begin);
+    }
+    return {experts, rows, sorted_.assignment_of_row.subspan(rows.begin, rows.size()),
+            ends_.first(experts.size())};
+  }
+
+  /// Valid until the next call.
+  [[nodiscard]] Matrix in_routed_order(const Run& run, const Matrix& tokens) const {
+    const Matrix rows =
+        Matrix::dense(gathered_.data, tokens.dtype, run.rows.size(), tokens.columns);
+    gather_rows(executor_, tokens, run.assignments, top_k_, rows);
+    return rows;
+  }
+
+  void multiply(const Run& run, const Matrix& x, const auto& matrix_of, const Matrix& out) const {
+    MatmulShape shape = shape_of(x.columns, out.columns);
+    shape.groups = run.experts.size();
+    const auto of_group = [&](int64_t group) { return matrix_of(run.experts.begin + group); };
+    engine_.run(TimesMatrices(x, of_group, out), shape, run.ends);
+  }
+
+  void through_down(const Run& run) const {
+    const Range local{0, run.rows.size()};
+    const Matrix grad = in_routed_order(run, grad_);
+    ActivationGradient::Rows rows = rows_;
+    rows.weights = rows.weights.row_block(local);
+    rows.bias_terms = rows.bias_terms.row_block(local);
+    rows.weight_gradient = weight_gradients_.row_block(run.rows);
+    gather_rows(executor_, by_assignment_, run.assignments, 1, rows.weights);
+
+    const bool goes_further =
+        out_.x || out_.weights || out_.gate_up || out_.up || out_.gate_up_bias;
+    if (goes_further) {
+      const auto down = [&](int64_t expert) { return layer_.down().matrix(expert); };
+      multiply(run, grad, down, rows.hidden_gradient);
+    } else {
+      fill_with_zeros(executor_, rows.hidden_gradient.row_block(local));
+    }
+    if (const auto& biases = layer_.down_bias(); biases && out_.weights) {
+      const auto bias = [&](int64_t expert) {
+        return Matrix::of(*biases).row(expert).transposed();
+      };
+      multiply(run, grad, bias, rows.bias_terms);
+    } else {
+      fill_with_zeros(executor_, rows.bias_terms);
+    }
+    if (goes_further || out_.down) activation_.run(run.assignments, rows);
+    down_.run(engine_, grad, rows.weighted_hidden, run.experts.begin, run.ends);
+    down_bias_.run(engine_, rows.weights, grad, run.experts.begin, run.ends);
+  }
+
+  void through_gate_up(const Run& run) {
+    input_bias_.run(engine_, Matrix::ones(run.rows.size(), 1), rows_.projected_gradient,
+                    run.experts.begin, run.ends);
+    const Matrix x = out_.gate_up || out_.up ? in_routed_order(run, x_) : Matrix();
+    for (int part = 0; part < layer_.input_matrices(); ++part) {
+      const Matrix gradient =
+          rows_.projected_gradient.column_block({part * input_rows(), (part + 1) * input_rows()});
+      inputs_[part].run(engine_, gradient, x, run.experts.begin, run.ends);
+      const auto matrix = [&](int64_t expert) { return layer_.input(part).matrix(expert); };
+      if (x_gradient_) multiply(run, gradient, matrix, x_gradient_->terms(part));
+    }
+    if (x_gradient_) {
+      x_gradient_->add(sorted_.row_of_assignment, run.rows, run.experts.end == spec_.experts);
+    }
+  }
+
+  const Executor& executor_;
+  const WeightsInPlace& layer_;
+  const LayerSpec& spec_;
+  const MoeGradients& out_;
+  int64_t top_k_;
+  int64_t assignments_;
+  SortedAssignments sorted_;
+  int64_t most_rows_;
+  std::span<int32_t> ends_;
+  Matrix x_;
+  Matrix grad_;
+  Matrix by_assignment_;     ///< The routing weights, and at the end their gradients.
+  Matrix weight_gradients_;  ///< By routed row.
+  Matrix gathered_;
+  ActivationGradient::Rows rows_;
+  ActivationGradient activation_;
+  std::array<WeightGradient, 2> inputs_;  ///< Of gate_up and up.
+  WeightGradient input_bias_;
+  WeightGradient down_;
+  WeightGradient down_bias_;
+  MatmulEngine engine_;
+  std::optional<TokenSums> x_gradient_;
+};
+
+}  // namespace
+
+void backward(Call& call, const WeightsInPlace& layer, const BackwardBatch& batch) {
+  Runs(call, layer, batch).run();
+}
+
+}  // namespace halmoe::internal::cpu

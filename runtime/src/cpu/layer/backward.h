@@ -1,0 +1,11 @@
+// The layer's backward pass.
+#pragma once
+
+#include "runtime/src/core/arguments/layer_batch.h"
+
+namespace halmoe::internal::cpu {
+
+/// Runs a checked batch.
+void backward(Call& call, const WeightsInPlace& layer, const BackwardBatch& batch);
+
+}  // namespace halmoe::internal::cpu

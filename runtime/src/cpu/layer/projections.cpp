@@ -1,0 +1,68 @@
+#include "runtime/src/cpu/layer/projections.h"
+
+#include "kernels/activate.h"
+
+namespace halmoe::internal::cpu {
+
+MatmulShape InputProjection::shape(const LayerSpec& spec, int64_t rows) {
+  return {.groups = spec.experts,
+          .rows = rows,
+          .depth = spec.model_width,
+          .columns = spec.input_columns(),
+          .parts = spec.input_parts(),
+          .allows_int8_rows = spec.int8_activations};
+}
+
+Operand InputProjection::operand(int64_t group, int part) const {
+  return layer_.input_projection(group, part);
+}
+
+void InputProjection::load(const Executor& executor, int64_t /*group*/, Range rows, Range depth,
+                           const Matrix& staged) const {
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const Matrix token = x_.row(assignment_of_row_[row] / top_k_);
+    copy(executor, token.column_block(depth), staged.row(row - rows.begin));
+  }
+}
+
+void InputProjection::store(const Executor& executor, int64_t /*group*/, Range rows, Range columns,
+                            std::span<const Matrix> sums) const {
+  if (!saved_.empty()) save(executor, rows, columns, sums);
+  const LayerSpec& spec = layer_.spec();
+  const int64_t step = spec.gating == Gating::interleaved ? 2 : 1;
+  const Matrix out =
+      hidden_.block(rows, {columns.begin / step, round_up(columns.end / step, kHiddenGranule)});
+  Matrix gate = sums.front();
+  Matrix up = sums.back();
+  if (spec.gating == Gating::interleaved) up = up.column_block({1, up.columns});
+  gate.columns = up.columns = out.columns;
+  gate.column_stride = up.column_stride = step;
+  if (spec.gating == Gating::none) up = Matrix::ones(out.rows, out.columns);
+  launch(executor, kernels::activate(executor.isa()), gate.buffer(), up.buffer(),
+         static_cast<int>(spec.activation), spec.alpha, spec.limit, out.buffer());
+}
+
+void InputProjection::save(const Executor& executor, Range rows, Range columns,
+                           std::span<const Matrix> sums) const {
+  for (int64_t part = 0; part < std::ssize(sums); ++part) {
+    const int64_t first = part * layer_.spec().input_columns();
+    const Matrix target = saved_.column_block({first + columns.begin, first + columns.end});
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      copy(executor, sums[part].row(row - rows.begin), target.row(assignment_of_row_[row]));
+    }
+  }
+}
+
+MatmulShape OutputProjection::shape(const LayerSpec& spec, int64_t rows) {
+  return {.groups = spec.experts,
+          .rows = rows,
+          .depth = spec.expert_width,
+          .columns = spec.model_width,
+          .allows_int8_rows = spec.int8_activations};
+}
+
+Operand OutputProjection::operand(int64_t group, int /*part*/) const {
+  return layer_.output_projection(group);
+}
+
+}  // namespace halmoe::internal::cpu

@@ -1,0 +1,61 @@
+// The layer's two grouped matmuls. Rows are in routed order, and groups are experts.
+#pragma once
+
+#include <span>
+
+#include "runtime/src/cpu/layer/operands.h"
+
+namespace halmoe::internal::cpu {
+
+/// The activation kernel writes whole vectors, so hidden rows are padded to this many floats.
+inline constexpr int64_t kHiddenGranule = 16;
+
+/// hidden = act(x @ gate_up + bias), gathering x on the way in.
+class InputProjection final : public GroupedMatmul {
+ public:
+  static MatmulShape shape(const LayerSpec& spec, int64_t rows);
+
+  /// Unless it is empty, `saved` receives the pre-activations, by assignment.
+  InputProjection(const LayerOperands& layer, const Matrix& x,
+                  std::span<const int32_t> assignment_of_row, int64_t top_k, const Matrix& hidden,
+                  const Matrix& saved)
+      : layer_(layer),
+        x_(x),
+        assignment_of_row_(assignment_of_row),
+        top_k_(top_k),
+        hidden_(hidden),
+        saved_(saved) {}
+
+  [[nodiscard]] Operand operand(int64_t group, int part) const override;
+  void load(const Executor& executor, int64_t group, Range rows, Range depth,
+            const Matrix& staged) const override;
+  void store(const Executor& executor, int64_t group, Range rows, Range columns,
+             std::span<const Matrix> sums) const override;
+
+ private:
+  void save(const Executor& executor, Range rows, Range columns,
+            std::span<const Matrix> sums) const;
+
+  const LayerOperands& layer_;
+  Matrix x_;
+  std::span<const int32_t> assignment_of_row_;
+  int64_t top_k_;
+  Matrix hidden_;
+  Matrix saved_;
+};
+
+/// routed = hidden @ down + bias.
+class OutputProjection final : public RowsInOrder {
+ public:
+  static MatmulShape shape(const LayerSpec& spec, int64_t rows);
+
+  OutputProjection(const LayerOperands& layer, const Matrix& hidden, const Matrix& routed)
+      : RowsInOrder(hidden, routed), layer_(layer) {}
+
+  [[nodiscard]] Operand operand(int64_t group, int part) const override;
+
+ private:
+  const LayerOperands& layer_;
+};
+
+}  // namespace halmoe::internal::cpu

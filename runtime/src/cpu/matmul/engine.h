@@ -1,0 +1,108 @@
+// The grouped matmul under every operation. Consecutive rows form groups, and each group has its
+// own weights. An operation says where rows come from and where their sums go; the engine cuts the
+// work into tasks, and calls the kernels piece by piece with 64-bit addresses.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <variant>
+
+#include "runtime/src/cpu/matmul/block_panels.h"
+#include "runtime/src/cpu/matmul/panels.h"
+
+namespace halmoe::internal::cpu {
+
+/// The right-hand side of one group.
+struct Operand {
+  std::variant<Matrix, Panels, Blocks, BlockPanels> weights;  ///< depth x columns
+  std::optional<Matrix> bias;                                 ///< 1 x columns
+};
+
+/// Operands that share one pass over the rows: gate and up.
+inline constexpr int kMaxParts = 2;
+
+struct MatmulShape {
+  int64_t groups;
+  int64_t rows;   ///< The most that all groups hold together.
+  int64_t depth;  ///< The most that any operand has.
+  int64_t columns;
+  int parts = 1;
+  DType sum_type = DType::f32;  ///< float64 for weights of that precision.
+  bool allows_int8_rows = false;
+};
+
+/// Its functions run inside tasks, on any thread, and must not throw.
+class GroupedMatmul {
+ public:
+  GroupedMatmul() = default;
+  GroupedMatmul(const GroupedMatmul&) = delete;
+  GroupedMatmul& operator=(const GroupedMatmul&) = delete;
+  virtual ~GroupedMatmul() = default;
+
+  /// A group's parts have the same depth.
+  [[nodiscard]] virtual Operand operand(int64_t group, int part) const = 0;
+
+  /// Writes a block of the left-hand side into `staged`, which is of the sums' type.
+  virtual void load(const Executor& executor, int64_t group, Range rows, Range depth,
+                    const Matrix& staged) const = 0;
+
+  /// Takes a finished block, one matrix for each part, while it is in cache. `columns`
+  /// starts at a granule, and the sums' rows may be read on to the end of one.
+  virtual void store(const Executor& executor, int64_t group, Range rows, Range columns,
+                     std::span<const Matrix> sums) const = 0;
+
+  /// If `store` would only copy the block, where to. The kernels may then write it there instead.
+  [[nodiscard]] virtual std::optional<Matrix> destination(int64_t /*group*/, Range /*rows*/,
+                                                          Range /*columns*/) const {
+    return std::nullopt;
+  }
+};
+
+/// The plain case: row i of one matrix gives row i of another.
+class RowsInOrder : public GroupedMatmul {
+ public:
+  RowsInOrder(const Matrix& x, const Matrix& out) : x_(x), out_(out) {}
+
+  void load(const Executor& executor, int64_t /*group*/, Range rows, Range depth,
+            const Matrix& staged) const override {
+    copy(executor, x_.block(rows, depth), staged);
+  }
+
+  void store(const Executor& executor, int64_t /*group*/, Range rows, Range columns,
+             std::span<const Matrix> sums) const override {
+    copy(executor, sums[0], out_.block(rows, columns));
+  }
+
+ private:
+  Matrix x_;
+  Matrix out_;
+};
+
+/// The bytes that a task keeps for itself.
+struct TaskMemory {
+  int64_t staged_rows = 0;
+  int64_t row_notes = 0;
+  int64_t sums = 0;
+  int64_t panels = 0;
+
+  [[nodiscard]] int64_t total() const { return staged_rows + row_notes + sums + panels; }
+};
+
+class MatmulEngine {
+ public:
+  /// Takes the workspace for any of `shapes`, so that `run` cannot fail.
+  MatmulEngine(Call& call, std::initializer_list<MatmulShape> shapes);
+
+  /// `ends` holds each group's end row. The bits of a sum do not depend on the threads; under
+  /// packed weights, they depend on nothing but the row and the weights.
+  void run(const GroupedMatmul& matmul, const MatmulShape& shape,
+           std::span<const int32_t> ends) const;
+
+ private:
+  Executor executor_;
+  TaskMemory per_worker_;
+  std::span<std::byte> worker_memory_;
+  std::span<int64_t> task_ends_;
+};
+
+}  // namespace halmoe::internal::cpu

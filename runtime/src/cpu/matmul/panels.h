@@ -1,0 +1,46 @@
+// Weights in the matmul's own layout; generators/algorithms/panels.h describes it.
+#pragma once
+
+#include "layouts/tile_budget.h"
+#include "runtime/src/cpu/matmul/complex.h"
+#include "runtime/src/cpu/matmul/upcoming.h"
+
+namespace halmoe::internal::cpu {
+
+layouts::Registers registers_of(Isa isa);
+
+/// A view of a packed matrix, depth x columns. Its last panel is filled up.
+class Panels {
+ public:
+  /// A panel's stride must fit a kernel's 32 bits.
+  static constexpr int64_t kMaxDepth = kMaxExtent / layouts::kColumnGranule;
+
+  static int64_t bytes(DType dtype, int64_t depth, int64_t columns);
+
+  Panels(Isa isa, std::byte* data, DType dtype, int64_t depth, int64_t columns);
+
+  /// Fills the panels from a matrix of their shape and dtype, or a complex one of half the shape,
+  /// with any strides.
+  void pack(const Executor& executor, const Matrix& weights) const;
+
+  /// `columns` starts at a panel.
+  [[nodiscard]] Panels block(Range depth, Range columns) const;
+  [[nodiscard]] Buffer<3> buffer() const;
+  [[nodiscard]] Upcoming upcoming() const;
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] int64_t width() const { return width_; }
+  [[nodiscard]] int64_t depth() const { return depth_; }
+  [[nodiscard]] int64_t columns() const { return columns_; }
+
+ private:
+  void pack_by_elements(const Executor& executor, const Matrix& weights) const;
+
+  std::byte* data_;
+  DType dtype_;
+  int64_t width_;
+  int64_t depth_;
+  int64_t columns_;
+  int64_t panel_depth_;  ///< From one panel to the next; more than depth_ in a block.
+};
+
+}  // namespace halmoe::internal::cpu
