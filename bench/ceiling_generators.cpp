@@ -1,7 +1,8 @@
-// Kernels that do nothing but multiply-add, or nothing but read.
+// Kernels that do nothing but multiply, or nothing but read.
 
+#include "generators/algorithms/pair_panels.h"
 #include "generators/support.h"
-#include "schedules/cpu/tiles.h"
+#include "schedules/cpu/pair_matmul.h"
 
 namespace halmoe::generators {
 namespace {
@@ -32,6 +33,40 @@ class FmaCeiling : public Generator<FmaCeiling> {
   }
 };
 
+/// The micro-kernel of a matrix unit, on one step's factors again and again. They stay in L1.
+template <bool is_amx>
+class UnitCeiling : public Generator<UnitCeiling<is_amx>> {
+ public:
+  GeneratorInput<Buffer<uint16_t, 2>> x{"x"};              // (depth, row)
+  GeneratorInput<Buffer<uint16_t, 4>> weights{"weights"};  // (half, position, pair, panel)
+  GeneratorInput<Buffer<float, 3>> start{"start"};
+  GeneratorInput<int> steps{"steps"};
+  GeneratorOutput<Buffer<float, 3>> out{"out"};
+
+  void generate() {
+    constexpr int kStep = is_amx ? layouts::kAmxTileDepth : 2;
+    const Var i("i");
+    const Var j("j");
+    const Var tile("tile");
+    Func left("left");
+    Func right("right");
+    left(i, j, tile) = algorithms::widen_factor(x(i % kStep, j));
+    right(i, j, tile) = algorithms::unpack_half(weights, i, j % kStep);
+    auto stages = algorithms::matmul(left, right, start, steps * kStep);
+    out = stages.out;
+    require_dense_rows(x, weights, start, out);
+    weights.dim(1).set_stride(2);
+    if constexpr (is_amx) {
+      schedules::cpu::in_amx_tiles(stages, schedules::cpu::AmxTiles(*this, true));
+    } else {
+      schedules::cpu::in_dot_products(stages);
+    }
+  }
+};
+
+using AmxCeiling = UnitCeiling<true>;
+using DotCeiling = UnitCeiling<false>;
+
 /// Folds a matrix into one cache line, reading its rows side by side.
 class ReadCeiling : public Generator<ReadCeiling> {
  public:
@@ -57,4 +92,6 @@ class ReadCeiling : public Generator<ReadCeiling> {
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::FmaCeiling, fma_ceiling)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::AmxCeiling, amx_ceiling)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::DotCeiling, dot_ceiling)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::ReadCeiling, read_ceiling)

@@ -1,4 +1,4 @@
-// The two limits of the machine, measured on a Context's threads and instruction set.
+// The limits of the machine, measured on a Context's threads and instruction set.
 #pragma once
 
 #include <algorithm>
@@ -12,19 +12,22 @@ namespace halmoe::bench {
 struct Work {
   double flops = 0;
   double bytes = 0;
+  bool is_bfloat16 = false;  ///< Both factors of its products are.
 };
 
 struct Ceilings {
   double flops_per_second;
+  double bfloat16_flops_per_second;  ///< The same, unless a matrix unit is in use.
   double bytes_per_second;
 
   /// The roofline time.
   [[nodiscard]] double seconds_for(const Work& work) const {
-    return std::max(work.flops / flops_per_second, work.bytes / bytes_per_second);
+    const double rate = work.is_bfloat16 ? bfloat16_flops_per_second : flops_per_second;
+    return std::max(work.flops / rate, work.bytes / bytes_per_second);
   }
 };
 
-/// The best of several tries at float32 multiply-adds in registers, and at reading 1 GiB.
+/// The best of several tries at products of random numbers in registers, and at reading 1 GiB.
 Ceilings measure_ceilings(Context& context);
 
 double seconds_of(const auto& run) {

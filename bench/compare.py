@@ -28,7 +28,7 @@ OPERATIONS = {
     "gather_mm": operations.gather_mm,
     "matmul": operations.matmul,
 }
-PEERS = ("transformers", "ggml", "torch", "mlx", "openblas")
+PEERS = ("transformers", "ggml", "vllm", "torch", "mlx", "openblas")
 
 
 def positive(text: str) -> int:

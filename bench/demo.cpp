@@ -3,13 +3,22 @@
 #include <cstdio>
 
 #include "bench/workload.h"
+#include "runtime/src/core/machine.h"
+#include "runtime/src/cpu/matmul/path.h"
 #include "tests/reference/layer.h"
 #include "tests/reference/routing.h"
 
 namespace halmoe::bench {
 namespace {
 
-constexpr double kTolerance = 1e-5;
+double tolerance_for(DType x) {
+  return x == DType::bf16 ? 4e-3 : 1e-5;
+}
+
+std::string path_for(const Context& context, DType x) {
+  const auto features = internal::choose_isa(context.isa()).features;
+  return std::string(internal::cpu::choose_exact_path(features, DType::bf16, x).name);
+}
 
 struct Batch {
   Array x;
@@ -18,12 +27,12 @@ struct Batch {
   Array weights;
   Array out;
 
-  Batch(Random& random, const Model& model, int64_t tokens)
-      : x(Array::random(random, DType::f32, {tokens, model.model_width})),
+  Batch(Random& random, const Model& model, int64_t tokens, DType dtype)
+      : x(Array::random(random, dtype, {tokens, model.model_width})),
         logits(Array::random(random, DType::f32, {tokens, model.experts}, 3)),
         expert_ids(DType::i32, {tokens, model.top_k}),
         weights(DType::f32, {tokens, model.top_k}),
-        out(DType::f32, x.shape()) {}
+        out(dtype, x.shape()) {}
 };
 
 /// Against float64 loops, on the last token alone: they take a while.
@@ -35,19 +44,11 @@ double error_of(const Layer& layer, const Batch& batch) {
                                                         routed.weights, layer.gate_up, layer.down));
 }
 
-int run() {
-  const Model model = kReferenceModel;
-  Context context;
-  Random random(0);
-  const Ceilings ceilings = measure_ceilings(context);
-  std::printf("%d threads, %s: %.0f GFLOP/s in registers, %.1f GB/s from memory\n",
-              context.num_threads(), std::string(name_of(context.isa())).c_str(),
-              ceilings.flops_per_second / 1e9, ceilings.bytes_per_second / 1e9);
-  std::printf("One layer of %s (D %ld, H %ld, E %ld, k %ld), random bfloat16 weights\n\n",
-              model.name, model.model_width, model.expert_width, model.experts, model.top_k);
-  const Layer layer(random, model, DType::bf16);
-  const Experts experts(context, layer.gate_up, layer.down);
-
+/// Returns whether every result was right.
+bool print_table(Context& context, const Layer& layer, const Experts& experts,
+                 const Ceilings& ceilings, DType dtype) {
+  const Model& model = layer.model;
+  Random random(1);
   std::printf("tokens  busiest expert  median ms  GFLOP/s  of roofline    error\n");
   bool is_right = true;
   for (const int64_t tokens : {1, 32, 512}) {
@@ -60,7 +61,7 @@ int run() {
     std::vector<Trial> trials;
     // Fresh routing each time, so that weights come from memory as they do in a model.
     for (int64_t round = 0; round < 7 + 128 / tokens; ++round) {
-      const Batch b(random, model, tokens);
+      const Batch b(random, model, tokens, dtype);
       std::vector<double> counts;
       const double seconds = seconds_of([&] {
         route(context, b.logits, model.top_k, b.expert_ids, b.weights, {.renormalize = true});
@@ -72,13 +73,37 @@ int run() {
     std::ranges::sort(trials, {}, &Trial::seconds);
     const auto& [seconds, work, batch, counts] = trials[trials.size() / 2];
     const double error = error_of(layer, batch);
-    is_right = is_right && error < kTolerance;
+    is_right = is_right && error < tolerance_for(dtype);
     std::printf("%6ld  %9.0f rows  %9.2f  %7.1f  %10.0f%%  %7.1e\n", tokens,
                 std::ranges::max(counts), seconds * 1e3, work.flops / seconds / 1e9,
                 100 * ceilings.seconds_for(work) / seconds, error);
   }
-  std::printf("\n%s the float64 reference within %.0e.\n", is_right ? "Matches" : "DOES NOT MATCH",
-              kTolerance);
+  return is_right;
+}
+
+int run() {
+  const Model model = kReferenceModel;
+  Context context;
+  Random random(0);
+  const Ceilings ceilings = measure_ceilings(context);
+  std::printf("%d threads, %s: %.1f GB/s from memory\n", context.num_threads(),
+              std::string(name_of(context.isa())).c_str(), ceilings.bytes_per_second / 1e9);
+  std::printf("One layer of %s (D %ld, H %ld, E %ld, k %ld), random bfloat16 weights\n", model.name,
+              model.model_width, model.expert_width, model.experts, model.top_k);
+  const Layer layer(random, model, DType::bf16);
+  const Experts experts(context, layer.gate_up, layer.down);
+
+  bool is_right = true;
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    const double rate =
+        dtype == DType::bf16 ? ceilings.bfloat16_flops_per_second : ceilings.flops_per_second;
+    std::printf("\nx in %s takes the path \"%s\", whose ceiling is %.0f GFLOP/s\n",
+                std::string(name_of(dtype)).c_str(), path_for(context, dtype).c_str(), rate / 1e9);
+    is_right &= print_table(context, layer, experts, ceilings, dtype);
+  }
+  std::printf("\n%s the float64 reference within %.0e in bfloat16 and %.0e in float32.\n",
+              is_right ? "Matches" : "DOES NOT MATCH", tolerance_for(DType::bf16),
+              tolerance_for(DType::f32));
   return is_right ? 0 : 1;
 }
 

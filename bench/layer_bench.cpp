@@ -26,7 +26,7 @@ void measure_layer(benchmark::State& state, const auto& run) {
     state.PauseTiming();
     const Array ids = draw();
     const Work work = layer.work(x, ids);
-    total = {total.flops + work.flops, total.bytes + work.bytes};
+    total = {total.flops + work.flops, total.bytes + work.bytes, work.is_bfloat16};
     state.ResumeTiming();
     run(x, ids, weights, out);
   }

@@ -2,6 +2,7 @@
 
 #include "bench/harness.h"
 #include "kernels/activate.h"
+#include "runtime/src/core/machine.h"
 #include "runtime/src/cpu/matmul/panels.h"
 
 namespace halmoe::bench {
@@ -43,8 +44,8 @@ void pack_tile(benchmark::State& state, DType dtype) {
                       ? Array::random(random, dtype, {kColumns, kDepth}).transposed()
                       : Array::random(random, dtype, {kDepth, kColumns});
   const Array memory(dtype, w.shape());
-  const internal::Executor one_core(shared_context().isa());
-  const internal::cpu::Panels panels(one_core.isa(), Matrix::of(memory).data, dtype, kDepth,
+  const internal::Executor one_core(internal::choose_isa(shared_context().isa()).features);
+  const internal::cpu::Panels panels(one_core.features(), Matrix::of(memory).data, dtype, kDepth,
                                      kColumns);
   measure(state, {.bytes = 2.0 * kDepth * kColumns * size_of(dtype)},
           [&] { panels.pack(one_core, Matrix::of(w)); });
@@ -55,9 +56,9 @@ void activate_tile(benchmark::State& state) {
   const Array gate = Array::random(random, DType::f32, {32, 256}, 4);
   const Array up = Array::random(random, DType::f32, gate.shape());
   const Array out(DType::f32, gate.shape());
-  const internal::Executor one_core(shared_context().isa());
+  const internal::Executor one_core(internal::choose_isa(shared_context().isa()).features);
   measure(state, {.bytes = 12.0 * static_cast<double>(out.size())}, [&] {
-    launch(one_core, internal::kernels::activate(one_core.isa()), Matrix::of(gate).buffer(),
+    launch(one_core, internal::kernels::activate(one_core.features()), Matrix::of(gate).buffer(),
            Matrix::of(up).buffer(), static_cast<int>(state.range(0)), 1.702f, 7.0f,
            Matrix::of(out).buffer());
   });

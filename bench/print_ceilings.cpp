@@ -1,4 +1,4 @@
-// Prints the two ceilings as JSON, for bench/compare.py.
+// Prints the ceilings as JSON, for bench/compare.py.
 
 #include <sched.h>
 
@@ -45,6 +45,8 @@ int main() {
   halmoe::Context context(
       {.num_threads = threads, .parallel_for = takes_all ? run_pinned : halmoe::ParallelFor()});
   const halmoe::bench::Ceilings ceilings = halmoe::bench::measure_ceilings(context);
-  std::printf("{\"flops_per_second\": %.0f, \"bytes_per_second\": %.0f}\n",
-              ceilings.flops_per_second, ceilings.bytes_per_second);
+  std::printf(
+      "{\"flops_per_second\": %.0f, \"bfloat16_flops_per_second\": %.0f, \"bytes_per_second\": "
+      "%.0f}\n",
+      ceilings.flops_per_second, ceilings.bfloat16_flops_per_second, ceilings.bytes_per_second);
 }

@@ -25,7 +25,8 @@ Work Layer::work(const Array& x, const Array& expert_ids) const {
   const int64_t per_expert = 3 * model.model_width * model.expert_width;
   return {.flops = static_cast<double>(2 * per_expert * expert_ids.size()),
           .bytes = static_cast<double>(touched * per_expert * size_of(down.dtype()) +
-                                       2 * x.size() * size_of(x.dtype()))};
+                                       2 * x.size() * size_of(x.dtype())),
+          .is_bfloat16 = x.dtype() == DType::bf16 && down.dtype() == DType::bf16};
 }
 
 }  // namespace halmoe::bench

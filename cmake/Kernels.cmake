@@ -12,12 +12,15 @@ foreach(hook IN ITEMS do_par_for cuda_initialize_kernels cuda_run cuda_finalize_
 endforeach()
 
 # halmoe_kernel(<name> SOURCE <file> [KEYS <"Type name">...] [VARIANTS <values>...]
-#               [FAST_MATH] [SCALAR | CUDA] [TARGET <library>])
+#               [FAST_MATH] [TARGETS <isa>... | SCALAR | CUDA] [TARGET <library>])
 #
-# Compiles the generator <name> for each variant and instruction set, into the library TARGET
-# (halmoe by default), and writes "kernels/<name>.h" with `kernels::<name>(isa, keys...)`, which
-# returns the variant. KEYS are generator parameters, each an enum or an int. A variant is their
-# values, joined by commas.
+# Compiles the generator <name> for each variant and target, into the library TARGET (halmoe by
+# default), and writes "kernels/<name>.h" with `kernels::<name>(features, keys...)`, which returns
+# the variant. KEYS are generator parameters, each an enum or an int. A variant is their values,
+# joined by commas.
+#
+# TARGETS are the instruction sets that the kernel gains from, best first; by default, each vector
+# one. The last is picked whatever the features are, so only code that may run it may ask for it.
 #
 # Kernels follow IEEE arithmetic to the letter unless FAST_MATH is given: fused multiply-add needs
 # it, but it also lets the compiler assume that nothing is NaN. SCALAR kernels gain nothing from
@@ -25,7 +28,7 @@ endforeach()
 #
 # A CUDA kernel is compiled once, to PTX, and is picked by `kernels::cuda_<name>(keys...)`.
 function(halmoe_kernel name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH;SCALAR;CUDA" "SOURCE;TARGET" "KEYS;VARIANTS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH;SCALAR;CUDA" "SOURCE;TARGET" "KEYS;VARIANTS;TARGETS")
   _halmoe_generator_program(${arg_SOURCE} program)
   if(NOT arg_TARGET)
     set(arg_TARGET halmoe)
@@ -41,12 +44,17 @@ function(halmoe_kernel name)
     list(APPEND features strict_float)
   endif()
   list(JOIN features "-" features)
-  set(isas ${halmoe_isas})
+  list(GET halmoe_isas -1 lowest_isa)
+  set(isas ${halmoe_vector_isas})
   if(arg_SCALAR)
-    list(GET isas -1 isas)
+    set(isas ${lowest_isa})
+  elseif(arg_TARGETS)
+    list(JOIN halmoe_isas "|" built)
+    set(isas ${arg_TARGETS})
+    list(FILTER isas INCLUDE REGEX "^(${built})$")
   endif()
   set(generator ${name})
-  set(signature "Isa isa" ${arg_KEYS})
+  set(signature "[[maybe_unused]] Features features" ${arg_KEYS})
   if(arg_CUDA)
     set(isas cuda)
     set(name cuda_${name})
@@ -57,13 +65,28 @@ function(halmoe_kernel name)
   set(outputs "")
   set(includes "")
   set(choices "")
+  if(NOT isas)
+    # The code that would call it still needs its signature.
+    set(stem "${directory}/halmoe_${name}_absent")
+    add_custom_command(
+      OUTPUT "${stem}.h"
+      COMMAND ${program} -g ${generator} -f halmoe_${name}_absent -o "${directory}" -e c_header
+              target=${halmoe_target_${lowest_isa}}-${features}
+      DEPENDS ${program}
+      VERBATIM)
+    set(declarations "${stem}.h")
+    set(includes "#include \"kernels/halmoe_${name}_absent.h\"\n")
+    list(TRANSFORM signature REPLACE "^([^[])" "[[maybe_unused]] \\1")
+    set(choices "  if (false) return decltype(&halmoe_${name}_absent){};\n")
+  endif()
   foreach(isa IN LISTS isas)
+    list(GET isas -1 last_isa)
     foreach(variant IN LISTS arg_VARIANTS)
       string(REPLACE "," ";" values ${variant})
       string(MAKE_C_IDENTIFIER "halmoe_${name}_${variant}_${isa}" function)
       set(parameters "")
-      set(condition "isa >= Isa::${isa}")
-      if(arg_CUDA)
+      set(condition "has(features, Features::${isa})")
+      if(isa STREQUAL last_isa)
         set(condition true)
       endif()
       foreach(key value IN ZIP_LISTS arg_KEYS values)
@@ -86,7 +109,7 @@ function(halmoe_kernel name)
         DEPENDS ${program}
         COMMENT "Generating ${function}"
         VERBATIM)
-      # For bench/experiments, which builds the same kernel under other schedules.
+      # For bench/experiments and tests/emulation, which build the same kernel in other ways.
       set_property(GLOBAL PROPERTY ${function}_recipe "${CMAKE_CURRENT_SOURCE_DIR}/${arg_SOURCE}"
                    ${name} target=${halmoe_target_${isa}}-${features} ${parameters})
       list(APPEND outputs "${stem}.o" "${stem}.h")
@@ -97,7 +120,7 @@ function(halmoe_kernel name)
 
   list(JOIN signature ", " signature)
   configure_file("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel.h.in" "${directory}/${name}.h" @ONLY)
-  add_custom_target(halmoe_kernel_${name} DEPENDS ${outputs})
+  add_custom_target(halmoe_kernel_${name} DEPENDS ${outputs} ${declarations})
   set_property(GLOBAL APPEND PROPERTY ${arg_TARGET}_kernel_targets halmoe_kernel_${name})
   set_property(GLOBAL APPEND PROPERTY ${arg_TARGET}_kernel_outputs ${outputs})
 endfunction()

@@ -1,10 +1,11 @@
-# The table of kernels. Each row is compiled for every variant and instruction set.
+# The table of kernels. Each row is compiled for every variant, and for each target that it lists
+# or else for each vector instruction set.
 
 set(floats f32 f16 bf16)
 
 halmoe_kernel(copy SOURCE copy.cpp KEYS "int bytes" VARIANTS 1 2 4 8)
 halmoe_kernel(convert SOURCE copy.cpp KEYS "DType from" "DType to"
-              VARIANTS f16,f32 bf16,f32 f32,f16 f32,bf16)
+              VARIANTS f16,f32 bf16,f32 f32,f16 f32,bf16 f16,bf16)
 
 halmoe_kernel(route SOURCE route.cpp)
 halmoe_kernel(gather SOURCE routing.cpp KEYS "DType type" VARIANTS ${floats})
@@ -17,6 +18,14 @@ halmoe_kernel(pack_complex SOURCE pack.cpp KEYS "DType type" VARIANTS f32 f64)
 halmoe_kernel(matmul_packed SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
 halmoe_kernel(matmul_dot SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
 halmoe_kernel(matmul_axpy SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
+
+# bfloat16 on matrix units. Whatever has one has AVX-512, which is enough for the kernels around it.
+halmoe_kernel(matmul_amx SOURCE pair_matmul.cpp TARGETS amx FAST_MATH)
+halmoe_kernel(matmul_bf16_dot SOURCE pair_matmul.cpp TARGETS avx512_bf16 FAST_MATH)
+halmoe_kernel(matmul_pairs SOURCE pair_matmul.cpp TARGETS avx512 FAST_MATH)
+halmoe_kernel(pack_pairs SOURCE pair_pack.cpp TARGETS avx512)
+halmoe_kernel(transpose_pairs SOURCE pair_pack.cpp TARGETS avx512 KEYS "int along" VARIANTS 0 1)
+halmoe_kernel(activate_to_bf16 SOURCE activation.cpp TARGETS avx512)
 
 set(written q8_0 q4_0 mxfp4)
 set(by_format KEYS "QuantFormat format" VARIANTS ${written} q4_k q5_k q6_k)

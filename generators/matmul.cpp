@@ -4,6 +4,7 @@
 #include "generators/algorithms/matmul.h"
 #include "generators/algorithms/panels.h"
 #include "generators/support.h"
+#include "generators/upcoming.h"
 #include "schedules/cpu/matmul.h"
 
 namespace halmoe::generators {
@@ -28,11 +29,7 @@ class Matmul : public Generator<Matmul<layout>> {
     x.set_type(sum_type);
     weights.set_type(layout == Layout::panels ? algorithms::panel_word(type) : storage_type(type));
     out.set_type(sum_type);
-    if constexpr (layout == Layout::panels) {
-      for (const std::string name : {"address", "run", "gap", "first", "count"}) {
-        upcoming_.push_back(this->template add_input<int64_t>("upcoming_" + name));
-      }
-    }
+    if constexpr (layout == Layout::panels) upcoming_ = add_upcoming(*this);
     start_ = this->template add_input<Buffer<>>("start", sum_type, 3);
   }
 
@@ -66,10 +63,8 @@ class Matmul : public Generator<Matmul<layout>> {
     out = stages.out;
     require_dense_rows(x, weights, start, out);
     if constexpr (layout == Layout::panels) {
-      const schedules::cpu::Upcoming upcoming{*upcoming_[0], *upcoming_[1], *upcoming_[2],
-                                              *upcoming_[3], *upcoming_[4]};
       schedule(*this, schedules::cpu::matmul_packed, stages, registers, type,
-               schedules::cpu::Prefetcher(*this), weights, upcoming);
+               schedules::cpu::Prefetcher(*this), weights, upcoming_of(upcoming_));
     } else if constexpr (layout == Layout::depth_contiguous) {
       schedule(*this, schedules::cpu::matmul_dot, stages, registers, type);
     } else {
@@ -79,8 +74,8 @@ class Matmul : public Generator<Matmul<layout>> {
 
  private:
   // The last inputs, in this order.
-  std::vector<GeneratorInput<int64_t>*> upcoming_;  // For the schedule alone.
-  GeneratorInput<Buffer<>>* start_ = nullptr;       // As out, and may be out itself.
+  UpcomingInputs upcoming_{};
+  GeneratorInput<Buffer<>>* start_ = nullptr;  // As out, and may be out itself.
 };
 
 using MatmulPacked = Matmul<Layout::panels>;

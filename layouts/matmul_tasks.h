@@ -1,26 +1,21 @@
 // The outer loops of the grouped matmul: the core split, row blocks, depth blocks and column
 // tiles. The wrapper runs them, because groups differ in height and weights may lie anywhere in a
-// 64-bit address space; matmul.h has the register tiles within.
+// 64-bit address space; schedules/cpu/ has the register tiles within.
 //
 //   task: one row block x one column slice, claimed by whichever core is free
-//     depth block: its rows are staged, widened
-//       weight tile: stays in L2, packed first if it needs that; the next is fetched meanwhile
-//         register tiles: down the rows, and across the weight tile
+//     depth block: its rows are staged in the path's type
+//       strip of columns: after the last depth block, its sums are stored while they are in cache
+//         weight tile: stays in L2, packed first if it needs that; the next is fetched meanwhile
+//           register tiles: down the rows, and across the weight tile
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
+#include "layouts/pair_panels.h"
 #include "layouts/tile_budget.h"
 
 namespace halmoe::layouts {
-
-/// Tall enough that packing a weight tile costs a few percent of multiplying by it.
-inline constexpr std::int64_t kRowBlock = 256;
-
-/// The sums of one task. They pass through the cache once for each depth block, which costs less
-/// than staging the rows again for a narrower slice.
-inline constexpr std::int64_t kSumBytes = 4 * kTileBudget;
 
 /// Where the depth is contiguous, this many passes over a weight tile in place beat packing it.
 inline constexpr std::int64_t kInPlacePasses = 4;
@@ -31,26 +26,56 @@ constexpr std::int64_t in_place_row_bytes(std::int64_t rows) {
   return rows <= kInPlaceRows ? 64 * 1024 : 2 * kDepthBlockBytes;
 }
 
-/// Enough that the last task to finish keeps the other cores waiting for a few percent at most.
-inline constexpr std::int64_t kTasksPerThread = 16;
-
 /// Where weights lie with their columns contiguous, a narrow slice would read memory in short runs.
 inline constexpr std::int64_t kWideTasksPerThread = 2;
 
-/// Multiply-adds that take longer than handing them to another core does.
-inline constexpr std::int64_t kSmallestTask = 1'000'000;
+/// How a matmul path cuts its work. The defaults suit multiply-adds in vector registers.
+struct Blocking {
+  /// Tall enough that packing a weight tile costs a few percent of multiplying by it.
+  std::int64_t row_block = 256;
+  /// Kernels read staged rows, and depths, in multiples of these.
+  int row_granule = 1;
+  int depth_granule = kDepthGranule;
+  std::int64_t depth_bytes = kDepthBlockBytes;
+  /// The sums of one task. They pass through the cache once for each depth block, which costs less
+  /// than staging the rows again for a narrower slice.
+  std::int64_t sum_bytes = 4 * kTileBudget;
+  /// The sums that are finished and stored together.
+  std::int64_t strip_bytes = sum_bytes;
+  /// How many rows of notes the path keeps, at most.
+  std::int64_t note_rows = 0;
+  std::int64_t most_in_place_rows = kInPlacePasses * kInPlaceRows;
+  /// Enough that the last task to finish keeps the other cores waiting for a few percent at most.
+  std::int64_t tasks_per_thread = 16;
+  /// Multiply-adds that take longer than handing them to another core does.
+  std::int64_t smallest_task = 1'000'000;
+  /// Fetching a group's weights takes as long as multiplying this many rows by them.
+  std::int64_t fetch_rows = 4;
+};
 
-/// Fetching a group's weights takes as long as multiplying this many rows by them.
-inline constexpr std::int64_t kFetchRows = 4;
+inline constexpr Blocking kFloatBlocking{};
+inline constexpr Blocking kBlockBlocking{.note_rows = 256};
+inline constexpr Blocking kPairBlocking{.depth_granule = kAmxTileDepth};
+
+/// AMX multiplies five times as fast, so all that surrounds the products counts for more. A row
+/// block is as tall as L2 holds, and a strip's sums are stored before they push the rows out.
+inline constexpr Blocking kAmxBlocking{.row_block = 384,
+                                       .row_granule = kAmxRows,
+                                       .depth_granule = kAmxTileDepth,
+                                       .strip_bytes = kTileBudget / 2,
+                                       .note_rows = kAmxRows,
+                                       .most_in_place_rows = kInPlaceRows,
+                                       .smallest_task = 8'000'000,
+                                       .fetch_rows = 64};
+
+/// How many bytes ahead AMX fetches packed weights that it reads only once.
+inline constexpr std::int64_t kAmxStreamLead = 16 * 1024;
 
 /// The depth of a tile that is packed from weights whose columns are contiguous. A shallow, wide
 /// tile leaves memory in long runs; under many rows, reloading the sums less often matters more.
 constexpr std::int64_t packed_tile_depth(std::int64_t rows) {
-  return rows < kRowBlock / 2 ? 128 : 512;
+  return rows < 128 ? 128 : 512;
 }
-
-/// A quantised weight counts for this much of a weight tile; q8_0 takes a little over one byte.
-inline constexpr int kBlockValueBytes = 2;
 
 /// The columns of a weight tile of this depth.
 constexpr std::int64_t tile_columns(std::int64_t depth, int element_bytes) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "halmoe/dtype.h"
+#include "layouts/features.h"
 
 namespace halmoe::layouts {
 
@@ -83,5 +84,11 @@ inline constexpr Registers kAvx2Registers{.bytes = 32, .count = 16};
 inline constexpr Registers kAvx512Registers{
     .bytes = 64, .count = 32, .tile_panels = 2, .prefetches = true};
 inline constexpr Registers kNeonRegisters{.bytes = 16, .count = 32};
+
+constexpr Registers registers_of(Features features) {
+  if (has(features, Features::neon)) return kNeonRegisters;
+  if (has(features, Features::avx512)) return kAvx512Registers;
+  return has(features, Features::avx2) ? kAvx2Registers : kBaselineRegisters;
+}
 
 }  // namespace halmoe::layouts

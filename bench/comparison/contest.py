@@ -27,6 +27,8 @@ class Side:
     #: How long its threads spin after a call, unless they are the OpenMP team that the rest share.
     spin_seconds: float = 0
     takes_repeated_ids: bool = True
+    #: It runs in another process, so its call returns (seconds, result).
+    times_itself: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ import torch
 from comparison import ggml
 from comparison.cases import Batch
 from comparison.contest import Call, Side
-from comparison.weights import Matrices, advise_huge_pages
+from comparison.huge_pages import advise_huge_pages
+from comparison.weights import Matrices
 
 
 class Tensors:

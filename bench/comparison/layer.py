@@ -11,6 +11,7 @@ import halmoe
 from comparison.cases import Batch, Model
 from comparison.contest import OURS, Call, Contest, Side
 from comparison.ggml_layer import ggml_sides
+from comparison.vllm_layer import vllm_sides
 from comparison.weights import FLOATS, QUANTISED, Matrices
 
 #: Each of our packed entries: its keywords for `Experts`, and the weight types that it takes.
@@ -77,7 +78,8 @@ def layer(model: Model, kind: str, peers: Collection[str]) -> Contest:
     gate_up = Matrices(model.experts, 2 * model.hidden, model.width, kind)
     down = Matrices(model.experts, model.width, model.hidden, kind)
     sides = our_sides(gate_up, down)
-    for peer, make in {"transformers": transformers_sides, "ggml": ggml_sides}.items():
+    makers = {"transformers": transformers_sides, "ggml": ggml_sides, "vllm": vllm_sides}
+    for peer, make in makers.items():
         if peer in peers:
             sides += make(gate_up, down)
 

@@ -1,4 +1,4 @@
-"""The machine: its threads, its two ceilings, and this process's memory."""
+"""The machine: its threads, its ceilings, and this process's memory."""
 
 import importlib.metadata
 import json
@@ -50,7 +50,7 @@ def ceilings_program() -> Path:
 
 
 def raise_ceilings(ceilings: dict[str, float], program: Path) -> None:
-    """Measures both again, and keeps the higher of each: noise only ever lowers one."""
+    """Measures them again, and keeps the higher of each: noise only ever lowers one."""
     environment = {**os.environ, "HALMOE_NUM_THREADS": str(halmoe.get_num_threads())}
     measured = json.loads(subprocess.check_output([program.absolute()], env=environment))
     ceilings.update({name: max(rate, ceilings.get(name, 0)) for name, rate in measured.items()})

@@ -11,6 +11,7 @@ import halmoe
 from comparison.cases import Batch, Model, draw_batch, draw_ids
 from comparison.contest import OURS, Contest, Side
 from comparison.machine import peak_growth
+from comparison.vllm_worker import wake_threads
 
 #: A cell overruns its budget up to OVERRUN times to get FEWEST_ROUNDS.
 FEWEST_ROUNDS, OVERRUN = 3, 10
@@ -26,8 +27,10 @@ def take_turn(side: Side, batch: Batch) -> tuple[float, Any]:
     start = time.perf_counter()
     result = call()
     seconds = time.perf_counter() - start
-    time.sleep(side.spin_seconds)
-    return seconds, result
+    if side.spin_seconds:
+        time.sleep(side.spin_seconds)
+        wake_threads()
+    return result if side.times_itself else (seconds, result)
 
 
 def flat(result: Any) -> torch.Tensor:
@@ -69,6 +72,8 @@ class Series:
             halmoe.release_workspace()
             with peak_growth(record):
                 seconds, result = take_turn(side, batch)
+            if side.times_itself:
+                record.pop("peak_mib", None)
             result = flat(result)
             ours = result if ours is None else ours
             record.update(seconds=[seconds], error=relative_error(result, expected))

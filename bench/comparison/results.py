@@ -31,9 +31,11 @@ def median_of_rounds(values: Iterable[float]) -> float:
 def summarise(cell: Cell) -> None:
     """Adds the medians to a cell that has its rounds and ceilings."""
     ceilings = cell["ceilings"]
+    rate = ceilings["flops_per_second"]
+    if cell["weights"] == "bf16":
+        rate = ceilings.get("bfloat16_flops_per_second", rate)
     roofline = [
-        max(flops / ceilings["flops_per_second"], size / ceilings["bytes_per_second"])
-        for flops, size in cell["work"]
+        max(flops / rate, size / ceilings["bytes_per_second"]) for flops, size in cell["work"]
     ]
     cell["roofline_ms"] = 1e3 * median_of_rounds(roofline)
     for side in cell["sides"].values():

@@ -61,9 +61,12 @@ def table(cells: list[Cell]) -> str:
 def run_of(cell: Cell) -> str:
     machine, ceilings = cell["machine"], cell["ceilings"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    in_float32 = ceilings["flops_per_second"]
+    in_bfloat16 = ceilings.get("bfloat16_flops_per_second", in_float32)
     return (
         f"- `{cell['command']}` on {machine['cpu']}, {machine['threads']} threads, "
-        f"{machine['isa']}: {ceilings['flops_per_second'] / 1e9:.0f} GFLOP/s and "
+        f"{machine['isa']}: {in_float32 / 1e9:.0f} GFLOP/s in float32, {in_bfloat16 / 1e9:.0f} "
+        f"in bfloat16, and "
         f"{ceilings['bytes_per_second'] / 1e9:.1f} GB/s. {versions}."
     )
 

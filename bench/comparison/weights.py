@@ -1,8 +1,6 @@
 """Gigabytes of weights in a second or two: every row is a copy of one from a small pool."""
 
-import ctypes
 import math
-import mmap
 from typing import Any
 
 import torch
@@ -10,24 +8,12 @@ import torch
 import halmoe
 from comparison import ggml
 from comparison.contest import UnavailableError
+from comparison.huge_pages import take_rows
 
 FLOATS = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 #: The values in each format's block.
 QUANTISED = {"q8_0": 32, "q4_0": 32, "mxfp4": 32, "q4_k": 256, "q5_k": 256, "q6_k": 256}
 POOL_ROWS = 256
-
-
-def advise_huge_pages(address: int, size: int) -> None:
-    start = address // mmap.PAGESIZE * mmap.PAGESIZE
-    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
-
-
-def take_rows(pool: torch.Tensor, picks: torch.Tensor) -> torch.Tensor:
-    """`pool[picks]` in huge pages, so that a peer has them as `Experts` does."""
-    memory = mmap.mmap(-1, picks.numel() * pool[0].nbytes, mmap.MAP_PRIVATE)
-    advise_huge_pages(torch.frombuffer(memory, dtype=torch.uint8).data_ptr(), len(memory))
-    rows = torch.frombuffer(memory, dtype=pool.dtype).view(picks.numel(), -1)
-    return torch.index_select(pool, 0, picks.flatten(), out=rows).view(*picks.shape, -1)
 
 
 def encode(values: torch.Tensor, kind: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -60,6 +46,10 @@ class Matrices:
         if self.kind in FLOATS:
             return self.data
         return halmoe.QuantizedTensor(self.data.numpy(), self.kind, self.shape)
+
+    def as_pool(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The arguments of `take_rows` that give float weights. They are small enough to send."""
+        return self._pool.to(self.data.dtype), self._picks
 
     def as_float32(self) -> torch.Tensor:
         return take_rows(self._pool, self._picks)

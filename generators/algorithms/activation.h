@@ -39,10 +39,12 @@ struct Activate {
 };
 
 /// Gating is a matter of the two inputs' strides: an ungated expert has an `up` of ones.
-inline Activate activate(const Func& gate, const Func& up, const ActivationParameters& p) {
+inline Activate activate(const Func& gate, const Func& up, const ActivationParameters& p,
+                         DType to = DType::f32) {
   Activate s;
   s.kind = p.kind;
-  s.out(s.column, s.row) = gated_activation(gate(s.column, s.row), up(s.column, s.row), p);
+  s.out(s.column, s.row) =
+      narrow(to, gated_activation(gate(s.column, s.row), up(s.column, s.row), p));
   return s;
 }
 

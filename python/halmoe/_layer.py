@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from halmoe import _native
-from halmoe._types import Activation, Array, Gating, Weights
+from halmoe._types import Activation, Array, Gating, Precision, Weights
 
 
 def moe(
@@ -22,6 +22,7 @@ def moe(
     activation: Activation = "silu",
     alpha: float | None = None,
     limit: float | None = None,
+    precision: Precision | None = None,
     int8_activations: bool = False,
     addend: Array | None = None,
     out: Array | None = None,
@@ -35,10 +36,14 @@ def moe(
     matrices, and quantised. With `up` [E, H, D], `gate_up` is the gate alone. `gating` says how
     gate and up are ordered, or that there is no gate. `limit` first cuts gate to at most `limit`,
     and up to within it. "gpt_oss" is `(up + 1) * gate * sigmoid(alpha * gate)`, with `alpha` 1.702
-    and `limit` 7 unless given. `int8_activations` rounds what meets quantised weights of under 8
-    bits, which is faster and adds an error of about 1%.
+    and `limit` 7 unless given.
+
+    `precision` is the narrowest type to which activations may be rounded before a product. By
+    default it is "bfloat16" for a bfloat16 `x`, and else "float32". In its place,
+    `int8_activations` rounds what meets quantised weights of under 8 bits, which is faster and adds
+    an error of about 1%.
     """
-    options = (gating, activation, alpha, limit, bool(int8_activations))
+    options = (gating, activation, alpha, limit, bool(int8_activations), precision)
     return _native.moe(
         (gate_up, down, up, gate_up_bias, down_bias, *options),
         (x, expert_ids, weights, addend, out),
@@ -67,9 +72,10 @@ class Experts:
         activation: Activation = "silu",
         alpha: float | None = None,
         limit: float | None = None,
+        precision: Precision | None = None,
         int8_activations: bool = False,
     ) -> None:
-        options = (gating, activation, alpha, limit, bool(int8_activations))
+        options = (gating, activation, alpha, limit, bool(int8_activations), precision)
         self._packed = _native.Experts.pack((gate_up, down, up, gate_up_bias, down_bias, *options))
 
     def __call__(

@@ -17,7 +17,8 @@ nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch
                            .limit = layer.options.limit,
                            .addend = batch.addend,
                            .pre_activations = optional_output(op, pre_activations),
-                           .int8_activations = layer.options.int8_activations};
+                           .int8_activations = layer.options.int8_activations,
+                           .precision = layer.options.precision};
   op.run_on_device([&](Context& c) {
     moe(c, batch.x, batch.expert_ids, batch.weights, layer.gate_up, layer.down, batch.out.view,
         options);

@@ -28,7 +28,7 @@ struct LayerArguments {
   ExpertsOptions options;
 
   /// From the tuple (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit),
-  /// which int8_activations may follow.
+  /// which int8_activations and precision may follow.
   LayerArguments(Operation& op, const nb::tuple& given)
       : gate_up(op.weights("gate_up", given[0])),
         down(op.weights("down", given[1])),
@@ -37,6 +37,10 @@ struct LayerArguments {
     options.gate_up_bias = op.optional_tensor("gate_up_bias", given[3]);
     options.down_bias = op.optional_tensor("down_bias", given[4]);
     options.int8_activations = given.size() > 9 && given[9].is(Py_True);
+    if (given.size() > 10 && !given[10].is_none()) {
+      options.precision =
+          op.choice<Precision>("precision", given[10], {"float32", "bfloat16", "int8"});
+    }
   }
 };
 

@@ -1,4 +1,4 @@
-// Register tiles for one piece of the grouped matmul. matmul_tasks.h cuts the pieces.
+// Register tiles for one piece of the grouped matmul. layouts/matmul_tasks.h cuts the pieces.
 #pragma once
 
 #include "generators/algorithms/matmul.h"
@@ -24,17 +24,12 @@ constexpr int widest_tile(const Registers& registers, DType type, int rows) {
   return columns;
 }
 
-}  // namespace detail
-
-/// Vectors run along columns. Each sum takes the depth in one order whatever the tile's shape,
-/// which is what keeps a token's bits independent of its batch.
-inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DType type,
-                          const Prefetcher& prefetch, const ImageParam& weights,
-                          const Upcoming& upcoming) {
+/// Cuts the output into tiles of each height, and holds a tile's sums in registers. The caller
+/// schedules their update.
+inline void register_tiles(algorithms::Matmul& s, const Registers& registers, DType type) {
   const int lanes = registers.lanes(type);
   const Expr width = s.out.output_buffer().dim(0).extent();
   const Var block("block");
-  const Var lane("lane");
   const Var whole("whole");
   const auto tile = [&](Stage stage, int rows, int columns) {
     stage.split(s.column, block, s.column, columns, TailStrategy::RoundUp)
@@ -45,9 +40,9 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
         .unroll(s.row);
   };
   for (int rows = 1; rows <= registers.tile_rows(); ++rows) {
-    Stage of_height = s.out.specialize(detail::height_of(s) == rows);
+    Stage of_height = s.out.specialize(height_of(s) == rows);
     // A short tile takes several panels at once, to keep enough independent sums in flight.
-    const int widest = detail::widest_tile(registers, type, rows);
+    const int widest = widest_tile(registers, type, rows);
     if (widest > registers.panel_width(type)) {
       tile(of_height.specialize(width % widest == 0), rows, widest);
     }
@@ -57,6 +52,18 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
   s.out.split(s.column, block, s.column, lanes);
   s.sum.compute_at(s.out, block).store_in(MemoryType::Register);
   s.sum.vectorize(s.column, lanes).unroll(s.column).unroll(s.row);
+}
+
+}  // namespace detail
+
+/// Vectors run along columns. Each sum takes the depth in one order whatever the tile's shape,
+/// which is what keeps a token's bits independent of its batch.
+inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DType type,
+                          const Prefetcher& prefetch, const ImageParam& weights,
+                          const Upcoming& upcoming) {
+  const int lanes = registers.lanes(type);
+  const Var lane("lane");
+  detail::register_tiles(s, registers, type);
   Stage add = s.sum.update();
   add.split(s.column, s.column, lane, lanes)
       .reorder(lane, s.column, s.row, s.depth)

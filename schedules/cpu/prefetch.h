@@ -6,6 +6,8 @@
 
 namespace halmoe::schedules::cpu {
 
+using passes::Upcoming;
+
 /// How far ahead to ask for a long stream, and for each of kStreams short ones.
 inline constexpr int kLongStreamLead = 2048;
 inline constexpr int kShortStreamLead = 256;
@@ -22,15 +24,21 @@ class Prefetcher {
 
   /// Each vector load from `buffer` also asks for the line that lies `bytes` further on.
   void ahead(const ImageParam& buffer, const Expr& bytes) const {
-    add<detail::FetchAhead>(buffer.name(), bytes);
-    add<detail::DeclarePrefetch>(buffer.name());
+    add<passes::FetchAhead>(buffer.name(), bytes);
+    add<passes::DeclarePrefetch>(buffer.name());
   }
 
-  /// Spreads the fetching of `upcoming` into L2 over the steps of a loop nest, a line a step at
-  /// most.
-  void meanwhile(const Upcoming& upcoming) const {
-    add<detail::FetchMeanwhile>(upcoming);
-    add<detail::DeclarePrefetch>(pipeline_.outputs().front().name());
+  /// The same for each AMX tile that is loaded from `buffer`.
+  void tiles_ahead(const ImageParam& buffer, int bytes) const {
+    add<passes::FetchTilesAhead>(buffer.name(), bytes);
+    add<passes::DeclarePrefetch>(buffer.name());
+  }
+
+  /// Spreads the fetching of `upcoming` into L2 over the steps of a loop nest. A step asks for one
+  /// line at most, unless it is long.
+  void meanwhile(const Upcoming& upcoming, bool has_long_steps = false) const {
+    add<passes::FetchMeanwhile>(upcoming, has_long_steps);
+    add<passes::DeclarePrefetch>(pipeline_.outputs().front().name());
   }
 
  private:
@@ -49,7 +57,8 @@ class Prefetcher {
 struct Prefetcher {
   explicit Prefetcher(Internal::GeneratorBase& /*generator*/) {}
   void ahead(const ImageParam& /*buffer*/, const Expr& /*bytes*/) const {}
-  void meanwhile(const Upcoming& /*upcoming*/) const {}
+  void tiles_ahead(const ImageParam& /*buffer*/, int /*bytes*/) const {}
+  void meanwhile(const Upcoming& /*upcoming*/, bool /*has_long_steps*/ = false) const {}
 };
 
 #endif

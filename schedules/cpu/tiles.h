@@ -11,9 +11,10 @@ using namespace Halide;
 using namespace layouts;
 
 inline Registers registers_of(const Target& target) {
-  if (target.arch == Target::ARM) return kNeonRegisters;
-  if (target.has_feature(Target::AVX512_Skylake)) return kAvx512Registers;
-  return target.has_feature(Target::AVX2) ? kAvx2Registers : kBaselineRegisters;
+  if (target.arch == Target::ARM) return layouts::registers_of(Features::neon);
+  if (target.has_feature(Target::AVX512_Skylake)) return layouts::registers_of(Features::avx512);
+  return layouts::registers_of(target.has_feature(Target::AVX2) ? Features::avx2
+                                                                : Features::baseline);
 }
 
 /// The elements in a cache line.

@@ -5,13 +5,14 @@
 
 #include <Halide.h>
 
+#include <ranges>
 #include <set>
 #include <string>
 #include <utility>
 
-namespace halmoe::schedules::cpu {
+#include "schedules/passes/amx.h"
 
-using namespace Halide;
+namespace halmoe::schedules::passes {
 
 /// Bytes [first, first + count) of some runs of memory, counted without the gaps between them. All
 /// five are int64.
@@ -21,10 +22,6 @@ struct Upcoming {
 
 // The passes rely on how this release represents loops and emits calls.
 #if HALIDE_VERSION_MAJOR == 21
-
-namespace detail {
-
-namespace ir = Halide::Internal;
 
 /// LLVM's numbers for them.
 enum class Cache : std::uint8_t { second = 2, first = 3 };
@@ -86,9 +83,35 @@ class FetchAhead : public ir::IRMutator {
   Indices asked_for_;
 };
 
+class FetchTilesAhead : public ir::IRMutator {
+ public:
+  FetchTilesAhead(std::string buffer, int bytes) : buffer_(std::move(buffer)), bytes_(bytes) {}
+
+ protected:
+  using IRMutator::visit;
+
+  ir::Stmt visit(const ir::Store* store) override {
+    const ir::Call* load = tile_load_in(store);
+    if (load == nullptr || !ir::expr_uses_var(load->args[kTileBuffer], buffer_)) return store;
+    const Expr first =
+        reinterpret<int64_t>(load->args[kTileBuffer]) + load->args[kTileOffset] + bytes_;
+    std::vector<ir::Stmt> steps{store};
+    for (int row = 0; row < layouts::kAmxTileSide; ++row) {
+      steps.push_back(
+          ir::Evaluate::make(prefetch(first + row * load->args[kTileStride], Cache::first)));
+    }
+    return ir::Block::make(steps);
+  }
+
+ private:
+  std::string buffer_;
+  int bytes_;
+};
+
 class FetchMeanwhile : public ir::IRMutator {
  public:
-  explicit FetchMeanwhile(Upcoming upcoming) : upcoming_(std::move(upcoming)) {}
+  FetchMeanwhile(Upcoming upcoming, bool has_long_steps)
+      : upcoming_(std::move(upcoming)), has_long_steps_(has_long_steps) {}
 
  protected:
   using IRMutator::visit;
@@ -100,33 +123,53 @@ class FetchMeanwhile : public ir::IRMutator {
     const ir::ScopedValue<Expr> steps(steps_, steps_ * extent);
     const int loops = ++loops_seen_;
     ir::Stmt body = mutate(loop->body);
-    if (loops == loops_seen_) {
-      body = ir::Block::make(ir::Evaluate::make(prefetch(address(), Cache::second)), body);
-    }
-    return ir::For::make(loop->name, loop->min, loop->extent, loop->for_type,
-                         loop->partition_policy, loop->device_api, body);
+    const auto around = [&](const ir::Stmt& statement) {
+      return ir::For::make(loop->name, loop->min, loop->extent, loop->for_type,
+                           loop->partition_policy, loop->device_api, statement);
+    };
+    if (loops != loops_seen_) return around(body);
+
+    // In fixed point, and named outside the loop, so that it is left with no division.
+    std::vector<std::pair<std::string, Expr>> invariants;
+    const auto invariant = [&](const Expr& value) {
+      return ir::Variable::make(Int(64),
+                                invariants.emplace_back(ir::unique_name('f'), value).first);
+    };
+    const auto ratio = [](const Expr& a, const Expr& b) {
+      return ((a << kBits) + b - 1) / max(b, 1);
+    };
+    const Expr one(int64_t{1});
+    const Expr lines =
+        has_long_steps_ ? invariant((upcoming_.count / kLine + steps_ - 1) / max(steps_, 1)) : one;
+    const Expr rate =
+        invariant(min(ratio(upcoming_.count, steps_ * lines), (one * kLine) << kBits));
+    const Expr runs_per_byte = invariant(ratio(one, upcoming_.run));
+
+    const std::string line = ir::unique_name("line");
+    const Expr share = step_ * lines + ir::Variable::make(Int(32), line);
+    const Expr byte = upcoming_.first + ((share * rate) >> kBits);
+    const Expr address =
+        upcoming_.address + byte + ((byte * runs_per_byte) >> kBits) * upcoming_.gap;
+    const ir::Stmt fetch =
+        ir::For::make(line, 0, cast<int>(lines), ir::ForType::Serial, Partition::Never,
+                      DeviceAPI::None, ir::Evaluate::make(prefetch(address, Cache::second)));
+    ir::Stmt nest = around(ir::Block::make(fetch, body));
+    for (const auto& [name, value] : std::views::reverse(invariants))
+      nest = ir::LetStmt::make(name, value, nest);
+    return nest;
   }
 
  private:
-  /// In fixed point, so that the loop is left with no division.
-  [[nodiscard]] Expr address() const {
-    constexpr int kBits = 32;
-    constexpr int64_t kLine = 64;
-    const auto ratio = [](const Expr& a, const Expr& b) { return ((a << kBits) + b - 1) / b; };
-    const Expr rate = min(ratio(upcoming_.count, max(steps_, 1)), Expr(kLine << kBits));
-    const Expr byte = upcoming_.first + ((step_ * rate) >> kBits);
-    const Expr runs = (byte * ratio(Expr(int64_t{1}), max(upcoming_.run, 1))) >> kBits;
-    return upcoming_.address + byte + runs * upcoming_.gap;
-  }
+  static constexpr int kBits = 32;
+  static constexpr int kLine = 64;
 
   Upcoming upcoming_;
+  bool has_long_steps_;
   Expr step_{int64_t{0}};
   Expr steps_{int64_t{1}};
   int loops_seen_ = 0;
 };
 
-}  // namespace detail
-
 #endif
 
-}  // namespace halmoe::schedules::cpu
+}  // namespace halmoe::schedules::passes

@@ -53,7 +53,7 @@ TEST(Context, FollowsTheEnvironment) {
     EXPECT_EQ(Context().isa(), isa);
   }
   const Isa foreign = kIsas.front() == Isa::neon ? Isa::avx2 : Isa::neon;
-  EXPECT_EQ(Context({.max_isa = foreign}).isa(), available_isas().back());
+  EXPECT_EQ(Context({.max_isa = foreign}).isa(), Context().isa());
   const ScopedVariable threads("HALMOE_NUM_THREADS", "5");
   EXPECT_EQ(Context().num_threads(), 5);
   EXPECT_EQ(Context({.num_threads = 2}).num_threads(), 2);

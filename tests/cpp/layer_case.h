@@ -53,7 +53,7 @@ struct LayerCase {
             gate_up,
             down,
             {options.up, options.gate_up_bias, options.down_bias, options.gating,
-             options.activation, options.alpha, options.limit}};
+             options.activation, options.alpha, options.limit, false, options.precision}};
   }
 
   Array packed(Context& context, Layout layout = Layout::contiguous) const {
@@ -64,8 +64,9 @@ struct LayerCase {
 
   void expect_reference(Context& context, Layout layout = Layout::contiguous) const {
     const Array wanted = expected();
-    EXPECT_TRUE(is_close(in_place(context, layout), wanted, 1e-5));
-    EXPECT_TRUE(is_close(packed(context, layout), wanted, 1e-5));
+    const double slack = may_round(context, x.dtype(), options.precision) ? kRoundingSlack : 1e-5;
+    EXPECT_TRUE(is_close(in_place(context, layout), wanted, slack));
+    EXPECT_TRUE(is_close(packed(context, layout), wanted, slack));
   }
 };
 

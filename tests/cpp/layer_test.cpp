@@ -98,6 +98,22 @@ TEST_P(Layer, TakesSeparateGateAndUpAndListsOfMatrices) {
   EXPECT_TRUE(is_close(packed, expected));
 }
 
+TEST_P(Layer, PacksWeightsFromAnyAddress) {
+  for (const DType dtype : kFloats) {
+    const LayerCase c(random, {6, 72, 64, 2, 2, f32, dtype});
+    std::vector<std::byte> file(1 + (c.gate_up.size() + c.down.size()) * size_of(dtype));
+    std::byte* next = &file[1];
+    const auto unaligned = [&](const Array& weights) {
+      const int64_t bytes = weights.size() * size_of(dtype);
+      std::memcpy(next, weights.data(), bytes);
+      return ConstTensor(std::exchange(next, next + bytes), dtype, weights.shape());
+    };
+    const Array out(f32, c.x.shape());
+    Experts(context, unaligned(c.gate_up), unaligned(c.down))(context, c.x, c.ids, c.weights, out);
+    EXPECT_TRUE(has_same_bits(out, c.packed(context)));
+  }
+}
+
 TEST_P(Layer, SkipsUnusedSlotsAndRepeatsExperts) {
   LayerCase c(random, {3, 8, 8, 2, 2});
   c.ids = Array(i8, {3, 2}, {0, -1, 1, 1, -1, -1});

@@ -27,7 +27,8 @@ inline constexpr std::array kIntegers{i8, i16, i32, i64, u8, u16, u32, u64};
 #ifdef __aarch64__
 inline constexpr std::array kIsas{Isa::neon};
 #else
-inline constexpr std::array kIsas{Isa::baseline, Isa::avx2, Isa::avx512};
+inline constexpr std::array kIsas{Isa::baseline, Isa::avx2, Isa::avx512, Isa::avx512_bf16,
+                                  Isa::amx};
 #endif
 
 /// A fixture whose tests run on each instruction set, with three threads.
@@ -54,6 +55,15 @@ class OnEachIsa : public testing::TestWithParam<Isa> {
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(kIsas), \
                            [](const auto& info) { return std::string(name_of(info.param)); })
 // NOLINTEND(bugprone-macro-parentheses)
+
+/// Whether the layer may round its activations to bfloat16 here.
+inline bool may_round(const Context& context, DType x, std::optional<Precision> precision) {
+  return context.isa() >= Isa::avx512_bf16 &&
+         (precision ? precision != Precision::float32 : x == bf16);
+}
+
+/// What that can add to one element, as a share of the largest.
+inline constexpr double kRoundingSlack = 1e-2;
 
 /// Each element is within one rounding to `actual`'s dtype, plus `slack` times the largest
 /// expected magnitude for float32 arithmetic. NaN and infinity must match.

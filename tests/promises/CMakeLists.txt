@@ -10,19 +10,22 @@ target_link_libraries(halmoe_operations PUBLIC halmoe_reference GTest::gtest)
 target_compile_options(halmoe_operations PUBLIC -O0)
 target_precompile_headers(halmoe_operations PRIVATE <gtest/gtest.h> <random> <halmoe/halmoe.h>)
 
-# A program of its own, because it replaces operator new.
-add_executable(halmoe_promise_tests ${tests})
-target_link_libraries(halmoe_promise_tests PRIVATE halmoe_operations GTest::gtest_main)
-target_precompile_headers(halmoe_promise_tests PRIVATE <gtest/gtest.h> <random> <halmoe/halmoe.h>)
+# A program of its own, because it replaces operator new. tests/emulation links its objects too.
+add_library(halmoe_promise_cases OBJECT ${tests})
+target_link_libraries(halmoe_promise_cases PUBLIC halmoe_operations GTest::gtest_main)
+target_precompile_headers(halmoe_promise_cases PRIVATE <gtest/gtest.h> <random> <halmoe/halmoe.h>)
 if(CMAKE_CROSSCOMPILING_EMULATOR)
-  target_compile_definitions(halmoe_promise_tests PRIVATE HALMOE_TEST_EMULATED)
+  target_compile_definitions(halmoe_promise_cases PRIVATE HALMOE_TEST_EMULATED)
 endif()
+add_executable(halmoe_promise_tests)
+target_link_libraries(halmoe_promise_tests PRIVATE halmoe_promise_cases halmoe_operations)
 gtest_discover_tests(halmoe_promise_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
-# CPUs with SSE2 alone, with AVX but no AVX2, and with AVX2 but its float16 conversions masked.
+# CPUs with SSE2 alone, with AVX but no AVX2, and with AVX2 but its float16 conversions or its bit
+# instructions masked.
 if("baseline" IN_LIST halmoe_isas)
   find_program(HALMOE_QEMU qemu-x86_64)
-  foreach(cpu IN ITEMS Opteron_G1 SandyBridge Haswell,-f16c)
+  foreach(cpu IN ITEMS Opteron_G1 SandyBridge Haswell,-f16c Haswell,-bmi1,-bmi2)
     add_test(NAME OldCpu.${cpu} COMMAND "${HALMOE_QEMU}" -cpu ${cpu}
              $<TARGET_FILE:halmoe_promise_tests> --gtest_filter=Machine.*)
     set_tests_properties(OldCpu.${cpu} PROPERTIES DISABLED $<NOT:$<BOOL:${HALMOE_QEMU}>>)

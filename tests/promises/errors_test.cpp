@@ -123,7 +123,7 @@ TEST_P(Errors, UnsoundViewsAndSizesPastTheLimitsAreRefusedBeforeAnyAllocation) {
       // An Experts allocates when it packs, before it sees a batch.
       const bool packs_first =
           operation.name == "Experts" && std::ranges::count(operation.replaceable, name) == 0;
-      for (const Tensor& view : unsound_views(array)) {
+      for (const Tensor& view : unsound_views(operation, name, array)) {
         allocations = 0;
         EXPECT_TRUE(is_refusal(attempt_with(operation, counted, a, array, view), std::nullopt,
                                {name_in_errors(a, name)}))

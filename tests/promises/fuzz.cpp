@@ -131,8 +131,9 @@ Outcome judged(const Operation& operation, Context& context, Dice& dice, Argumen
   if (faults == 0) return {std::nullopt, gives_the_reference(operation, context, a)};
   for (int64_t fault = 0; fault < faults; ++fault) spoil(dice, operation, a, edge);
   if (!dice.one_in(8)) return attempt(operation, context, a);
-  Array& tensor = dice.pick(a.tensors())->second;
-  return attempt_with(operation, context, a, tensor, dice.pick(unsound_views(tensor)));
+  auto& [name, tensor] = *dice.pick(a.tensors());
+  return attempt_with(operation, context, a, tensor,
+                      dice.pick(unsound_views(operation, name, tensor)));
 }
 
 }  // namespace

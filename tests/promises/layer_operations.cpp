@@ -17,6 +17,9 @@ void draw_activation(Dice& dice, Arguments& a) {
 Arguments draw_layer(Dice& dice, bool is_quantized) {
   Arguments a{.numbers = {{"lists", dice.pick({0, 0, 1})}}};
   draw_activation(dice, a);
+  if (dice.one_in(2)) a.numbers["precision"] = dice.below(3);
+  // The matrix units need every weight to be bfloat16, which three free choices seldom give.
+  const bool is_bfloat16 = dice.one_in(2);
   const int64_t experts = dice.few(4);
   const Dims picks{dice.rows(), dice.few(3)};
   const auto draw_width = [&] {
@@ -30,7 +33,8 @@ Arguments draw_layer(Dice& dice, bool is_quantized) {
       const auto format = static_cast<QuantFormat>(dice.below(depth % 256 == 0 ? 6 : 3));
       return add_blocks(dice, a, name, format, {experts, rows, depth});
     }
-    a.inputs.emplace(name, dice.floats({experts, rows, depth}, 3 / std::sqrt(depth + 1)));
+    a.inputs.emplace(name, dice.array(is_bfloat16 ? bf16 : dice.pick(kFloats),
+                                      {experts, rows, depth}, 3 / std::sqrt(depth + 1)));
   };
   const auto gating = a.number<Gating>("gating");
   const int64_t projected = gating == Gating::none ? hidden : 2 * hidden;
@@ -65,6 +69,7 @@ Options layer_options(const Arguments& a) {
                   .alpha = find(a.reals, "alpha"),
                   .limit = find(a.reals, "limit")};
   options.int8_activations = a.numbers.contains("int8_activations");
+  options.precision = precision_of(a);
   return options;
 }
 
@@ -89,7 +94,7 @@ Array joined_gate_up(const Arguments& a) {
 
 Arguments draw_experts(Dice& dice) {
   Arguments a = draw_layer(dice, dice.one_in(3));
-  if (!a.lists.empty() && dice.one_in(3)) a.numbers["int8_activations"] = 1;
+  if (!a.lists.empty() && !precision_of(a) && dice.one_in(2)) a.numbers["int8_activations"] = 1;
   if (dice.one_in(2)) a.inputs.emplace("addend", dice.floats(a["x"].shape()));
   a.outputs = {{"out", {a["x"].dtype(), a["x"].shape()}}};
   return a;

@@ -45,6 +45,11 @@ std::optional<Value> find(const std::map<std::string, Value>& values, const std:
   return found == values.end() ? std::nullopt : std::optional(found->second);
 }
 
+inline std::optional<Precision> precision_of(const Arguments& arguments) {
+  if (!arguments.numbers.contains("precision")) return std::nullopt;
+  return arguments.number<Precision>("precision");
+}
+
 /// Allocates nothing itself.
 using BoundCall = std::function<void(Context&)>;
 

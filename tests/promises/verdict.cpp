@@ -27,6 +27,15 @@ AssertionResult failed_cleanly(const Operation& operation, const Error& error,
   return testing::AssertionSuccess();
 }
 
+/// The error that the layer's options permit.
+double slack_for_precision(const Context& context, const Arguments& a) {
+  if (!a.numbers.contains("activation")) return 0;
+  const std::optional<Precision> precision = precision_of(a);
+  if (!a.lists.empty() && (a.numbers.contains("int8_activations") || precision == Precision::int8))
+    return 0.2;
+  return may_round(context, a["x"].dtype(), precision) ? 2 * kRoundingSlack : 0;
+}
+
 }  // namespace
 
 Outcome attempt(const Operation& operation, Context& context, Arguments& arguments, double slack) {
@@ -36,7 +45,7 @@ Outcome attempt(const Operation& operation, Context& context, Arguments& argumen
     return {error, AssertionFailure() << "an input was modified"};
   }
   if (error) return {error, failed_cleanly(operation, *error, before, arguments)};
-  if (arguments.numbers.contains("int8_activations")) slack = 0.2;
+  slack = std::max(slack, slack_for_precision(context, arguments));
   // Where several results are right, the reference judges the one that came.
   before.outputs = arguments.outputs;
   try {
@@ -65,14 +74,17 @@ Outcome attempt_with(const Operation& operation, Context& context, Arguments& ar
   return {error, failed_cleanly(operation, *error, before, arguments)};
 }
 
-std::vector<Tensor> unsound_views(const Tensor& tensor) {
+std::vector<Tensor> unsound_views(const Operation& operation, const std::string& name,
+                                  const Tensor& tensor) {
   const DType dtype = tensor.dtype();
   const Dims& shape = tensor.shape();
   std::vector<Tensor> views{{tensor.data(), static_cast<DType>(99), shape},
                             {tensor.data(), dtype, std::vector(kMaxRank, 1 << 20)}};
   const bool has_elements = reference::count_of(shape) > 0;
   if (has_elements) views.emplace_back(nullptr, dtype, shape);
-  if (has_elements && size_of(dtype) > 1) {
+  const bool is_copied =
+      operation.name == "Experts" && std::ranges::count(operation.replaceable, name) > 0;
+  if (has_elements && size_of(dtype) > 1 && !is_copied) {
     views.emplace_back(static_cast<std::byte*>(tensor.data()) + 1, dtype, shape);
   }
   for (int axis = 0; axis < shape.size(); ++axis) {

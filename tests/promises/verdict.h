@@ -23,7 +23,8 @@ testing::AssertionResult gives_the_reference(const Operation& operation, Context
 Outcome attempt_with(const Operation& operation, Context& context, Arguments& arguments,
                      Array& tensor, const Tensor& view);
 
-/// Views like `tensor` that every operation must refuse.
-std::vector<Tensor> unsound_views(const Tensor& tensor);
+/// Views like the tensor `name` that the operation must refuse.
+std::vector<Tensor> unsound_views(const Operation& operation, const std::string& name,
+                                  const Tensor& tensor);
 
 }  // namespace halmoe::test

@@ -18,8 +18,10 @@ struct Access;
 /// "major.minor.patch".
 std::string_view version();
 
-/// The first three are x86-64's, and neon is 64-bit Arm's.
-enum class Isa : std::uint8_t { baseline, avx2, avx512, neon };
+/// neon is 64-bit Arm's. The rest are x86-64's, lowest first: avx512_bf16 adds bfloat16 dot
+/// products, and amx the matrix units. The dot products are slower than float32 on Intel's cores,
+/// so there a Context takes avx512_bf16 only if its cap names it.
+enum class Isa : std::uint8_t { baseline, avx2, avx512, neon, avx512_bf16, amx };
 
 std::string_view name_of(Isa isa);
 

@@ -9,6 +9,7 @@
 #include "halmoe/layer.h"
 #include "halmoe/matmul.h"
 #include "halmoe/plan.h"
+#include "halmoe/precision.h"
 #include "halmoe/quant_format.h"
 #include "halmoe/quantized.h"
 #include "halmoe/route.h"

@@ -11,6 +11,7 @@
 
 #include "halmoe/activation.h"
 #include "halmoe/context.h"
+#include "halmoe/precision.h"
 #include "halmoe/tensor.h"
 #include "halmoe/weights.h"
 
@@ -32,6 +33,8 @@ struct ExpertsOptions {
   /// Rounds the activations that meet quantised weights of under 8 bits to int8, with a scale for
   /// every 16 or 32. That is faster, and adds an error of about 1%.
   bool int8_activations = false;
+  /// Unset is bfloat16 for a bfloat16 `x`, and else float32. It excludes `int8_activations`.
+  std::optional<Precision> precision;
 };
 
 struct ForwardOptions {
@@ -53,6 +56,7 @@ struct MoeOptions {
   /// and zeros for an unrouted one. [T * k, 2H], or [T * k, H] without a gate, of any float type.
   std::optional<Tensor> pre_activations;
   bool int8_activations = false;
+  std::optional<Precision> precision;
 };
 
 /// Runs the layer on weights where they lie. `x` and `out` are [T, D], `expert_ids` and `weights`
@@ -68,7 +72,8 @@ class Experts {
   Experts(Context& context, const Weights& gate_up, const Weights& down,
           const ExpertsOptions& options = {});
 
-  /// `context` must have the instruction set that the weights were packed for.
+  /// `context` must have the vector registers that the weights were packed for: avx512,
+  /// avx512_bf16 and amx share theirs.
   void operator()(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                   const ConstTensor& weights, const Tensor& out,
                   const ForwardOptions& options = {}) const;

@@ -46,7 +46,7 @@ void Checker::view(Name name, const ConstTensor& tensor) const {
   require(is_addressable, name, " has shape ", tensor.shape(), " and strides ", tensor.strides(),
           ", which no memory can hold");
   require(tensor.data() != nullptr, name, " has shape ", tensor.shape(), ", but no data");
-  const int alignment = size_of(real_type(tensor.dtype()));
+  const int alignment = needs_alignment_ ? size_of(real_type(tensor.dtype())) : 1;
   require(reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0, name, " is at ",
           tensor.data(), ", which is not aligned for ", tensor.dtype());
 }

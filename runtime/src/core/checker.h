@@ -61,6 +61,13 @@ class Checker {
     return check;
   }
 
+  /// For an operation that only copies its inputs, which may then lie at any address.
+  [[nodiscard]] constexpr Checker copying() const {
+    Checker check = *this;
+    check.needs_alignment_ = false;
+    return check;
+  }
+
   /// For an operation that also runs on CUDA: every tensor must be where `first` is.
   [[nodiscard]] Checker beside(const ConstTensor& first) const {
     Checker check = *this;
@@ -108,6 +115,7 @@ class Checker {
   const char* operation_;
   Device device_;
   bool is_tiled_ = false;
+  bool needs_alignment_ = true;
   bool offers_cuda_ = false;
 };
 

@@ -13,7 +13,7 @@ using internal::Checker;
 
 struct Context::State {
   int threads = 1;
-  Isa isa = Isa::baseline;
+  internal::InstructionSet instructions{};
   internal::ThreadPool pool;
   ParallelFor parallel_for;
   std::shared_ptr<const Allocator> allocator;
@@ -61,7 +61,7 @@ Context::Context(const ContextOptions& options) {
     auto state = std::make_unique<State>();
     state->threads =
         options.num_threads > 0 ? options.num_threads : internal::default_num_threads();
-    state->isa = internal::choose_isa(options.max_isa);
+    state->instructions = internal::choose_isa(options.max_isa);
     state->allocator =
         std::make_shared<Allocator>(allocator.allocate ? allocator : internal::default_allocator());
     state->cuda = {
@@ -85,7 +85,7 @@ int Context::num_threads() const {
 }
 
 Isa Context::isa() const {
-  return state_of(*this, kCheck).isa;
+  return state_of(*this, kCheck).instructions.isa;
 }
 
 std::size_t Context::workspace_bytes() const {
@@ -109,7 +109,7 @@ namespace internal {
 Call::Call(Context& context, const Checker& check)
     : check_(check),
       state_(state_of(context, check)),
-      executor_(state_.isa, state_.threads, state_.parallel_for) {
+      executor_(state_.instructions.features, state_.threads, state_.parallel_for) {
   check.require(!state_.is_busy.exchange(true, std::memory_order_acquire),
                 "the Context is serving another call; give each thread its own");
 }

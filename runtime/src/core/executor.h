@@ -5,22 +5,25 @@
 #include <functional>
 
 #include "halmoe/context.h"
+#include "layouts/features.h"
 #include "runtime/src/core/arithmetic.h"
 #include "runtime/src/core/float_mode.h"
 
 namespace halmoe::internal {
 
+using layouts::Features;
+
 class Executor {
  public:
   /// Stays on the calling thread.
-  explicit Executor(Isa isa) : isa_(isa) {}
-  Executor(Isa isa, int threads, const ParallelFor& parallel_for)
-      : isa_(isa), threads_(threads), parallel_for_(&parallel_for) {}
+  explicit Executor(Features features) : features_(features) {}
+  Executor(Features features, int threads, const ParallelFor& parallel_for)
+      : features_(features), threads_(threads), parallel_for_(&parallel_for) {}
 
-  [[nodiscard]] Isa isa() const { return isa_; }
+  [[nodiscard]] Features features() const { return features_; }
   [[nodiscard]] int threads() const { return threads_; }
   /// For work inside a task: parallel loops never nest.
-  [[nodiscard]] Executor serial() const { return Executor(isa_); }
+  [[nodiscard]] Executor serial() const { return Executor(features_); }
 
   /// Calls `run(task, worker)` for each task below `count`. Workers claim tasks in order as they
   /// come free; no two running tasks share a worker, which is below min(count, threads()).
@@ -45,7 +48,7 @@ class Executor {
   }
 
  private:
-  Isa isa_;
+  Features features_;
   int threads_ = 1;
   const ParallelFor* parallel_for_ = nullptr;
 };

@@ -7,68 +7,109 @@
 
 #include "runtime/src/core/checker.h"
 #include "runtime/src/core/machine.h"
+#include "runtime/src/core/matrix_units.h"
 
 namespace halmoe {
 namespace {
 
-// In the order of Isa.
-constexpr std::array<std::string_view, 4> kIsaNames{"baseline", "avx2", "avx512", "neon"};
+using layouts::Features;
 
-/// The compiler's test covers the operating system's support too.
-bool is_supported(Isa isa) {
+struct Level {
+  Isa isa;
+  std::string_view name;
+  Features adds;
+};
+
+/// Within an architecture, each level may use all that come before it.
+constexpr std::array kLevels{Level{Isa::baseline, "baseline", Features::baseline},
+                             Level{Isa::avx2, "avx2", Features::avx2},
+                             Level{Isa::avx512, "avx512", Features::avx512},
+                             Level{Isa::neon, "neon", Features::neon},
+                             Level{Isa::avx512_bf16, "avx512_bf16", Features::avx512_bf16},
+                             Level{Isa::amx, "amx", Features::amx}};
+
+bool is_built(Isa isa) {
+  using enum Isa;
+  constexpr std::array kBuilt{HALMOE_BUILT_ISAS};
+  return std::ranges::find(kBuilt, isa) != kBuilt.end();
+}
+
+/// The compiler's tests cover the operating system's support too.
+Features vector_features() {
 #ifdef __aarch64__
-  return isa == Isa::neon;
+  return Features::neon;
 #else
   __builtin_cpu_init();
-  // Not every compiler knows F16C by name.
+  // The AVX2 target is all of Haswell. Not every compiler knows F16C, MOVBE and LZCNT by name.
   unsigned unused = 0;
-  unsigned features = 0;
-  __get_cpuid(1, &unused, &unused, &features, &unused);
-  const bool has_avx2 =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (features & bit_F16C) != 0;
+  unsigned basic = 0;
+  unsigned extended = 0;
+  __get_cpuid(1, &unused, &unused, &basic, &unused);
+  __get_cpuid(0x80000001, &unused, &unused, &extended, &unused);
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                        __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") &&
+                        __builtin_cpu_supports("popcnt") && (basic & bit_F16C) != 0 &&
+                        (basic & bit_MOVBE) != 0 && (extended & bit_LZCNT) != 0;
   const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
                           __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-  return isa == Isa::baseline || (has_avx2 && (isa == Isa::avx2 || has_avx512));
+  if (!has_avx2) return Features::baseline;
+  return has_avx512 ? Features::avx2 | Features::avx512 : Features::avx2;
 #endif
+}
+
+/// AMX is asked for last, because the request changes the whole process.
+bool is_available(const Level& level) {
+  static const Features present = vector_features() | internal::matrix_units().features;
+  return is_built(level.isa) && has(present, level.adds) &&
+         (level.isa != Isa::amx || internal::is_tile_state_granted());
 }
 
 std::optional<Isa> cap_from_environment(const internal::Checker& check) {
   const char* text = std::getenv("HALMOE_ISA");
   if (text == nullptr || *text == '\0') return std::nullopt;
-  const auto* found = std::ranges::find(kIsaNames, text);
-  check.require(found != kIsaNames.end(), "HALMOE_ISA is '", text,
-                "', but must be baseline, avx2, avx512 or neon");
-  return static_cast<Isa>(found - kIsaNames.begin());
+  const auto* found = std::ranges::find(kLevels, text, &Level::name);
+  check.require(found != kLevels.end(), "HALMOE_ISA is '", text,
+                "', but must be baseline, avx2, avx512, avx512_bf16, amx or neon");
+  return found->isa;
 }
 
 }  // namespace
 
 std::string_view name_of(Isa isa) {
-  const auto position = static_cast<std::size_t>(isa);
-  return position < kIsaNames.size() ? kIsaNames[position] : "an unknown instruction set";
+  const auto* found = std::ranges::find(kLevels, isa, &Level::isa);
+  return found != kLevels.end() ? found->name : "an unknown instruction set";
 }
 
 std::vector<Isa> available_isas() {
-  using enum Isa;
-  std::vector<Isa> isas{HALMOE_BUILT_ISAS};
-  std::erase_if(isas, [](Isa isa) { return !is_supported(isa); });
-  std::ranges::sort(isas);
+  std::vector<Isa> isas;
+  for (const Level& level : kLevels) {
+    if (is_available(level)) isas.push_back(level.isa);
+  }
   return isas;
 }
 
-Isa internal::choose_isa(std::optional<Isa> cap) {
+internal::InstructionSet internal::choose_isa(std::optional<Isa> cap) {
   constexpr Checker kCheck("Context");
   const char* source = cap ? "max_isa" : "HALMOE_ISA";
   if (!cap) cap = cap_from_environment(kCheck);
-  std::vector<Isa> isas = available_isas();
-  kCheck.require(!isas.empty(), "this build holds no instruction set that this CPU runs");
-  if (cap && (cap == Isa::neon) == (isas.front() == Isa::neon)) {
-    kCheck.require(isas.front() <= *cap, source, " is ", name_of(*cap),
-                   ", but the lowest instruction set in this build is ", name_of(isas.front()));
-    std::erase_if(isas, [&](Isa isa) { return isa > *cap; });
+  const auto* lowest = std::ranges::find_if(kLevels, is_available);
+  kCheck.require(lowest != kLevels.end(), "this build holds no instruction set that this CPU runs");
+  const bool is_capped = cap && (cap == Isa::neon) == (lowest->isa == Isa::neon);
+  const Isa highest = is_capped ? *cap : kLevels.back().isa;
+  kCheck.require(lowest->isa <= highest, source, " is ", name_of(highest),
+                 ", but the lowest instruction set in this build is ", lowest->name);
+
+  static const bool has_fast_dot_products = matrix_units().has_fast_dot_products;
+  InstructionSet chosen{lowest->isa, Features::baseline};
+  for (const Level& level : kLevels) {
+    // Slow dot products run only for a caller who names them.
+    const bool is_slow =
+        level.isa == Isa::avx512_bf16 && !has_fast_dot_products && highest != level.isa;
+    if (level.isa > highest || is_slow || !is_available(level)) continue;
+    chosen = {level.isa, chosen.features | level.adds};
   }
-  return isas.back();
+  return chosen;
 }
 
 }  // namespace halmoe

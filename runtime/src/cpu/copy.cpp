@@ -49,14 +49,14 @@ void copy(const Executor& executor, const Matrix& from, const Matrix& to) {
   } else if (!has_dense_rows && from.row_stride == 1 && to.row_stride == 1) {
     copy(executor, from.transposed(), to.transposed());
   } else if (from.dtype != to.dtype) {
-    launch(executor, kernels::convert(executor.isa(), from.dtype, to.dtype), from.buffer(),
+    launch(executor, kernels::convert(executor.features(), from.dtype, to.dtype), from.buffer(),
            to.buffer());
   } else {
     const int bytes = size_of(to.dtype);
     Matrix source = from;
     Matrix target = to;
     source.dtype = target.dtype = unsigned_type(bytes);
-    launch(executor, kernels::copy(executor.isa(), bytes), source.buffer(), target.buffer());
+    launch(executor, kernels::copy(executor.features(), bytes), source.buffer(), target.buffer());
   }
 }
 

@@ -6,7 +6,7 @@
 namespace halmoe::internal::cpu {
 
 /// Copies between matrices of one shape and any strides. The dtypes are the same, or one is
-/// float32 and the other half precision.
+/// float32 and the other half precision, or they go from float16 to bfloat16.
 void copy(const Executor& executor, const Matrix& from, const Matrix& to);
 
 void fill_with_zeros(const Executor& executor, const Matrix& out);

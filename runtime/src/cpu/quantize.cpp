@@ -94,7 +94,7 @@ void check_values(const Call& call, const Pieces& pieces, const Dims& shape, Qua
   call.executor().parallel(pieces.count(), [&](int64_t piece, int worker) {
     const Matrix values = pieces.widened(serial, piece, worker);
     int32_t largest = 0;
-    launch(serial, kernels::largest_magnitude(serial.isa()), values.row_buffer(),
+    launch(serial, kernels::largest_magnitude(serial.features()), values.row_buffer(),
            Buffer(&largest, DType::i32, {{1}}));
     if (largest <= std::bit_cast<int32_t>(limit)) return;
     for (int64_t seen = first_bad; piece < seen && !first_bad.compare_exchange_weak(seen, piece);) {
@@ -121,7 +121,7 @@ void quantize(Call& call, const ConstTensor& w, QuantFormat format, const Tensor
     const Matrix values = pieces.widened(serial, piece, worker);
     const Matrix blocks = pieces.tile(worker, pieces.blocks(piece));
     const int64_t count = values.columns / layout.values;
-    launch(serial, kernels::quantize(serial.isa(), format),
+    launch(serial, kernels::quantize(serial.features(), format),
            Matrix::dense(values.data, DType::f32, count, layout.values).buffer(),
            Matrix::dense(blocks.data, DType::u8, count, layout.bytes()).buffer());
     copy(serial, blocks, pieces.blocks(piece));
@@ -135,7 +135,7 @@ void dequantize(Call& call, const QuantizedTensor& w, const Tensor& out) {
   call.executor().parallel(pieces.count(), [&](int64_t piece, int worker) {
     const Matrix blocks = pieces.blocks(piece);
     const Matrix values = pieces.tile(worker, pieces.floats(piece));
-    launch(serial, kernels::dequantize(serial.isa(), w.format()), blocks.row_buffer(),
+    launch(serial, kernels::dequantize(serial.features(), w.format()), blocks.row_buffer(),
            Buffer(values.data, DType::f32,
                   {{4},
                    {layout.group_values / 4, 4},

@@ -14,7 +14,8 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                                      .activation = options.activation,
                                      .alpha = options.alpha,
                                      .limit = options.limit,
-                                     .int8_activations = options.int8_activations};
+                                     .int8_activations = options.int8_activations,
+                                     .precision = options.precision};
   const internal::WeightsInPlace layer(check, gate_up, down, layer_options);
   internal::Call call(context, check);
   const internal::Batch batch{x, expert_ids, weights, options.addend, out, options.pre_activations};

@@ -12,6 +12,9 @@ constexpr float kGptOssLimit = 7.0f;
 void check_options(const Checker& check, const ExpertsOptions& options) {
   check.require(options.gating <= Gating::none, "gating is unknown");
   check.require(options.activation <= Activation::gpt_oss, "activation is unknown");
+  check.require(options.precision <= Precision::int8, "precision is unknown");
+  check.require(!options.precision || !options.int8_activations,
+                "give precision or int8_activations, not both");
   const bool is_gpt_oss = options.activation == Activation::gpt_oss;
   check.require(!options.up || options.gating == Gating::concat,
                 "with up given, gating must be concat");
@@ -39,7 +42,8 @@ LayerSpec unsized_spec(const Checker& check, const ExpertsOptions& options) {
           .activation = options.activation,
           .alpha = options.alpha.value_or(kGptOssAlpha),
           .limit = options.limit.value_or(default_limit),
-          .int8_activations = options.int8_activations};
+          .int8_activations = options.int8_activations,
+          .precision = options.precision};
 }
 
 WeightsInPlace::WeightsInPlace(const Checker& check, const Weights& gate_up, const Weights& down,

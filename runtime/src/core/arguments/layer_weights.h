@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "halmoe/layer.h"
+#include "runtime/src/core/arguments/rounding.h"
 #include "runtime/src/core/arguments/weight_set.h"
 
 namespace halmoe::internal {
@@ -18,6 +19,13 @@ struct LayerSpec {
   float alpha = 0;
   float limit = 0;  ///< Infinity for none.
   bool int8_activations = false;
+  std::optional<Precision> precision;
+
+  /// What may happen to the activations, for an `x` of this type.
+  [[nodiscard]] Rounding rounding(DType x) const {
+    return {.to_bfloat16 = precision ? *precision != Precision::float32 : x == DType::bf16,
+            .to_int8 = int8_activations || precision == Precision::int8};
+  }
 
   /// Gate and up are two operands, but for interleaved ones, which are one of twice the width.
   [[nodiscard]] int input_parts() const { return gating == Gating::concat ? 2 : 1; }

@@ -32,7 +32,7 @@ ActivationGradient::ActivationGradient(Call& call, const LayerSpec& spec,
       pre_activations_(pre_activations),
       tile_rows_(layouts::kTileBudget / (kFloatsTouched * 4 * (spec.expert_width + 1)) + 1),
       tiles_(scratch_matrix(call, DType::f32, tile_rows_ * executor_.threads(),
-                            4 * spec.expert_width)) {}
+                            kFloatsTouched * spec.expert_width)) {}
 
 void ActivationGradient::run(std::span<const int32_t> assignment_of_row, const Rows& rows) const {
   if (spec_.expert_width == 0) return copy(executor_, rows.bias_terms, rows.weight_gradient);
@@ -51,20 +51,27 @@ void ActivationGradient::run(std::span<const int32_t> assignment_of_row, const R
 void ActivationGradient::run_tile(Range range, const Rows& rows, const Matrix& tile) const {
   const Executor serial = executor_.serial();
   const int64_t width = spec_.expert_width;
-  const Matrix gradient = rows.projected_gradient.row_block(range);
+  const bool rounds = rows.weighted_hidden.dtype != DType::f32;
+  const Matrix hidden =
+      rounds ? tile.column_block({4 * width, 5 * width}) : rows.weighted_hidden.row_block(range);
+  const Matrix gradient = rounds
+                              ? tile.column_block({5 * width, 5 * width + spec_.projected_width()})
+                              : rows.projected_gradient.row_block(range);
   const Matrix up = half_of(tile, spec_, 1);
   const bool is_gated = spec_.gating != Gating::none;
   if (!is_gated) copy(serial, Matrix::ones(up.rows, up.columns), up);
   const Matrix up_gradient =
       is_gated ? half_of(gradient, spec_, 1) : tile.column_block({2 * width, 3 * width});
-  launch(serial, kernels::activate_backward(serial.isa()), half_of(tile, spec_, 0).buffer(),
+  launch(serial, kernels::activate_backward(serial.features()), half_of(tile, spec_, 0).buffer(),
          up.buffer(), rows.hidden_gradient.row_block(range).buffer(),
          as_vector(rows.weights.row_block(range)), as_vector(rows.bias_terms.row_block(range)),
          static_cast<int>(spec_.activation), spec_.alpha, spec_.limit,
-         half_of(gradient, spec_, 0).buffer(), up_gradient.buffer(),
-         rows.weighted_hidden.row_block(range).buffer(),
+         half_of(gradient, spec_, 0).buffer(), up_gradient.buffer(), hidden.buffer(),
          tile.column_block({3 * width, 4 * width}).buffer(),
          as_vector(rows.weight_gradient.row_block(range)));
+  if (!rounds) return;
+  copy(serial, hidden, rows.weighted_hidden.row_block(range));
+  copy(serial, gradient, rows.projected_gradient.row_block(range));
 }
 
 }  // namespace halmoe::internal::cpu

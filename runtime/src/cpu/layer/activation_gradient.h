@@ -8,7 +8,7 @@ namespace halmoe::internal::cpu {
 
 class ActivationGradient {
  public:
-  /// float32, with dense rows.
+  /// With dense rows. All are float32, but the two wide outputs may both be bfloat16.
   struct Rows {
     Matrix hidden_gradient;     ///< In: [rows, H], before the routing weights.
     Matrix weights;             ///< In: [rows, 1].
@@ -30,7 +30,7 @@ class ActivationGradient {
   const LayerSpec& spec_;
   Matrix pre_activations_;
   int64_t tile_rows_;
-  Matrix tiles_;  ///< For each worker: gate, up, and two temporaries.
+  Matrix tiles_;  ///< For each worker: gate, up, two temporaries, and outputs to be rounded.
 };
 
 }  // namespace halmoe::internal::cpu

@@ -24,8 +24,9 @@ constexpr int64_t kRunBytes = int64_t{128} << 20;
 void gather_rows(const Executor& executor, const Matrix& source, std::span<const int32_t> map,
                  int64_t top_k, const Matrix& out) {
   if (out.empty()) return;
-  launch(executor, kernels::gather(executor.isa(), source.dtype), source.buffer(), buffer_of(map),
-         Matrix::ones(1, source.rows * top_k).row_buffer(), false, top_k, out.buffer());
+  launch(executor, kernels::gather(executor.features(), source.dtype), source.buffer(),
+         buffer_of(map), Matrix::ones(1, source.rows * top_k).row_buffer(), false, top_k,
+         out.buffer());
 }
 
 /// Each row times `matrix_of(its group)`.
@@ -49,6 +50,16 @@ SortedAssignments sort_batch(Call& call, const ConstTensor& expert_ids, int64_t 
   return sorted;
 }
 
+/// Every product takes one path, so rows are rounded only if all the weights are bfloat16.
+const MatmulPath& path_for(const Executor& executor, const WeightsInPlace& layer, DType x) {
+  const bool is_bfloat16 = layer.input(0).dtype() == DType::bf16 &&
+                           layer.input(1).dtype() == DType::bf16 &&
+                           layer.down().dtype() == DType::bf16;
+  return choose_path(executor.features(),
+                     WeightType::in_place(is_bfloat16 ? DType::bf16 : DType::f32),
+                     layer.spec().rounding(x));
+}
+
 /// The workspace for one run of experts, and the steps that fill it.
 class Runs {
  public:
@@ -60,10 +71,12 @@ class Runs {
         top_k_(batch.expert_ids.shape()[1]),
         assignments_(element_count(batch.expert_ids.shape())),
         sorted_(sort_batch(call, batch.expert_ids, spec_.experts)),
+        path_(path_for(executor_, layer, batch.x.dtype())),
+        float_path_(choose_exact_path(executor_.features(), DType::f32, DType::f32)),
         most_rows_(rows_per_run(batch.x.shape()[0])),
         ends_(call.scratch<int32_t>(spec_.experts)),
-        x_(with_dense_rows(call, Matrix::of(batch.x), batch.x.dtype())),
-        grad_(with_dense_rows(call, Matrix::of(batch.grad), batch.grad.dtype())),
+        x_(with_dense_rows(call, Matrix::of(batch.x), factor_type(batch.x.dtype()))),
+        grad_(with_dense_rows(call, Matrix::of(batch.grad), factor_type(batch.grad.dtype()))),
         by_assignment_(scratch_matrix(call, DType::f32, assignments_, 1)),
         weight_gradients_(scratch_matrix(call, DType::f32, assignments_, 1)),
         gathered_(scratch_matrix(call, DType::f32, most_rows_, spec_.model_width)),
@@ -71,17 +84,19 @@ class Runs {
               .weights = scratch_matrix(call, DType::f32, most_rows_, 1),
               .bias_terms = scratch_matrix(call, DType::f32, most_rows_, 1),
               .projected_gradient =
-                  scratch_matrix(call, DType::f32, most_rows_, spec_.projected_width()),
-              .weighted_hidden = scratch_matrix(call, DType::f32, most_rows_, spec_.expert_width)},
+                  scratch_matrix(call, path_.staged_type(), most_rows_, spec_.projected_width()),
+              .weighted_hidden =
+                  scratch_matrix(call, path_.staged_type(), most_rows_, spec_.expert_width)},
         activation_(call, spec_, Matrix::of(batch.pre_activations)),
-        inputs_{{{call, out_.gate_up, most_rows_}, {call, out_.up, most_rows_}}},
-        input_bias_(call, out_.gate_up_bias, most_rows_),
-        down_(call, out_.down, most_rows_),
-        down_bias_(call, out_.down_bias, most_rows_),
+        inputs_{{{call, path_, out_.gate_up, most_rows_}, {call, path_, out_.up, most_rows_}}},
+        input_bias_(call, float_path_, out_.gate_up_bias, most_rows_),
+        down_(call, path_, out_.down, most_rows_),
+        down_bias_(call, float_path_, out_.down_bias, most_rows_),
         engine_(call,
-                {shape_of(spec_.model_width, spec_.expert_width), shape_of(spec_.model_width, 1),
-                 shape_of(input_rows(), spec_.model_width), inputs_[0].shape(), inputs_[1].shape(),
-                 input_bias_.shape(), down_.shape(), down_bias_.shape()}) {
+                {shape_of(path_, spec_.model_width, spec_.expert_width),
+                 shape_of(float_path_, spec_.model_width, 1),
+                 shape_of(path_, input_rows(), spec_.model_width), inputs_[0].shape(),
+                 inputs_[1].shape(), input_bias_.shape(), down_.shape(), down_bias_.shape()}) {
     if (out_.x && !x_.empty()) {
       x_gradient_.emplace(call, Matrix::of(*out_.x), top_k_, layer.input_matrices(), most_rows_);
     }
@@ -119,12 +134,19 @@ class Runs {
     return std::min(rows, assignments_);
   }
 
+  /// In a weight's gradient, rows also stand on the right, where a path rounds nothing itself.
+  [[nodiscard]] DType factor_type(DType given) const { return path_.staged_type(given); }
+
   [[nodiscard]] int64_t input_rows() const {
     return spec_.projected_width() / layer_.input_matrices();
   }
 
-  [[nodiscard]] MatmulShape shape_of(int64_t depth, int64_t columns) const {
-    return {.groups = spec_.experts, .rows = most_rows_, .depth = depth, .columns = columns};
+  [[nodiscard]] MatmulShape shape_of(const MatmulPath& path, int64_t depth, int64_t columns) const {
+    return {.paths = {&path},
+            .groups = spec_.experts,
+            .rows = most_rows_,
+            .depth = depth,
+            .columns = columns};
   }
 
   [[nodiscard]] Matrix by_token() const {
@@ -152,8 +174,9 @@ class Runs {
     return rows;
   }
 
-  void multiply(const Run& run, const Matrix& x, const auto& matrix_of, const Matrix& out) const {
-    MatmulShape shape = shape_of(x.columns, out.columns);
+  void multiply(const MatmulPath& path, const Run& run, const Matrix& x, const auto& matrix_of,
+                const Matrix& out) const {
+    MatmulShape shape = shape_of(path, x.columns, out.columns);
     shape.groups = run.experts.size();
     const auto of_group = [&](int64_t group) { return matrix_of(run.experts.begin + group); };
     engine_.run(TimesMatrices(x, of_group, out), shape, run.ends);
@@ -172,7 +195,7 @@ class Runs {
         out_.x || out_.weights || out_.gate_up || out_.up || out_.gate_up_bias;
     if (goes_further) {
       const auto down = [&](int64_t expert) { return layer_.down().matrix(expert); };
-      multiply(run, grad, down, rows.hidden_gradient);
+      multiply(path_, run, grad, down, rows.hidden_gradient);
     } else {
       fill_with_zeros(executor_, rows.hidden_gradient.row_block(local));
     }
@@ -180,7 +203,7 @@ class Runs {
       const auto bias = [&](int64_t expert) {
         return Matrix::of(*biases).row(expert).transposed();
       };
-      multiply(run, grad, bias, rows.bias_terms);
+      multiply(float_path_, run, grad, bias, rows.bias_terms);
     } else {
       fill_with_zeros(executor_, rows.bias_terms);
     }
@@ -198,7 +221,7 @@ class Runs {
           rows_.projected_gradient.column_block({part * input_rows(), (part + 1) * input_rows()});
       inputs_[part].run(engine_, gradient, x, run.experts.begin, run.ends);
       const auto matrix = [&](int64_t expert) { return layer_.input(part).matrix(expert); };
-      if (x_gradient_) multiply(run, gradient, matrix, x_gradient_->terms(part));
+      if (x_gradient_) multiply(path_, run, gradient, matrix, x_gradient_->terms(part));
     }
     if (x_gradient_) {
       x_gradient_->add(sorted_.row_of_assignment, run.rows, run.experts.end == spec_.experts);
@@ -212,6 +235,8 @@ class Runs {
   int64_t top_k_;
   int64_t assignments_;
   SortedAssignments sorted_;
+  const MatmulPath& path_;
+  const MatmulPath& float_path_;  ///< For the biases, whose products are few.
   int64_t most_rows_;
   std::span<int32_t> ends_;
   Matrix x_;

@@ -11,6 +11,10 @@ namespace {
 /// as large as a workspace of 256 MiB allows.
 constexpr int64_t kChunkBytes = int64_t{192} << 20;
 
+/// The routed rows are the largest part of that, so they are computed and combined in bands of
+/// columns. Each band stages the hidden rows again, which a narrower one would not repay.
+constexpr int64_t kNarrowestBand = 512;
+
 /// The workspace for one chunk of tokens, and the steps that fill it. The addend is one more slot
 /// of each token, with a weight of 1 and rows of its own after the experts' rows.
 class Chunks {
@@ -21,11 +25,14 @@ class Chunks {
         batch_(batch),
         top_k_(batch.expert_ids.shape()[1]),
         slots_(top_k_ + (batch.addend ? 1 : 0)),
+        paths_(choose_paths(executor_.features(), layer, layer.spec().rounding(batch.x.dtype()))),
         tokens_(tokens_per_chunk()),
-        engine_(call, {InputProjection::shape(layer.spec(), tokens_ * top_k_),
-                       OutputProjection::shape(layer.spec(), tokens_ * top_k_)}),
-        hidden_(scratch_matrix(call, DType::f32, tokens_ * top_k_, hidden_width())),
-        routed_(scratch_matrix(call, DType::f32, tokens_ * slots_, layer.spec().model_width)),
+        band_(band_columns()),
+        engine_(call, {InputProjection::shape(layer.spec(), paths_, tokens_ * top_k_),
+                       OutputProjection::shape(layer.spec(), paths_, tokens_ * top_k_, band_)}),
+        hidden_(
+            scratch_matrix(call, paths_.output->staged_type(), tokens_ * top_k_, hidden_width())),
+        routed_(scratch_matrix(call, DType::f32, tokens_ * slots_, band_)),
         slot_weights_(scratch_matrix(call, DType::f32, tokens_, slots_)),
         slot_rows_(call.scratch<int32_t>(tokens_ * slots_)),
         sorted_(scratch_for_sorting(call, tokens_ * top_k_, layer.spec().experts)),
@@ -35,8 +42,13 @@ class Chunks {
     const Range all{0, batch_.x.shape()[0]};
     for (int64_t first = 0; first < all.end; first += tokens_) {
       const Range tokens = all.from(first, tokens_);
-      run_experts(tokens);
-      if (layer_.spec().model_width > 0) combine(tokens);
+      compute_hidden(tokens);
+      list_slots(tokens);
+      const Range columns{0, layer_.spec().model_width};
+      for (int64_t column = 0; column < columns.end; column += band_) {
+        compute_output(tokens, columns.from(column, band_));
+      }
+      out_.finish(executor_, tokens);
     }
   }
 
@@ -45,15 +57,29 @@ class Chunks {
     return round_up(layer_.spec().expert_width, kHiddenGranule);
   }
 
+  /// All that a token takes but its routed rows.
+  [[nodiscard]] int64_t bytes_per_token() const {
+    constexpr int64_t kMapBytesPerSlot = 16;
+    return slots_ * (hidden_width() * size_of(paths_.output->staged_type()) + kMapBytesPerSlot) +
+           (layer_.spec().model_width + 1) * size_of(DType::f32);
+  }
+
   [[nodiscard]] int64_t tokens_per_chunk() const {
-    constexpr int64_t kMapsPerSlot = 4;
-    const int64_t width = layer_.spec().model_width;
-    const int64_t floats = slots_ * (hidden_width() + width + kMapsPerSlot) + width;
-    const int64_t most = kChunkBytes / size_of(DType::f32) / floats;
+    const int64_t band = std::min(layer_.spec().model_width, kNarrowestBand);
+    const int64_t most = kChunkBytes / (bytes_per_token() + slots_ * band * size_of(DType::f32));
     return even_piece(batch_.x.shape()[0], std::max<int64_t>(most, 1));
   }
 
-  void run_experts(Range tokens) const {
+  [[nodiscard]] int64_t band_columns() const {
+    const int64_t width = layer_.spec().model_width;
+    if (width <= kNarrowestBand) return width;
+    const int64_t bytes = kChunkBytes - tokens_ * bytes_per_token();
+    const int64_t most = bytes / std::max<int64_t>(tokens_ * slots_ * size_of(DType::f32), 1);
+    constexpr int64_t kGranule = layouts::kColumnGranule;
+    return even_piece(width, std::max(most / kGranule * kGranule, kNarrowestBand), kGranule);
+  }
+
+  void compute_hidden(Range tokens) const {
     const ConstTensor& all_ids = batch_.expert_ids;
     const ConstTensor ids(Matrix::of(all_ids).row_block(tokens).data, all_ids.dtype(),
                           {tokens.size(), top_k_}, all_ids.strides());
@@ -73,12 +99,10 @@ class Chunks {
       }
     }
     engine_.run(InputProjection(layer_, x, sorted.assignment_of_row, top_k_, hidden_, saved),
-                InputProjection::shape(layer_.spec(), rows), sorted.ends);
-    engine_.run(OutputProjection(layer_, hidden_, routed_),
-                OutputProjection::shape(layer_.spec(), rows), sorted.ends);
+                InputProjection::shape(layer_.spec(), paths_, rows), sorted.ends);
   }
 
-  void combine(Range tokens) const {
+  void list_slots(Range tokens) const {
     const int64_t count = tokens.size();
     const int64_t first_addend_row = count * top_k_;
     for (int64_t token = 0; token < count; ++token) {
@@ -90,14 +114,22 @@ class Chunks {
          slot_weights_.block({0, count}, {0, top_k_}));
     if (batch_.addend) {
       copy(executor_, Matrix::ones(count, 1), slot_weights_.block({0, count}, {top_k_, slots_}));
-      copy(executor_, Matrix::of(*batch_.addend).row_block(tokens),
-           routed_.row_block({first_addend_row, first_addend_row + count}));
     }
-    launch(executor_, kernels::scatter(executor_.isa(), DType::f32, batch_.out.dtype()),
-           routed_.buffer(), buffer_of(slot_rows_),
-           Buffer(slot_weights_.data, DType::f32, {{count * slots_}}), slots_,
-           out_.rows(tokens).buffer());
-    out_.finish(executor_, tokens);
+  }
+
+  void compute_output(Range tokens, Range band) const {
+    const int64_t rows = tokens.size() * top_k_;
+    const Matrix routed = routed_.column_block({0, band.size()});
+    engine_.run(OutputProjection(layer_, hidden_, band, routed),
+                OutputProjection::shape(layer_.spec(), paths_, rows, band.size()), sorted_.ends);
+    if (batch_.addend) {
+      copy(executor_, Matrix::of(*batch_.addend).block(tokens, band),
+           routed.row_block({rows, rows + tokens.size()}));
+    }
+    launch(executor_, kernels::scatter(executor_.features(), DType::f32, batch_.out.dtype()),
+           routed.buffer(), buffer_of(slot_rows_),
+           Buffer(slot_weights_.data, DType::f32, {{tokens.size() * slots_}}), slots_,
+           out_.rows(tokens).column_block(band).buffer());
   }
 
   const Executor& executor_;
@@ -105,7 +137,9 @@ class Chunks {
   const Batch& batch_;
   int64_t top_k_;
   int64_t slots_;
+  LayerPaths paths_;
   int64_t tokens_;
+  int64_t band_;
   MatmulEngine engine_;
   Matrix hidden_;
   Matrix routed_;

@@ -16,7 +16,33 @@ Operand operand_of(const WeightSet& weights, const Matrix& rows,
   return {rows.transposed(), bias};
 }
 
+WeightType type_of(const WeightSet& weights) {
+  const auto format = weights.format();
+  return format ? WeightType::of_blocks(*format) : WeightType::in_place(weights.dtype());
+}
+
 }  // namespace
+
+LayerPaths choose_paths(Features features, const LayerOperands& layer, Rounding allowed) {
+  const auto for_inputs = [&](Rounding rounding) {
+    return Paths{
+        &choose_path(features, layer.input_type(0), rounding),
+        &choose_path(features, layer.input_type(layer.spec().input_parts() - 1), rounding)};
+  };
+  Paths input = for_inputs(allowed);
+  // Gate and up share their staged rows.
+  if (input[0]->staged_type() != input[1]->staged_type())
+    input = for_inputs({.to_int8 = allowed.to_int8});
+  return {input, &choose_path(features, layer.output_type(), allowed)};
+}
+
+WeightType OperandsInPlace::input_type(int part) const {
+  return type_of(layer_.input(part));
+}
+
+WeightType OperandsInPlace::output_type() const {
+  return type_of(layer_.down());
+}
 
 Operand OperandsInPlace::input_projection(int64_t expert, int part) const {
   const Range columns{part * spec().input_columns(), (part + 1) * spec().input_columns()};

@@ -1,16 +1,17 @@
 #include "runtime/src/cpu/layer/projections.h"
 
 #include "kernels/activate.h"
+#include "kernels/activate_to_bf16.h"
 
 namespace halmoe::internal::cpu {
 
-MatmulShape InputProjection::shape(const LayerSpec& spec, int64_t rows) {
-  return {.groups = spec.experts,
+MatmulShape InputProjection::shape(const LayerSpec& spec, const LayerPaths& paths, int64_t rows) {
+  return {.paths = paths.input,
+          .groups = spec.experts,
           .rows = rows,
           .depth = spec.model_width,
           .columns = spec.input_columns(),
-          .parts = spec.input_parts(),
-          .allows_int8_rows = spec.int8_activations};
+          .parts = spec.input_parts()};
 }
 
 Operand InputProjection::operand(int64_t group, int part) const {
@@ -38,8 +39,10 @@ void InputProjection::store(const Executor& executor, int64_t /*group*/, Range r
   gate.columns = up.columns = out.columns;
   gate.column_stride = up.column_stride = step;
   if (spec.gating == Gating::none) up = Matrix::ones(out.rows, out.columns);
-  launch(executor, kernels::activate(executor.isa()), gate.buffer(), up.buffer(),
-         static_cast<int>(spec.activation), spec.alpha, spec.limit, out.buffer());
+  const auto kernel = out.dtype == DType::bf16 ? kernels::activate_to_bf16(executor.features())
+                                               : kernels::activate(executor.features());
+  launch(executor, kernel, gate.buffer(), up.buffer(), static_cast<int>(spec.activation),
+         spec.alpha, spec.limit, out.buffer());
 }
 
 void InputProjection::save(const Executor& executor, Range rows, Range columns,
@@ -53,16 +56,21 @@ void InputProjection::save(const Executor& executor, Range rows, Range columns,
   }
 }
 
-MatmulShape OutputProjection::shape(const LayerSpec& spec, int64_t rows) {
-  return {.groups = spec.experts,
+MatmulShape OutputProjection::shape(const LayerSpec& spec, const LayerPaths& paths, int64_t rows,
+                                    int64_t columns) {
+  return {.paths = {paths.output},
+          .groups = spec.experts,
           .rows = rows,
           .depth = spec.expert_width,
-          .columns = spec.model_width,
-          .allows_int8_rows = spec.int8_activations};
+          .columns = columns};
 }
 
 Operand OutputProjection::operand(int64_t group, int /*part*/) const {
-  return layer_.output_projection(group);
+  Operand operand = layer_.output_projection(group);
+  if (band_.size() == layer_.spec().model_width) return operand;
+  operand.weights = operand.weights.block({0, operand.weights.depth()}, band_);
+  if (operand.bias) operand.bias = operand.bias->column_block(band_);
+  return operand;
 }
 
 }  // namespace halmoe::internal::cpu

@@ -7,13 +7,13 @@
 
 namespace halmoe::internal::cpu {
 
-/// The activation kernel writes whole vectors, so hidden rows are padded to this many floats.
+/// The activation kernel writes whole vectors, so hidden rows are padded to this many values.
 inline constexpr int64_t kHiddenGranule = 16;
 
 /// hidden = act(x @ gate_up + bias), gathering x on the way in.
 class InputProjection final : public GroupedMatmul {
  public:
-  static MatmulShape shape(const LayerSpec& spec, int64_t rows);
+  static MatmulShape shape(const LayerSpec& spec, const LayerPaths& paths, int64_t rows);
 
   /// Unless it is empty, `saved` receives the pre-activations, by assignment.
   InputProjection(const LayerOperands& layer, const Matrix& x,
@@ -44,18 +44,21 @@ class InputProjection final : public GroupedMatmul {
   Matrix saved_;
 };
 
-/// routed = hidden @ down + bias.
+/// routed = hidden @ down + bias, for one band of the columns.
 class OutputProjection final : public RowsInOrder {
  public:
-  static MatmulShape shape(const LayerSpec& spec, int64_t rows);
+  static MatmulShape shape(const LayerSpec& spec, const LayerPaths& paths, int64_t rows,
+                           int64_t columns);
 
-  OutputProjection(const LayerOperands& layer, const Matrix& hidden, const Matrix& routed)
-      : RowsInOrder(hidden, routed), layer_(layer) {}
+  OutputProjection(const LayerOperands& layer, const Matrix& hidden, Range band,
+                   const Matrix& routed)
+      : RowsInOrder(hidden, routed), layer_(layer), band_(band) {}
 
   [[nodiscard]] Operand operand(int64_t group, int part) const override;
 
  private:
   const LayerOperands& layer_;
+  Range band_;
 };
 
 }  // namespace halmoe::internal::cpu

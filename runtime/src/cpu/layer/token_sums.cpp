@@ -36,7 +36,7 @@ void TokenSums::add(std::span<const int32_t> row_of_assignment, Range run, bool 
   }
   ++runs_;
   const Matrix sums = is_last ? out_.all() : rows_.row_block(running_sum(runs_));
-  launch(executor_, kernels::scatter(executor_.isa(), DType::f32, sums.dtype), rows_.buffer(),
+  launch(executor_, kernels::scatter(executor_.features(), DType::f32, sums.dtype), rows_.buffer(),
          buffer_of(slot_rows_), Matrix::ones(1, std::ssize(slot_rows_)).row_buffer(),
          top_k_ * parts_ + 1, sums.buffer());
   if (is_last) out_.finish(executor_);

@@ -1,11 +1,12 @@
 #include "runtime/src/cpu/matmul/block_panels.h"
 
 #include "kernels/pack_blocks.h"
-#include "runtime/src/cpu/matmul/panels.h"
+#include "layouts/tile_budget.h"
 
 namespace halmoe::internal::cpu {
 
 using layouts::kColumnGranule;
+using layouts::registers_of;
 
 Blocks Blocks::block(Range depth, Range columns) const {
   const BlockLayout layout = layout_of(format);
@@ -20,19 +21,19 @@ int64_t BlockPanels::bytes(QuantFormat format, int64_t depth, int64_t columns) {
                             round_up(columns, kColumnGranule));
 }
 
-BlockPanels::BlockPanels(Isa isa, std::byte* data, QuantFormat format, int64_t depth,
+BlockPanels::BlockPanels(Features features, std::byte* data, QuantFormat format, int64_t depth,
                          int64_t columns)
     : data_(data),
       format_(format),
-      width_(registers_of(isa).panel_width(DType::f32)),
+      width_(registers_of(features).panel_width(DType::f32)),
       blocks_(depth / layout_of(format).values),
       columns_(columns),
       panel_bytes_(blocks_ * block_bytes()) {}
 
 void BlockPanels::pack(const Executor& executor, const Blocks& weights) const {
   if (weights.bytes.empty()) return;
-  launch(executor, kernels::pack_blocks(executor.isa(), format_), weights.bytes.buffer(), words(),
-         headers());
+  launch(executor, kernels::pack_blocks(executor.features(), format_), weights.bytes.buffer(),
+         words(), headers());
 }
 
 BlockPanels BlockPanels::block(Range depth, Range columns) const {

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "layouts/block_layout.h"
-#include "runtime/src/cpu/copy.h"
+#include "runtime/src/cpu/matmul/upcoming.h"
+#include "runtime/src/cpu/matmul/weight_type.h"
 
 namespace halmoe::internal::cpu {
 
@@ -19,6 +20,9 @@ struct Blocks {
     return bytes.columns / layout_of(format).bytes() * layout_of(format).values;
   }
   [[nodiscard]] int64_t columns() const { return bytes.rows; }
+  [[nodiscard]] WeightType type() const { return WeightType::of_blocks(format); }
+  /// Their kernels fetch ahead by themselves.
+  [[nodiscard]] static Upcoming upcoming() { return {}; }
   /// `depth` is whole blocks.
   [[nodiscard]] Blocks block(Range depth, Range columns) const;
 };
@@ -28,7 +32,8 @@ class BlockPanels {
  public:
   static int64_t bytes(QuantFormat format, int64_t depth, int64_t columns);
 
-  BlockPanels(Isa isa, std::byte* data, QuantFormat format, int64_t depth, int64_t columns);
+  BlockPanels(Features features, std::byte* data, QuantFormat format, int64_t depth,
+              int64_t columns);
 
   /// Fills the panels from blocks of their shape and format.
   void pack(const Executor& executor, const Blocks& weights) const;
@@ -37,6 +42,9 @@ class BlockPanels {
   [[nodiscard]] BlockPanels block(Range depth, Range columns) const;
   [[nodiscard]] Buffer<4> words() const;
   [[nodiscard]] Buffer<3> headers() const;
+  [[nodiscard]] WeightType type() const { return WeightType::of_blocks(format_); }
+  [[nodiscard]] static Upcoming upcoming() { return {}; }
+  [[nodiscard]] int64_t columns() const { return columns_; }
   [[nodiscard]] QuantFormat format() const { return format_; }
   [[nodiscard]] int64_t depth() const { return blocks_ * layout_of(format_).values; }
 

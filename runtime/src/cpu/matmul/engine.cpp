@@ -24,12 +24,13 @@ class Splitter {
  public:
   Splitter(const MatmulShape& shape, std::span<const int32_t> ends, int threads,
            int64_t tasks_per_thread)
-      : shape_(shape), ends_(ends) {
+      : shape_(shape), blocking_(*shape.paths[0]->blocking), ends_(ends) {
     int64_t rows = 0;
     for (int64_t group = 0; group < std::ssize(ends); ++group)
       rows += cost_of(rows_of(group).size());
     const int64_t total = saturating_product(rows, shape.columns);
-    const int64_t smallest = kSmallestTask / std::max<int64_t>(shape.depth * shape.parts, 1);
+    const int64_t smallest =
+        blocking_.smallest_task / std::max<int64_t>(shape.depth * shape.parts, 1);
     is_tiny_ = threads == 1 || total < 2 * smallest;
     task_cost_ = is_tiny_ ? total : std::max(total / (threads * tasks_per_thread), smallest);
   }
@@ -42,10 +43,10 @@ class Splitter {
 
   [[nodiscard]] GroupSplit split(int64_t rows) const {
     if (rows == 0) return {};
-    const int64_t block_rows = even_piece(rows, kRowBlock);
+    const int64_t block_rows = even_piece(rows, blocking_.row_block, blocking_.row_granule);
     const int64_t by_cost = task_cost_ / cost_of(block_rows);
     const int64_t by_memory =
-        kSumBytes / ((block_rows * shape_.parts + 1) * size_of(shape_.sum_type));
+        blocking_.sum_bytes / ((block_rows * shape_.parts + 1) * size_of(shape_.sum_type));
     const int64_t granules = std::max<int64_t>(std::min(by_cost, by_memory) / kColumnGranule, 1);
     const int64_t slice = even_piece(shape_.columns, granules * kColumnGranule, kColumnGranule);
     return {block_rows, slice, divide_up(rows, block_rows), divide_up(shape_.columns, slice)};
@@ -53,9 +54,12 @@ class Splitter {
 
  private:
   /// For each column.
-  static int64_t cost_of(int64_t rows) { return rows == 0 ? 0 : rows + kFetchRows; }
+  [[nodiscard]] int64_t cost_of(int64_t rows) const {
+    return rows == 0 ? 0 : rows + blocking_.fetch_rows;
+  }
 
-  MatmulShape shape_;
+  const MatmulShape& shape_;
+  const Blocking& blocking_;
   std::span<const int32_t> ends_;
   int64_t task_cost_;
   bool is_tiny_;
@@ -82,10 +86,11 @@ void MatmulEngine::run(const GroupedMatmul& matmul, const MatmulShape& shape,
                        std::span<const int32_t> ends) const {
   if (shape.columns == 0 || ends.empty()) return;
   const Operand sample = matmul.operand(0, 0);
-  const Matrix* in_place = std::get_if<Matrix>(&sample.weights);
+  const Matrix* in_place = sample.weights.matrix();
   const bool is_by_columns = in_place != nullptr && in_place->column_stride == 1;
-  const Splitter splitter(shape, ends, executor_.threads(),
-                          is_by_columns ? kWideTasksPerThread : kTasksPerThread);
+  const Splitter splitter(
+      shape, ends, executor_.threads(),
+      is_by_columns ? kWideTasksPerThread : shape.paths[0]->blocking->tasks_per_thread);
   const std::span<int64_t> task_ends = task_ends_.first(ends.size());
   int64_t tasks = 0;
   for (int64_t group = 0; group < std::ssize(ends); ++group) {

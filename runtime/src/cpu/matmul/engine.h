@@ -5,30 +5,30 @@
 
 #include <optional>
 #include <span>
-#include <variant>
 
-#include "runtime/src/cpu/matmul/block_panels.h"
-#include "runtime/src/cpu/matmul/panels.h"
+#include "runtime/src/cpu/matmul/path.h"
 
 namespace halmoe::internal::cpu {
 
 /// The right-hand side of one group.
 struct Operand {
-  std::variant<Matrix, Panels, Blocks, BlockPanels> weights;  ///< depth x columns
-  std::optional<Matrix> bias;                                 ///< 1 x columns
+  WeightView weights;          ///< depth x columns
+  std::optional<Matrix> bias;  ///< 1 x columns
 };
 
 /// Operands that share one pass over the rows: gate and up.
 inline constexpr int kMaxParts = 2;
 
+using Paths = std::array<const MatmulPath*, kMaxParts>;
+
 struct MatmulShape {
+  Paths paths;  ///< For each part. They stage rows in one type.
   int64_t groups;
   int64_t rows;   ///< The most that all groups hold together.
   int64_t depth;  ///< The most that any operand has.
   int64_t columns;
   int parts = 1;
   DType sum_type = DType::f32;  ///< float64 for weights of that precision.
-  bool allows_int8_rows = false;
 };
 
 /// Its functions run inside tasks, on any thread, and must not throw.
@@ -42,7 +42,7 @@ class GroupedMatmul {
   /// A group's parts have the same depth.
   [[nodiscard]] virtual Operand operand(int64_t group, int part) const = 0;
 
-  /// Writes a block of the left-hand side into `staged`, which is of the sums' type.
+  /// Writes a block of the left-hand side into `staged`, which is of the path's type.
   virtual void load(const Executor& executor, int64_t group, Range rows, Range depth,
                     const Matrix& staged) const = 0;
 
@@ -71,6 +71,11 @@ class RowsInOrder : public GroupedMatmul {
   void store(const Executor& executor, int64_t /*group*/, Range rows, Range columns,
              std::span<const Matrix> sums) const override {
     copy(executor, sums[0], out_.block(rows, columns));
+  }
+
+  [[nodiscard]] std::optional<Matrix> destination(int64_t /*group*/, Range rows,
+                                                  Range columns) const override {
+    return out_.block(rows, columns);
   }
 
  private:

@@ -121,11 +121,13 @@ void gather_mm(Call& call, const GatherMmLayout& layout, const Tensor& out) {
   const Range all{0, element_count(layout.batch)};
   const int64_t listed = even_piece(all.end, std::min(kMaxListed, kMaxExtent / height));
   const DType real = real_type(lhs.dtype());
-  const MatmulShape shape{.groups = listed,
-                          .rows = listed * height,
-                          .depth = depth_of(Matrix::of(rhs)),
-                          .columns = width_of(Matrix::of(rhs)),
-                          .sum_type = real == DType::f64 ? real : DType::f32};
+  const MatmulShape shape{
+      .paths = {&choose_exact_path(call.executor().features(), rhs.dtype(), lhs.dtype())},
+      .groups = listed,
+      .rows = listed * height,
+      .depth = depth_of(Matrix::of(rhs)),
+      .columns = width_of(Matrix::of(rhs)),
+      .sum_type = real == DType::f64 ? real : DType::f32};
   const MatmulEngine engine(call, {shape});
   const auto list = call.scratch<Product>(listed);
   const auto group_ends = call.scratch<int32_t>(listed);

@@ -6,21 +6,16 @@
 namespace halmoe::internal::cpu {
 
 using layouts::kColumnGranule;
-
-layouts::Registers registers_of(Isa isa) {
-  if (isa == Isa::neon) return layouts::kNeonRegisters;
-  if (isa == Isa::avx512) return layouts::kAvx512Registers;
-  return isa == Isa::avx2 ? layouts::kAvx2Registers : layouts::kBaselineRegisters;
-}
+using layouts::registers_of;
 
 int64_t Panels::bytes(DType dtype, int64_t depth, int64_t columns) {
   return saturating_product(depth * size_of(dtype), round_up(columns, kColumnGranule));
 }
 
-Panels::Panels(Isa isa, std::byte* data, DType dtype, int64_t depth, int64_t columns)
+Panels::Panels(Features features, std::byte* data, DType dtype, int64_t depth, int64_t columns)
     : data_(data),
       dtype_(dtype),
-      width_(registers_of(isa).panel_width(dtype)),
+      width_(registers_of(features).panel_width(dtype)),
       depth_(depth),
       columns_(columns),
       panel_depth_(depth) {}
@@ -69,15 +64,16 @@ void Panels::pack(const Executor& executor, const Matrix& weights) const {
     return pack_by_elements(executor, weights);
   }
   if (reals == 2) {
-    return launch(executor, kernels::pack_complex(executor.isa(), dtype_),
+    return launch(executor, kernels::pack_complex(executor.features(), dtype_),
                   Buffer(weights.data, dtype_, {{2}, by_column, by_row}), buffer());
   }
   // Whole panels first, so that only the last one takes the slower, ragged path.
   const int64_t whole = columns_ / width_ * width_;
   for (const Range columns : {Range{0, whole}, Range{whole, columns_}}) {
     if (columns.size() == 0) continue;
-    launch(executor, kernels::pack(executor.isa(), dtype_), weights.column_block(columns).buffer(),
-           columns.begin == whole, block({0, depth_}, columns).buffer());
+    launch(executor, kernels::pack(executor.features(), dtype_),
+           weights.column_block(columns).buffer(), columns.begin == whole,
+           block({0, depth_}, columns).buffer());
   }
 }
 

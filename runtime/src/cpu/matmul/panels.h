@@ -1,13 +1,25 @@
-// Weights in the matmul's own layout; generators/algorithms/panels.h describes it.
+// Float weights, as they are stored and in the layout of generators/algorithms/panels.h.
 #pragma once
 
 #include "layouts/tile_budget.h"
 #include "runtime/src/cpu/matmul/complex.h"
 #include "runtime/src/cpu/matmul/upcoming.h"
+#include "runtime/src/cpu/matmul/weight_type.h"
 
 namespace halmoe::internal::cpu {
 
-layouts::Registers registers_of(Isa isa);
+/// A view of a float matrix as weights, depth x columns. A complex one counts in reals.
+struct Floats {
+  Matrix matrix;
+
+  [[nodiscard]] WeightType type() const { return WeightType::in_place(matrix.dtype); }
+  [[nodiscard]] int64_t depth() const { return depth_of(matrix); }
+  [[nodiscard]] int64_t columns() const { return width_of(matrix); }
+  [[nodiscard]] Upcoming upcoming() const { return Upcoming::of(matrix); }
+  [[nodiscard]] Floats block(Range depth, Range columns) const {
+    return {real_block(matrix, depth, columns)};
+  }
+};
 
 /// A view of a packed matrix, depth x columns. Its last panel is filled up.
 class Panels {
@@ -17,7 +29,7 @@ class Panels {
 
   static int64_t bytes(DType dtype, int64_t depth, int64_t columns);
 
-  Panels(Isa isa, std::byte* data, DType dtype, int64_t depth, int64_t columns);
+  Panels(Features features, std::byte* data, DType dtype, int64_t depth, int64_t columns);
 
   /// Fills the panels from a matrix of their shape and dtype, or a complex one of half the shape,
   /// with any strides.
@@ -27,6 +39,7 @@ class Panels {
   [[nodiscard]] Panels block(Range depth, Range columns) const;
   [[nodiscard]] Buffer<3> buffer() const;
   [[nodiscard]] Upcoming upcoming() const;
+  [[nodiscard]] WeightType type() const { return {kFloatWeights, size_of(dtype_)}; }
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] int64_t width() const { return width_; }
   [[nodiscard]] int64_t depth() const { return depth_; }

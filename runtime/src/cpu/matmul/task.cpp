@@ -2,9 +2,6 @@
 
 #include <array>
 
-#include "layouts/matmul_tasks.h"
-#include "runtime/src/cpu/matmul/piece.h"
-
 namespace halmoe::internal::cpu {
 namespace {
 
@@ -15,29 +12,11 @@ int64_t padded_row_bytes(int64_t bytes) {
   return (divide_up(bytes, kCacheLine) | 1) * kCacheLine;
 }
 
-int64_t operand_depth(const Operand& operand) {
-  return std::visit(
-      []<class Layout>(const Layout& weights) {
-        if constexpr (std::same_as<Layout, Matrix>) {
-          return depth_of(weights);
-        } else {
-          return weights.depth();
-        }
-      },
-      operand.weights);
-}
-
-RowForm form_for(const Operand& operand, const MatmulShape& shape) {
-  std::optional<QuantFormat> format;
-  if (const auto* blocks = std::get_if<Blocks>(&operand.weights)) format = blocks->format;
-  if (const auto* packed = std::get_if<BlockPanels>(&operand.weights)) format = packed->format();
-  return {format, shape.allows_int8_rows && format && layout_of(*format).takes_int8_rows()};
-}
-
 /// Writes the bias, or zeros, into `row`, and returns it as the start of every row of `sums`.
 Matrix first_start(const Executor& serial, const Operand& operand, Range columns, Matrix row,
                    int64_t rows) {
   alignas(kCacheLine) static constexpr std::array<double, kColumnGranule> kZeros{};
+  row.columns = round_up(columns.size(), kColumnGranule);
   if (!operand.bias && row.columns <= kColumnGranule) {
     row = Matrix::dense(kZeros.data(), row.dtype, 1, row.columns);  // Spares a tiny call a kernel.
   } else {
@@ -57,115 +36,221 @@ bool can_hold_sums(const Matrix& out, DType sum_type) {
          fits_kernel(out.rows * out.row_stride);
 }
 
-/// What to fetch ahead of a piece. Under one register tile, memory has no time to spare for that.
-Upcoming first_tile_of(const Executor& serial, const Operand& operand, const Task& task,
-                       Range depth) {
-  const Registers registers = registers_of(serial.isa());
-  const int64_t rows = task.rows.size();
-  if (!registers.prefetches || rows <= registers.tile_rows() || depth.size() <= 0) return {};
-  if (const auto* packed = std::get_if<Panels>(&operand.weights)) {
-    return first_tile(packed->block(depth, task.columns));
+/// Packs one weight tile at a time into `memory`, and multiplies by it while it is in cache.
+void pack_and_multiply(const Executor& serial, const MatmulPath& path, const Piece& piece,
+                       const WeightView& weights, std::byte* memory) {
+  const Range all_depth{0, piece.x.columns};
+  const Range all_columns{0, piece.sums.columns};
+  const TileSize tile = path.packing->tile(weights, piece.x.rows);
+  const auto source_after = [&](Range depth, Range columns) {
+    if (columns.end == all_columns.end) {
+      if (depth.end == all_depth.end) return piece.upcoming;
+      depth = all_depth.from(depth.end, tile.depth);
+      columns = {};
+    }
+    return weights.block(depth, all_columns.from(columns.end, tile.columns)).upcoming();
+  };
+  for (int64_t level = 0; level == 0 || level < all_depth.end; level += tile.depth) {
+    const Range depth = all_depth.from(level, tile.depth);
+    const Piece band{piece.x.column_block(depth), level == 0 ? piece.start : piece.sums, piece.sums,
+                     piece.notes};
+    for (int64_t first = 0; first < all_columns.end; first += tile.columns) {
+      const Range columns = all_columns.from(first, tile.columns);
+      const WeightView source = weights.block(depth, columns);
+      const WeightView packed = path.packing->view(serial.features(), source, memory);
+      path.packing->fill(serial, source, packed);
+      Piece part = band.column_block(columns);
+      part.upcoming = source_after(depth, columns);
+      part.has_weights_in_cache = true;
+      path.multiply(serial, part, packed);
+    }
   }
-  const auto* matrix = std::get_if<Matrix>(&operand.weights);
-  return matrix != nullptr ? first_tile(real_block(*matrix, depth, task.columns), rows)
-                           : Upcoming{};
 }
 
-/// Weights that are not yet packed pass through `memory`.
-void multiply_by_panels(const Executor& serial, const Piece& piece, const Operand& operand,
-                        Range depth, Range columns, std::byte* memory) {
-  if (const auto* packed = std::get_if<Panels>(&operand.weights)) {
-    multiply_packed(serial, piece, packed->block(depth, columns));
-  } else if (const auto* packed_blocks = std::get_if<BlockPanels>(&operand.weights)) {
-    multiply_packed(serial, piece, packed_blocks->block(depth, columns));
-  } else if (const auto* blocks = std::get_if<Blocks>(&operand.weights)) {
-    pack_and_multiply(serial, piece, blocks->block(depth, columns), memory);
-  } else {
-    pack_and_multiply(serial, piece, real_block(std::get<Matrix>(operand.weights), depth, columns),
-                      memory);
+/// The loops of one task: depth blocks, then strips of columns, then parts.
+class TaskLoops {
+ public:
+  TaskLoops(const Executor& serial, const GroupedMatmul& matmul, const MatmulShape& shape,
+            const Task& task, const TaskMemory& sizes, std::byte* memory)
+      : serial_(serial),
+        matmul_(matmul),
+        task_(task),
+        parts_(shape.parts),
+        height_(task.rows.size()),
+        operands_{matmul.operand(task.group, 0),
+                  shape.parts > 1 ? matmul.operand(task.group, 1) : Operand()},
+        paths_(paths_for(shape)),
+        all_depth_{0, operands_[0].weights.depth()},
+        staged_{memory, paths_[0]->staged_type(shape.sum_type), height_},
+        notes_(Matrix::dense(memory + sizes.staged_rows, DType::f32, height_, kRowNotes)),
+        depth_step_(depth_step()),
+        strip_(strip_columns(shape.sum_type)),
+        panels_(notes_.data + sizes.row_notes + sizes.sums) {
+    // Over one depth block a strip's sums are finished at once, so the next can have their memory.
+    const int64_t width = round_up(is_one_pass() ? strip_ : task.columns.size(), kColumnGranule);
+    const int bytes = size_of(shape.sum_type);
+    sum_rows_ = {notes_.data + sizes.row_notes, shape.sum_type, parts_ * height_ + 1, width,
+                 padded_row_bytes(width * bytes) / bytes};
+    out_ = matmul.destination(task.group, task.rows, task.columns);
+    if (out_ && !can_hold_sums(*out_, shape.sum_type)) out_.reset();
   }
-}
+
+  void run() {
+    // With no depth there is still one pass, which writes the bias or zeros.
+    for (int64_t level = 0; level == 0 || level < all_depth_.end; level += depth_step_) {
+      const Range depth = all_depth_.from(level, depth_step_);
+      staged_part_ = -1;
+      for (int64_t first = task_.columns.begin; first < task_.columns.end; first += strip_) {
+        run_strip(depth, task_.columns.from(first, strip_));
+      }
+    }
+  }
+
+ private:
+  [[nodiscard]] Paths paths_for(const MatmulShape& shape) const {
+    Paths few{};
+    for (int part = 0; part < parts_; ++part) {
+      few[part] = path_for_few_rows(*shape.paths[part], operands_[part].weights, height_);
+      if (few[part] == nullptr) return shape.paths;
+    }
+    return few;
+  }
+
+  [[nodiscard]] bool is_in_place() const { return paths_[0]->packing == nullptr; }
+  [[nodiscard]] bool is_one_pass() const { return all_depth_.end <= depth_step_; }
+
+  [[nodiscard]] int64_t depth_step() const {
+    int granule = 1;
+    for (int part = 0; part < parts_; ++part) {
+      granule = std::max({granule, paths_[part]->blocking->depth_granule,
+                          operands_[part].weights.type().block_depth()});
+    }
+    const int64_t bytes =
+        is_in_place() ? in_place_row_bytes(height_) : paths_[0]->blocking->depth_bytes;
+    return even_piece(all_depth_.size(), bytes / size_of(staged_.dtype), granule);
+  }
+
+  [[nodiscard]] int64_t strip_columns(DType sum_type) const {
+    const int64_t granule_bytes = parts_ * height_ * kColumnGranule * size_of(sum_type);
+    const int64_t granules = std::max<int64_t>(paths_[0]->blocking->strip_bytes / granule_bytes, 1);
+    return even_piece(task_.columns.size(), granules * kColumnGranule, kColumnGranule);
+  }
+
+  [[nodiscard]] Matrix sums_of(int part, Range columns) const {
+    const int64_t first = out_ || !is_one_pass() ? columns.begin - task_.columns.begin : 0;
+    const Range within{first, first + columns.size()};
+    if (out_) return out_->column_block(within);
+    return sum_rows_.block({part * height_, (part + 1) * height_}, within);
+  }
+
+  /// The rows stay from one piece to the next, unless gate and up want them in different forms.
+  void stage(int part, Range depth) {
+    if (staged_part_ == part) return;
+    const WeightType type = operands_[part].weights.type();
+    if (staged_part_ >= 0 && paths_[staged_part_] == paths_[part] &&
+        operands_[staged_part_].weights.type().format == type.format) {
+      return;
+    }
+    const int bytes = size_of(staged_.dtype);
+    staged_.columns = depth.size();
+    staged_.row_stride =
+        (is_in_place() ? padded_row_bytes(depth.size() * bytes) : kStagedRowBytes) / bytes;
+    matmul_.load(serial_, task_.group, task_.rows, depth, staged_);
+    paths_[part]->stage(serial_, type, staged_, notes_);
+    staged_part_ = part;
+  }
+
+  /// The first weight tile of the piece after this one. With rows for one register tile or fewer,
+  /// memory is busy all the time anyway, and fetching ahead gains nothing.
+  [[nodiscard]] Upcoming upcoming_after(int part, Range depth, Range columns) const {
+    const Registers registers = registers_of(serial_.features());
+    if (!registers.prefetches || height_ <= registers.tile_rows() || is_in_place()) return {};
+    if (++part == parts_) {
+      part = 0;
+      const bool ends_pass = columns.end == task_.columns.end;
+      if (ends_pass) depth = all_depth_.from(depth.end, depth_step_);
+      columns = task_.columns.from(ends_pass ? task_.columns.begin : columns.end, strip_);
+    }
+    if (depth.size() <= 0) return {};
+    const WeightView next = operands_[part].weights.block(depth, columns);
+    const TileSize tile =
+        next.is_packed() ? TileSize{depth.size(), tile_columns(depth.size(), next.type().bytes)}
+                         : paths_[part]->packing->tile(next, height_);
+    return next
+        .block({0, std::min(tile.depth, depth.size())}, {0, std::min(tile.columns, columns.size())})
+        .upcoming();
+  }
+
+  void run_strip(Range depth, Range columns) {
+    std::array<Matrix, kMaxParts> sums;
+    for (int part = 0; part < parts_; ++part) {
+      const Operand& operand = operands_[part];
+      stage(part, depth);
+      sums[part] = sums_of(part, columns);
+      const Piece piece{.x = staged_,
+                        .start = depth.begin > 0
+                                     ? sums[part]
+                                     : first_start(serial_, operand, columns,
+                                                   sum_rows_.row(sum_rows_.rows - 1), height_),
+                        .sums = sums[part],
+                        .notes = notes_,
+                        .upcoming = upcoming_after(part, depth, columns)};
+      const WeightView weights = operand.weights.block(depth, columns);
+      if (is_in_place() || weights.is_packed()) {
+        paths_[part]->multiply(serial_, piece, weights);
+      } else {
+        pack_and_multiply(serial_, *paths_[part], piece, weights, panels_);
+      }
+    }
+    if (depth.end == all_depth_.end && !out_) {
+      matmul_.store(serial_, task_.group, task_.rows, columns, std::span(sums).first(parts_));
+    }
+  }
+
+  const Executor& serial_;
+  const GroupedMatmul& matmul_;
+  const Task& task_;
+  int parts_;
+  int64_t height_;
+  std::array<Operand, kMaxParts> operands_;
+  Paths paths_;
+  Range all_depth_;
+  Matrix staged_;
+  Matrix notes_;
+  int64_t depth_step_;
+  int64_t strip_;
+  std::byte* panels_;
+  Matrix sum_rows_;            ///< Of each part in turn, and then one for the bias.
+  std::optional<Matrix> out_;  ///< If the sums go straight to their destination.
+  int staged_part_ = -1;
+};
 
 }  // namespace
 
 TaskMemory memory_for_tasks(const MatmulShape& shape) {
+  const Blocking& blocking = *shape.paths[0]->blocking;
   const int bytes = size_of(shape.sum_type);
-  const int64_t rows = std::min(shape.rows, kRowBlock);
+  const int64_t rows = round_up(std::min(shape.rows, blocking.row_block), blocking.row_granule);
   const int64_t row_bytes = round_up(shape.columns, kColumnGranule) * bytes;
   const auto long_rows = [&](int64_t count) {
     return count * padded_row_bytes(std::min(shape.depth * bytes, in_place_row_bytes(count)));
   };
-  // One more row of sums holds the bias.
   const int64_t sum_rows = rows * shape.parts + 1;
+  int64_t note_rows = 0;
+  for (const MatmulPath* path : std::span(shape.paths).first(shape.parts)) {
+    note_rows = std::max(note_rows, std::min(rows, path->blocking->note_rows));
+  }
   return {.staged_rows = std::max({rows * kStagedRowBytes, long_rows(kInPlaceRows),
                                    long_rows(kInPlacePasses * kInPlaceRows)}),
-          .row_notes = rows * kRowNotes * size_of(DType::f32),
-          .sums = std::min(sum_rows * row_bytes, kSumBytes) + sum_rows * kCacheLine,
-          .panels = std::min<int64_t>(saturating_product(shape.depth, row_bytes), kTileBudget)};
+          .row_notes = note_rows * kRowNotes * size_of(DType::f32),
+          .sums = std::min(sum_rows * row_bytes, blocking.sum_bytes) + sum_rows * kCacheLine,
+          .panels = std::min<int64_t>(
+              saturating_product(round_up(shape.depth, kAmxTileDepth), row_bytes), kTileBudget)};
 }
 
 void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulShape& shape,
               const Task& task, const TaskMemory& sizes, std::byte* memory) {
-  const auto& [group, rows, columns] = task;
-  const int bytes = size_of(shape.sum_type);
-  const int64_t height = rows.size();
-  const int64_t width = round_up(columns.size(), kColumnGranule);
-  const Matrix notes = Matrix::dense(memory + sizes.staged_rows, DType::f32, height, kRowNotes);
-  const Matrix sum_rows{notes.data + sizes.row_notes, shape.sum_type, shape.parts * height + 1,
-                        width, padded_row_bytes(width * bytes) / bytes};
-  std::byte* const panels = sum_rows.data + sizes.sums;
-
-  std::array<Operand, kMaxParts> operands;
-  std::array<Matrix, kMaxParts> sums;
-  bool is_in_place = true;
-  int64_t granule = kDepthGranule;
-  for (int part = 0; part < shape.parts; ++part) {
-    operands[part] = matmul.operand(group, part);
-    if (const auto format = form_for(operands[part], shape).format) {
-      granule = std::max<int64_t>(granule, layout_of(*format).values);
-    }
-    sums[part] = sum_rows.block({part * height, (part + 1) * height}, {0, columns.size()});
-    const Matrix* matrix = std::get_if<Matrix>(&operands[part].weights);
-    is_in_place = is_in_place && matrix != nullptr && can_read_in_place(*matrix, height);
-  }
-
-  const std::optional<Matrix> out = matmul.destination(group, rows, columns);
-  const bool is_direct = out && can_hold_sums(*out, shape.sum_type);
-  if (is_direct) sums[0] = *out;
-
-  const Range all_depth{0, operand_depth(operands[0])};
-  const int64_t limit = (is_in_place ? in_place_row_bytes(height) : kDepthBlockBytes) / bytes;
-  const int64_t step = even_piece(all_depth.size(), limit, granule);
-  // With no depth there is still one pass, which writes the bias or zeros.
-  for (int64_t first = 0; first == 0 || first < all_depth.end; first += step) {
-    const Range depth = all_depth.from(first, step);
-    const int64_t stride = is_in_place ? padded_row_bytes(depth.size() * bytes) : kStagedRowBytes;
-    const Matrix x{memory, shape.sum_type, height, depth.size(), stride / bytes};
-    for (int part = 0; part < shape.parts; ++part) {
-      const Operand& operand = operands[part];
-      const RowForm form = form_for(operand, shape);
-      if (part == 0 || form != form_for(operands[0], shape)) {
-        matmul.load(serial, group, rows, depth, x);
-        prepare_rows(serial, form, x, notes);
-      }
-      Piece piece{.x = x,
-                  .start = first > 0 ? sums[part]
-                                     : first_start(serial, operand, columns,
-                                                   sum_rows.row(sum_rows.rows - 1), height),
-                  .sums = sums[part],
-                  .notes = notes,
-                  .form = form};
-      if (is_in_place) {
-        multiply_in_place(serial, piece, std::get<Matrix>(operand.weights).block(depth, columns));
-      } else {
-        const int next = (part + 1) % shape.parts;
-        const int64_t level = first + (part + 1) / shape.parts * step;
-        piece.upcoming = first_tile_of(serial, operands[next], task, all_depth.from(level, step));
-        multiply_by_panels(serial, piece, operand, depth, columns, panels);
-      }
-    }
-  }
-  if (!is_direct) matmul.store(serial, group, rows, columns, std::span(sums).first(shape.parts));
+  TaskLoops(serial, matmul, shape, task, sizes, memory).run();
 }
 
 }  // namespace halmoe::internal::cpu

@@ -1,9 +1,46 @@
 #include "runtime/src/cpu/matmul/weight_gradient.h"
 
 #include "kernels/transpose.h"
+#include "kernels/transpose_pairs.h"
 #include "layouts/tile_budget.h"
 
 namespace halmoe::internal::cpu {
+namespace {
+
+using namespace layouts;
+
+/// The kernel takes whole tiles, so the last ones each way are moved back over those before.
+void transpose_in_pairs(const Executor& executor, const Matrix& source, const Matrix& staged) {
+  const auto whole_and_last = [](int64_t size, int64_t tile) {
+    return std::array{Range{0, size / tile * tile},
+                      Range{size % tile == 0 ? size : size - tile, size}};
+  };
+  for (const Range depth : whole_and_last(staged.columns, 2 * kWordSquareSide)) {
+    for (const Range rows : whole_and_last(staged.rows, kWordSquareSide)) {
+      const Matrix target = staged.block(rows, depth);
+      if (target.empty()) continue;
+      launch(executor, kernels::transpose_pairs(executor.features(), 0),
+             source.block(depth, rows).buffer(),
+             Buffer(target.data, DType::u32,
+                    {{target.columns / 2}, {target.rows, target.row_stride / 2}}));
+    }
+  }
+}
+
+void transpose(const Executor& executor, const Matrix& source, const Matrix& staged) {
+  const int64_t side = source.has_dense_rows() ? std::min(source.rows, source.columns) : 0;
+  if (staged.dtype == DType::f32 && side >= kTransposeTile) {
+    launch(executor, kernels::transpose(executor.features(), source.dtype), source.buffer(),
+           staged.buffer());
+  } else if (staged.dtype == DType::bf16 && source.dtype == DType::bf16 &&
+             side >= 2 * kWordSquareSide) {
+    transpose_in_pairs(executor, source, staged);
+  } else {
+    copy(executor, source.transposed(), staged);
+  }
+}
+
+}  // namespace
 
 class WeightGradient::Product final : public GroupedMatmul {
  public:
@@ -23,13 +60,8 @@ class WeightGradient::Product final : public GroupedMatmul {
 
   void load(const Executor& executor, int64_t group, Range rows, Range depth,
             const Matrix& staged) const override {
-    const Matrix source = left_.row_block(routed_rows(group)).block(depth, within(group, rows));
-    if (source.has_dense_rows() && std::min(depth.size(), rows.size()) >= layouts::kTransposeTile) {
-      launch(executor, kernels::transpose(executor.isa(), source.dtype), source.buffer(),
-             staged.buffer());
-    } else {
-      copy(executor, source.transposed(), staged);
-    }
+    transpose(executor, left_.row_block(routed_rows(group)).block(depth, within(group, rows)),
+              staged);
   }
 
   void store(const Executor& executor, int64_t group, Range rows, Range columns,
@@ -67,7 +99,9 @@ class WeightGradient::Product final : public GroupedMatmul {
   int64_t group_stride_;
 };
 
-WeightGradient::WeightGradient(Call& call, const std::optional<Tensor>& out, int64_t most_rows) {
+WeightGradient::WeightGradient(Call& call, const MatmulPath& path, const std::optional<Tensor>& out,
+                               int64_t most_rows)
+    : shape_{.paths = {&path}} {
   if (!out || element_count(out->shape()) == 0) return;
   first_ = out->rank() == 3 ? Matrix::of(*out) : Matrix::of(*out).row(0);
   group_stride_ = out->shape()[0] > 1 ? out->strides()[0] : 0;
@@ -75,7 +109,8 @@ WeightGradient::WeightGradient(Call& call, const std::optional<Tensor>& out, int
   if (is_transposed_) first_ = first_.transposed();
   // The engine counts rows in 32 bits, so it may take several runs.
   const int64_t groups = std::min(out->shape()[0], kMaxExtent / first_.rows);
-  shape_ = {.groups = groups,
+  shape_ = {.paths = {&path},
+            .groups = groups,
             .rows = groups * first_.rows,
             .depth = most_rows,
             .columns = first_.columns};

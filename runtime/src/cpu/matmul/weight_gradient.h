@@ -9,8 +9,9 @@ namespace halmoe::internal::cpu {
 class WeightGradient {
  public:
   /// `out` is [E, K, N], or [E, N] for a K of 1. No group has more than `most_rows` rows. Without
-  /// an `out`, `run` does nothing.
-  WeightGradient(Call& call, const std::optional<Tensor>& out, int64_t most_rows);
+  /// an `out`, `run` does nothing. `path` must serve both `x` and `grad` as weights.
+  WeightGradient(Call& call, const MatmulPath& path, const std::optional<Tensor>& out,
+                 int64_t most_rows);
 
   /// What `run` needs of its engine.
   [[nodiscard]] const MatmulShape& shape() const { return shape_; }
@@ -26,7 +27,7 @@ class WeightGradient {
   int64_t group_stride_ = 0;
   /// Columns of `out` are contiguous, so x and grad swap places and the stores stay dense.
   bool is_transposed_ = false;
-  MatmulShape shape_{};
+  MatmulShape shape_;
   std::span<int32_t> result_ends_;
 };
 

@@ -39,7 +39,7 @@ void route(Call& call, const ConstTensor& logits, const Tensor& expert_ids, cons
     const auto table = [&](const Matrix& memory) {
       return memory.column_block({0, round_up(range.size(), kGranule)}).buffer();
     };
-    launch(executor, kernels::route(executor.isa()), widened.row_block(range).buffer(),
+    launch(executor, kernels::route(executor.features()), widened.row_block(range).buffer(),
            bias.row_buffer(), options.scoring == Scoring::softmax, options.renormalize,
            options.scale, top_k, groups, top_groups, table(scores), table(group_keys),
            table(best_groups), table(expert_keys), table(best_experts),
@@ -66,7 +66,7 @@ void route_backward(Call& call, const ConstTensor& logits, const ConstTensor& ex
   const Matrix gradient = with_dense_rows(call, Matrix::of(grad), DType::f32);
   const bool is_direct = target.dtype == DType::f32 && target.has_dense_rows();
   const Matrix result = is_direct ? target : scratch_matrix(call, DType::f32, tokens, experts);
-  launch(executor, kernels::route_backward(executor.isa()), widened.buffer(),
+  launch(executor, kernels::route_backward(executor.features()), widened.buffer(),
          Matrix::dense(ids.data(), DType::i32, tokens, top_k).buffer(), gradient.buffer(),
          options.scoring == Scoring::softmax, options.renormalize, options.scale, result.buffer());
   if (!is_direct) copy(executor, result, target);

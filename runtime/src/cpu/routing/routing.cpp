@@ -30,7 +30,7 @@ void gather(Call& call, const ConstTensor& x, const Routing& routing, const Tens
   auto weights = flat_weights(call, options, sizes.assignments());
   const Matrix source = with_dense_rows(call, Matrix::of(x), x.dtype());
   const DenseOutput target(call, Matrix::of(out));
-  launch(executor, kernels::gather(executor.isa(), x.dtype()), source.buffer(),
+  launch(executor, kernels::gather(executor.features(), x.dtype()), source.buffer(),
          buffer_of(maps.assignment_of_row), weights, options.weights.has_value(), sizes.top_k,
          target.all().buffer());
   target.finish(executor);
@@ -46,7 +46,7 @@ void scatter(Call& call, const ConstTensor& routed, const Routing& routing, cons
   auto weights = flat_weights(call, options, sizes.assignments());
   const Matrix source = with_dense_rows(call, Matrix::of(routed), dtype);
   const DenseOutput target(call, Matrix::of(out));
-  launch(executor, kernels::scatter(executor.isa(), dtype, dtype), source.buffer(),
+  launch(executor, kernels::scatter(executor.features(), dtype, dtype), source.buffer(),
          buffer_of(maps.row_of_assignment), weights, sizes.top_k, target.all().buffer());
   target.finish(executor);
 }
@@ -61,8 +61,9 @@ void scatter_wgrad(Call& call, const ConstTensor& routed, const ConstTensor& gra
   const Matrix rows = with_dense_rows(call, Matrix::of(routed), dtype);
   const Matrix gradient = with_dense_rows(call, Matrix::of(grad), dtype);
   const DenseOutput target(call, Matrix::of(out));
-  launch(executor, kernels::scatter_wgrad(executor.isa(), dtype), rows.buffer(), gradient.buffer(),
-         buffer_of(maps.row_of_assignment), sizes.top_k, target.all().row_buffer());
+  launch(executor, kernels::scatter_wgrad(executor.features(), dtype), rows.buffer(),
+         gradient.buffer(), buffer_of(maps.row_of_assignment), sizes.top_k,
+         target.all().row_buffer());
   target.finish(executor);
 }
 

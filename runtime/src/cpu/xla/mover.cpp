@@ -40,9 +40,9 @@ Strided Strided::of(const ConstTensor& tensor) {
   return view;
 }
 
-Mover::Mover(Isa isa, ReduceMode mode, Direction direction, const Strided& operand,
+Mover::Mover(Features features, ReduceMode mode, Direction direction, const Strided& operand,
              const Strided& sequence)
-    : executor_(isa),
+    : executor_(features),
       direction_(direction),
       is_complex_(is_complex(operand.dtype)),
       adds_floats_(mode == ReduceMode::sum && sequence.dtype == DType::f32) {
@@ -53,9 +53,9 @@ Mover::Mover(Isa isa, ReduceMode mode, Direction direction, const Strided& opera
   from_ = {.data = from.lowest, .unit = unit_of(from.dtype, mode, is_converted)};
   to_ = {.data = to.lowest, .unit = unit_of(to.dtype, mode, is_converted)};
   if (mode == ReduceMode::replace || (mode == ReduceMode::sum && to_.unit == DType::f32)) {
-    kernel_ = kernels::xla_move(isa, mode, from_.unit, to_.unit);
+    kernel_ = kernels::xla_move(features, mode, from_.unit, to_.unit);
   } else if (!is_complex_ || mode != ReduceMode::prod) {
-    kernel_ = kernels::xla_move_rare(isa, mode, from_.unit, to_.unit);
+    kernel_ = kernels::xla_move_rare(features, mode, from_.unit, to_.unit);
   }
 }
 
@@ -75,8 +75,8 @@ void Mover::move(const int64_t* from_offsets, const int64_t* to_offsets, int cou
     return to_.buffer(columns.begin * written(step) + part, columns.size(), written(step));
   };
   if (kernel_ == nullptr) {
-    launch(executor_, kernels::xla_complex_product(executor_.isa(), to_.unit), from(0), from(1),
-           sources, targets, to(0), to(1));
+    launch(executor_, kernels::xla_complex_product(executor_.features(), to_.unit), from(0),
+           from(1), sources, targets, to(0), to(1));
   } else if (is_complex_ && (columns.size() == 1 || (step.operand == 2 && step.sequence == 2))) {
     launch(executor_, kernel_, from_.buffer(columns.begin * read(step), 2 * columns.size(), 1),
            sources, targets, to_.buffer(columns.begin * written(step), 2 * columns.size(), 1));
@@ -92,7 +92,7 @@ void Mover::add_scalars(const Position& first, int64_t count, int64_t size, cons
   const auto dense = [](const void* data, DType dtype, int64_t offset, int64_t length) {
     return Buffer(static_cast<const std::byte*>(data) + offset * size_of(dtype), dtype, {{length}});
   };
-  launch(executor_, kernels::xla_add_scalars(executor_.isa(), index_type),
+  launch(executor_, kernels::xla_add_scalars(executor_.features(), index_type),
          dense(from_.data, DType::f32, first.sequence, count),
          dense(index, index_type, first.index, count), static_cast<int>(size), clips,
          dense(to_.data, DType::f32, first.operand, size));

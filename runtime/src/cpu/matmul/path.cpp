@@ -1,0 +1,86 @@
+#include "runtime/src/cpu/matmul/path.h"
+
+#include <array>
+#include <stdexcept>
+
+#include "runtime/src/cpu/matmul/path_kernels.h"
+
+namespace halmoe::internal::cpu {
+namespace {
+
+using namespace layouts;
+
+/// The first that applies is taken.
+constexpr std::array kPaths{
+    MatmulPath{.name = "bfloat16 on AMX tiles",
+               .needs = Features::amx,
+               .serves = kBf16InPlace | kPairPanels,
+               .rounding = {.to_bfloat16 = true},
+               .blocking = &kAmxBlocking,
+               .stage = pad_rows,
+               .packing = &kIntoPairPanels,
+               .multiply = multiply_on_amx},
+    MatmulPath{.name = "bfloat16 dot products",
+               .needs = Features::avx512_bf16,
+               .serves = kBf16InPlace | kPairPanels,
+               .rounding = {.to_bfloat16 = true},
+               .blocking = &kPairBlocking,
+               .stage = pad_rows,
+               .packing = &kIntoPairPanels,
+               .multiply = multiply_by_dot_products},
+    // Only the two above pack pair panels, so a machine that has some has AVX-512.
+    MatmulPath{.name = "float32 multiply-adds",
+               .serves = kPairPanels,
+               .blocking = &kPairBlocking,
+               .stage = pad_rows,
+               .packing = &kIntoPairPanels,
+               .multiply = multiply_by_widened_pairs},
+    MatmulPath{.name = "float32 multiply-adds",
+               .serves = kFloatWeights | kBf16InPlace,
+               .blocking = &kFloatBlocking,
+               .stage = leave_rows,
+               .packing = &kIntoPanels,
+               .multiply = multiply_by_panels},
+    MatmulPath{.name = "int8 products",
+               .serves = kNarrowBlocks,
+               .rounding = {.to_int8 = true},
+               .blocking = &kBlockBlocking,
+               .stage = round_rows,
+               .packing = &kIntoBlockPanels,
+               .multiply = multiply_by_blocks_in_int8},
+    MatmulPath{.name = "float32 multiply-adds",
+               .serves = kNarrowBlocks | kWideBlocks,
+               .blocking = &kBlockBlocking,
+               .stage = scale_rows,
+               .packing = &kIntoBlockPanels,
+               .multiply = multiply_by_blocks},
+};
+
+constexpr MatmulPath kInPlace{.name = "float32 multiply-adds",
+                              .serves = kFloatWeights | kBf16InPlace,
+                              .blocking = &kFloatBlocking,
+                              .stage = leave_rows,
+                              .packing = nullptr,
+                              .multiply = multiply_in_place};
+
+}  // namespace
+
+const MatmulPath& choose_path(Features features, const WeightType& weights, Rounding allowed) {
+  for (const MatmulPath& path : kPaths) {
+    if (has(features, path.needs) && (path.serves & weights.kind) != 0 &&
+        allowed.permits(path.rounding)) {
+      return path;
+    }
+  }
+  throw std::logic_error("halmoe: no matmul path serves these weights");
+}
+
+const MatmulPath* path_for_few_rows(const MatmulPath& path, const WeightView& weights,
+                                    int64_t rows) {
+  const Matrix* matrix = weights.matrix();
+  const bool is_few = matrix != nullptr && rows <= path.blocking->most_in_place_rows &&
+                      can_read_in_place(*matrix, rows);
+  return is_few ? &kInPlace : nullptr;
+}
+
+}  // namespace halmoe::internal::cpu

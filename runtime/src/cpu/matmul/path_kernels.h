@@ -1,0 +1,36 @@
+// What the table of paths is made of. MatmulPath describes each signature.
+#pragma once
+
+#include "runtime/src/cpu/matmul/path.h"
+
+namespace halmoe::internal::cpu {
+
+using Stage = std::remove_pointer_t<decltype(MatmulPath::stage)>;
+using Multiply = std::remove_pointer_t<decltype(MatmulPath::multiply)>;
+
+// float_kernels.cpp
+extern const Packing kIntoPanels;
+/// For any packing of floats. The depth is a multiple of `granule`.
+TileSize float_tile_to_pack(const WeightView& source, int64_t rows, int granule);
+Stage leave_rows;
+Multiply multiply_by_panels;
+Multiply multiply_in_place;
+/// Whether `multiply_in_place` takes so many rows on this matrix, and so on every block of it in
+/// whole granules.
+bool can_read_in_place(const Matrix& weights, int64_t rows);
+
+// pair_kernels.cpp
+extern const Packing kIntoPairPanels;
+Stage pad_rows;
+Multiply multiply_on_amx;
+Multiply multiply_by_dot_products;
+Multiply multiply_by_widened_pairs;
+
+// block_kernels.cpp
+extern const Packing kIntoBlockPanels;
+Stage scale_rows;
+Stage round_rows;
+Multiply multiply_by_blocks;
+Multiply multiply_by_blocks_in_int8;
+
+}  // namespace halmoe::internal::cpu

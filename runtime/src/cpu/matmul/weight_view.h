@@ -1,0 +1,58 @@
+// A matrix of weights, depth x columns, however it is stored. The engine cuts it into blocks, and
+// only a path's kernels look inside.
+#pragma once
+
+#include <variant>
+
+#include "runtime/src/cpu/matmul/block_panels.h"
+#include "runtime/src/cpu/matmul/pair_panels.h"
+#include "runtime/src/cpu/matmul/panels.h"
+
+namespace halmoe::internal::cpu {
+
+class WeightView {
+ public:
+  WeightView() = default;
+  WeightView(const Matrix& floats) : layout_(Floats{floats}) {}
+  WeightView(const Floats& floats) : layout_(floats) {}
+  WeightView(const Blocks& blocks) : layout_(blocks) {}
+  WeightView(const Panels& panels) : layout_(panels) {}
+  WeightView(const PairPanels& panels) : layout_(panels) {}
+  WeightView(const BlockPanels& panels) : layout_(panels) {}
+
+  template <class Layout>
+  [[nodiscard]] const Layout& as() const {
+    return std::get<Layout>(layout_);
+  }
+  /// Null unless these are floats where the caller keeps them.
+  [[nodiscard]] const Matrix* matrix() const {
+    const auto* floats = std::get_if<Floats>(&layout_);
+    return floats != nullptr ? &floats->matrix : nullptr;
+  }
+  [[nodiscard]] bool is_packed() const {
+    return matrix() == nullptr && !std::holds_alternative<Blocks>(layout_);
+  }
+
+  [[nodiscard]] WeightType type() const {
+    return std::visit([](const auto& weights) { return weights.type(); }, layout_);
+  }
+  [[nodiscard]] int64_t depth() const {
+    return std::visit([](const auto& weights) { return weights.depth(); }, layout_);
+  }
+  [[nodiscard]] int64_t columns() const {
+    return std::visit([](const auto& weights) { return weights.columns(); }, layout_);
+  }
+  [[nodiscard]] Upcoming upcoming() const {
+    return std::visit([](const auto& weights) { return weights.upcoming(); }, layout_);
+  }
+  /// Both ranges start at a granule.
+  [[nodiscard]] WeightView block(Range depth, Range columns) const {
+    return std::visit([&](const auto& all) { return WeightView(all.block(depth, columns)); },
+                      layout_);
+  }
+
+ private:
+  std::variant<Floats, Blocks, Panels, PairPanels, BlockPanels> layout_;
+};
+
+}  // namespace halmoe::internal::cpu

@@ -1,0 +1,96 @@
+// Micro-kernels on pair panels. Each takes the depth in one order whatever the tile's shape, which
+// keeps a token's bits independent of its batch.
+#pragma once
+
+#include "layouts/pair_panels.h"
+#include "schedules/cpu/amx_tiles.h"
+#include "schedules/cpu/matmul.h"
+
+namespace halmoe::schedules::cpu {
+
+namespace detail {
+
+/// AVX-512's register tiles, whose innermost step is a pair of depths. `half` counts through it.
+inline Stage in_pair_steps(algorithms::Matmul& s, const RVar& half, const Var& lane) {
+  register_tiles(s, kAvx512Registers, DType::f32);
+  const RVar pair("pair");
+  return s.sum.update()
+      .split(s.depth, pair, half, 2)
+      .split(s.column, s.column, lane, kAvx512Registers.lanes(DType::f32))
+      .reorder(half, lane, s.column, s.row, pair)
+      .unroll(s.column)
+      .unroll(s.row)
+      .never_partition_all();
+}
+
+}  // namespace detail
+
+/// float32 rows: each word is widened twice, once for each of its depths.
+inline void matmul_pairs(algorithms::Matmul& s, const Prefetcher& prefetch,
+                         const ImageParam& weights, const Upcoming& upcoming) {
+  const RVar half("half");
+  const Var lane("lane");
+  detail::in_pair_steps(s, half, lane)
+      .reorder(lane, s.column, s.row, half)
+      .vectorize(lane)
+      .unroll(half);
+  prefetch.meanwhile(upcoming);
+  prefetch.ahead(weights, kLongStreamLead);
+}
+
+/// Halide turns a vector of two-term sums into vdpbf16ps.
+inline void in_dot_products(algorithms::Matmul& s) {
+  const RVar half("half");
+  const Var lane("lane");
+  detail::in_pair_steps(s, half, lane).atomic().vectorize(half).vectorize(lane);
+}
+
+inline void matmul_bf16_dot(algorithms::Matmul& s, const Prefetcher& prefetch,
+                            const ImageParam& weights, const Upcoming& upcoming) {
+  in_dot_products(s);
+  prefetch.meanwhile(upcoming);
+  prefetch.ahead(weights, kLongStreamLead);
+}
+
+/// One or two tiles down, by two across. All the rows pass over a panel before the next is read, so
+/// that each weight comes from memory once.
+inline void in_amx_tiles(algorithms::Matmul& s, const AmxTiles& tiles) {
+  const Var panel("panel");
+  const Var whole("whole");
+  const RVar step("step");
+  const auto in_tiles = [&](Stage stage) {
+    return stage
+        .tile(s.column, s.row, tiles.column, tiles.row, kAmxTileSide, kAmxTileSide,
+              TailStrategy::RoundUp)
+        .unroll(s.column)
+        .unroll(s.row);
+  };
+  for (const int rows : {kAmxTileSide, kAmxRows}) {
+    in_tiles(s.out.specialize(detail::height_of(s) == rows)
+                 .split(s.column, panel, s.column, kPairPanelWidth, TailStrategy::RoundUp)
+                 .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
+                 .reorder(s.column, s.row, whole, s.tile, panel));
+  }
+  s.out.specialize_fail("AMX takes one or two tiles of rows");
+  s.out.split(s.row, whole, s.row, kAmxRows);
+  s.sum.compute_at(s.out, whole).store_in(MemoryType::Stack);
+  in_tiles(s.sum);
+  in_tiles(s.sum.update())
+      .split(s.depth, step, tiles.depth, kAmxTileDepth)
+      .reorder(tiles.depth, tiles.column, tiles.row, s.column, s.row, step)
+      .never_partition_all();
+  tiles.hold(s.sum);
+}
+
+inline void matmul_amx(algorithms::Matmul& s, const AmxTiles& tiles, const Prefetcher& prefetch,
+                       const ImageParam& x, const ImageParam& weights, const Upcoming& upcoming) {
+  in_amx_tiles(s, tiles);
+  // A tile register is not renamed, so its load cannot start early and hide a trip to L2. Fetching
+  // both factors into L1 two steps ahead gains a fifth; fetching one of them gains nothing.
+  constexpr int kSteps = 2;
+  prefetch.tiles_ahead(x, kSteps * kAmxTileDepth * 2);
+  prefetch.tiles_ahead(weights, kSteps * kAmxTileDepth * kPairPanelWidth * 2);
+  prefetch.meanwhile(upcoming, /*has_long_steps=*/true);
+}
+
+}  // namespace halmoe::schedules::cpu

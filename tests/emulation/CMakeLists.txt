@@ -1,0 +1,78 @@
+# The matrix units' paths, on any x86-64 machine. The test programs are linked again, with stand-ins
+# for those paths' kernels ahead of the library: the same generators, built for a plainer target.
+
+halmoe_need_googletest()
+include(GoogleTest)
+list(GET halmoe_isas -1 lowest_isa)
+
+# Builds `function` again with these generator parameters, and appends the object to `list`.
+function(halmoe_stand_in list function)
+  get_property(arguments GLOBAL PROPERTY halmoe_${function}_recipe)
+  list(POP_FRONT arguments source generator)
+  list(TRANSFORM arguments REPLACE "^target=.*-no_runtime"
+       "target=${halmoe_target_${lowest_isa}}-no_runtime")
+  _halmoe_generator_program(${source} program)
+  set(object "${CMAKE_CURRENT_BINARY_DIR}/${list}_${function}.o")
+  add_custom_command(
+    OUTPUT "${object}"
+    COMMAND ${program} -g ${generator} -f halmoe_${function} -n ${list}_${function} -o . -e object
+            ${arguments} ${ARGN}
+    DEPENDS ${program}
+    COMMENT "Generating a stand-in for halmoe_${function}"
+    VERBATIM)
+  set(${list} ${${list}} "${object}" PARENT_SCOPE)
+endfunction()
+
+foreach(function IN ITEMS matmul_bf16_dot_only_avx512_bf16 matmul_pairs_only_avx512
+                          pack_pairs_only_avx512 transpose_pairs_0_avx512 transpose_pairs_1_avx512
+                          activate_to_bf16_only_avx512)
+  halmoe_stand_in(vectors ${function})
+endforeach()
+halmoe_stand_in(tiles matmul_amx_only_amx)
+halmoe_stand_in(loops matmul_amx_only_amx selects_tiles=false)
+add_custom_target(halmoe_stand_ins DEPENDS ${vectors} ${tiles} ${loops})
+
+add_library(halmoe_emulated_machine OBJECT machine_test.cpp tiles.cpp)
+target_link_libraries(halmoe_emulated_machine PUBLIC halmoe_reference GTest::gtest_main)
+
+function(halmoe_emulated_tests program prefix kernel filter)
+  add_executable(${program} ${vectors} ${kernel})
+  add_dependencies(${program} halmoe_stand_ins)
+  target_link_libraries(${program} PRIVATE halmoe_emulated_machine ${ARGN})
+  gtest_discover_tests(${program} TEST_PREFIX ${prefix}. TEST_FILTER ${filter}
+                       DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+endfunction()
+
+halmoe_emulated_tests(halmoe_emulated_tests EmulatedTiles ${tiles}
+                      "EmulatedMachine.*:Layer.*/amx:Backward.*/amx:*Mm*/amx:Precisions.*/amx:Precisions.*_bf16"
+                      halmoe_test_cases)
+halmoe_emulated_tests(halmoe_emulated_promise_tests EmulatedTiles ${tiles}
+                      "*/*mm*_amx:*/moe*_amx:*/Experts_amx:*/*mm*_bf16:*/moe*_bf16:*/Experts_*_bf16"
+                      halmoe_promise_cases halmoe_operations)
+# The algorithm and the schedule are a correct kernel without the pass.
+halmoe_emulated_tests(halmoe_tile_loop_tests TileLoops ${loops} "Precisions.*/amx"
+                      halmoe_test_cases)
+
+# The pass checks what it replaces.
+_halmoe_generator_program(edited_sum.cpp program)
+foreach(edit IN ITEMS none scaled subtracted forgotten float16 guarded clamped_depth skipped_row
+                      shifted_start activated)
+  add_test(NAME AmxPass.${edit}
+           COMMAND ${program} -g edited_sum -n ${edit} -o . -e stmt edit=${edit}
+                   target=${halmoe_target_amx}-no_asserts-no_bounds_query-large_buffers)
+  if(NOT edit STREQUAL "none")
+    set_tests_properties(AmxPass.${edit} PROPERTIES
+                         PASS_REGULAR_EXPRESSION "cannot select an AMX instruction")
+  endif()
+endforeach()
+
+# The library's own kernels hold the instructions. Those of Zen 4 also run on Intel, without SSE4A.
+function(halmoe_expect_instruction function instruction)
+  add_test(NAME Instructions.${instruction} COMMAND "${CMAKE_OBJDUMP}" --disassemble
+           "${PROJECT_BINARY_DIR}/generated/kernels/halmoe_${function}.o")
+  set_tests_properties(Instructions.${instruction} PROPERTIES
+                       PASS_REGULAR_EXPRESSION "\t${instruction}[ \t]"
+                       FAIL_REGULAR_EXPRESSION "\t(extrq|insertq)")
+endfunction()
+halmoe_expect_instruction(matmul_amx_only_amx tdpbf16ps)
+halmoe_expect_instruction(matmul_bf16_dot_only_avx512_bf16 vdpbf16ps)
