@@ -33,7 +33,7 @@ class FmaCeiling : public Generator<FmaCeiling> {
   }
 };
 
-/// The micro-kernel of a matrix unit, on one step's factors again and again. They stay in L1.
+/// A micro-kernel on a matrix unit, on one step's factors again and again. They stay in L1.
 template <bool is_amx>
 class UnitCeiling : public Generator<UnitCeiling<is_amx>> {
  public:
@@ -57,7 +57,11 @@ class UnitCeiling : public Generator<UnitCeiling<is_amx>> {
     require_dense_rows(x, weights, start, out);
     weights.dim(1).set_stride(2);
     if constexpr (is_amx) {
-      schedules::cpu::in_amx_tiles(stages, schedules::cpu::AmxTiles(*this, true));
+      // Four independent sums hide the latency of a product.
+      constexpr int kRows = 2 * layouts::kAmxTileSide;
+      out.dim(1).set_extent(kRows);
+      schedules::cpu::in_amx_tiles(stages, schedules::cpu::AmxTiles(*this, true), kRows,
+                                   schedules::cpu::Outermost::panels);
     } else {
       schedules::cpu::in_dot_products(stages);
     }

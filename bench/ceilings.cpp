@@ -71,7 +71,7 @@ std::optional<double> bfloat16_flops_per_second(const Executor& executor) {
   using namespace layouts;
   const Features features = executor.features();
   if (has(features, Features::amx)) {
-    return unit_flops_per_second(executor, kernels::amx_ceiling(features), kAmxRows,
+    return unit_flops_per_second(executor, kernels::amx_ceiling(features), 2 * kAmxTileSide,
                                  kPairPanelWidth, kAmxTileDepth);
   }
   if (!has(features, Features::avx512_bf16)) return std::nullopt;

@@ -21,6 +21,7 @@ halmoe_kernel(matmul_axpy SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats}
 
 # bfloat16 on matrix units. Whatever has one has AVX-512, which is enough for the kernels around it.
 halmoe_kernel(matmul_amx SOURCE pair_matmul.cpp TARGETS amx FAST_MATH)
+halmoe_kernel(matmul_amx_swapped SOURCE pair_matmul.cpp TARGETS amx FAST_MATH)
 halmoe_kernel(matmul_bf16_dot SOURCE pair_matmul.cpp TARGETS avx512_bf16 FAST_MATH)
 halmoe_kernel(matmul_pairs SOURCE pair_matmul.cpp TARGETS avx512 FAST_MATH)
 halmoe_kernel(pack_pairs SOURCE pair_pack.cpp TARGETS avx512)

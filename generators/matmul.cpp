@@ -59,7 +59,11 @@ class Matmul : public Generator<Matmul<layout>> {
 
     // In place, only whole steps are taken; the wrapper packs whatever is ragged.
     const int step = layout == Layout::panels ? 1 : layouts::kDepthGranule;
-    auto stages = algorithms::matmul(x, widened, start, x.dim(0).extent() / step * step);
+    const Expr extent = x.dim(0).extent() / step * step;
+    // A tile that is several panels wide reads several runs of memory anyway.
+    auto stages = layout == Layout::panels && registers.tile_panels == 1
+                      ? algorithms::matmul_in_halves(x, widened, start, extent)
+                      : algorithms::matmul(x, widened, start, extent);
     out = stages.out;
     require_dense_rows(x, weights, start, out);
     if constexpr (layout == Layout::panels) {

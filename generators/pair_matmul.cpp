@@ -1,5 +1,6 @@
-// One piece of the grouped matmul, on pair panels. The three kernels share the algorithm and the
-// weights, and differ in the unit that multiplies.
+// One piece of the grouped matmul, on pair panels. The kernels share the algorithm, and differ in
+// the unit that multiplies. The swapped one has weights in place as its `x`, and the rows as
+// panels.
 
 #include "schedules/cpu/pair_matmul.h"
 #include "generators/algorithms/pair_panels.h"
@@ -9,7 +10,7 @@
 namespace halmoe::generators {
 namespace {
 
-enum class Unit : std::uint8_t { multiply_add, dot_product, amx };
+enum class Unit : std::uint8_t { multiply_add, dot_product, amx, amx_swapped };
 
 template <Unit unit>
 class PairMatmul : public Generator<PairMatmul<unit>> {
@@ -50,12 +51,18 @@ class PairMatmul : public Generator<PairMatmul<unit>> {
     auto stages = algorithms::matmul(left, right, *start_, steps * layouts::kAmxTileDepth);
     out = stages.out;
     require_dense_rows(x, weights, *start_, out);
-    x.dim(1).set_stride(layouts::kStagedRowBytes / x.type().bytes());
+    if (unit != Unit::amx_swapped) x.dim(1).set_stride(layouts::kStagedRowBytes / x.type().bytes());
+
+    if (unit == Unit::amx || unit == Unit::amx_swapped)
+      out.dim(1).set_extent(layouts::kAmxTileSide);
 
     const schedules::cpu::Prefetcher prefetch(*this);
+    const schedules::cpu::AmxTiles tiles(*this, selects_tiles);
     if constexpr (unit == Unit::amx) {
-      schedule(*this, schedules::cpu::matmul_amx, stages,
-               schedules::cpu::AmxTiles(*this, selects_tiles), prefetch, x, weights,
+      schedule(*this, schedules::cpu::matmul_amx, stages, tiles, prefetch, weights,
+               upcoming_of(upcoming_));
+    } else if constexpr (unit == Unit::amx_swapped) {
+      schedule(*this, schedules::cpu::matmul_amx_swapped, stages, tiles, prefetch, x, weights,
                upcoming_of(upcoming_));
     } else {
       schedule(*this, kIsWidened ? schedules::cpu::matmul_pairs : schedules::cpu::matmul_bf16_dot,
@@ -72,6 +79,7 @@ class PairMatmul : public Generator<PairMatmul<unit>> {
 using MatmulPairs = PairMatmul<Unit::multiply_add>;
 using MatmulBf16Dot = PairMatmul<Unit::dot_product>;
 using MatmulAmx = PairMatmul<Unit::amx>;
+using MatmulAmxSwapped = PairMatmul<Unit::amx_swapped>;
 
 }  // namespace
 }  // namespace halmoe::generators
@@ -79,3 +87,4 @@ using MatmulAmx = PairMatmul<Unit::amx>;
 HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulPairs, matmul_pairs)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulBf16Dot, matmul_bf16_dot)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulAmx, matmul_amx)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulAmxSwapped, matmul_amx_swapped)

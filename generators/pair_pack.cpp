@@ -20,8 +20,8 @@ class PackPairs : public Generator<PackPairs> {
   }
 };
 
-/// With `along` 1, source(depth, column) becomes one panel: out(column, pair). With 0,
-/// source(row, depth) becomes staged rows: out(pair, row).
+/// With `along` 1 it transposes words, so that source(depth, column) becomes a panel, out(column,
+/// pair). With 0, source(row, depth) becomes staged rows, out(pair, row).
 class TransposePairs : public Generator<TransposePairs> {
  public:
   GeneratorParam<int> along{"along", 1};
@@ -33,7 +33,6 @@ class TransposePairs : public Generator<TransposePairs> {
     auto stages = algorithms::transpose_words(std::bind_front(pair, Func(source)));
     out = stages.out;
     require_dense_rows(source, out);
-    out.dim(1).set_stride(along == 1 ? layouts::kPairPanelWidth : layouts::kStagedRowBytes / 4);
     schedule(*this, schedules::cpu::transpose_words, stages);
   }
 };

@@ -37,16 +37,20 @@ struct Blocking {
   int row_granule = 1;
   int depth_granule = kDepthGranule;
   std::int64_t depth_bytes = kDepthBlockBytes;
+  /// Staged rows take `in_place_row_bytes`, in place of kDepthBlockBytes.
+  bool has_long_rows = false;
   /// The sums of one task. They pass through the cache once for each depth block, which costs less
   /// than staging the rows again for a narrower slice.
   std::int64_t sum_bytes = 4 * kTileBudget;
   /// The sums that are finished and stored together.
   std::int64_t strip_bytes = sum_bytes;
-  /// How many rows of notes the path keeps, at most.
-  std::int64_t note_rows = 0;
+  /// How many rows of notes the path keeps for each staged row.
+  int note_rows = 0;
   std::int64_t most_in_place_rows = kInPlacePasses * kInPlaceRows;
   /// Enough that the last task to finish keeps the other cores waiting for a few percent at most.
   std::int64_t tasks_per_thread = 16;
+  /// Each task stages its rows again. Where that is felt, only the last tasks are so small.
+  bool starts_with_large_tasks = false;
   /// Multiply-adds that take longer than handing them to another core does.
   std::int64_t smallest_task = 1'000'000;
   /// Fetching a group's weights takes as long as multiplying this many rows by them.
@@ -54,17 +58,20 @@ struct Blocking {
 };
 
 inline constexpr Blocking kFloatBlocking{};
-inline constexpr Blocking kBlockBlocking{.note_rows = 256};
+inline constexpr Blocking kInPlaceBlocking{.has_long_rows = true};
+inline constexpr Blocking kBlockBlocking{.note_rows = 1};
 inline constexpr Blocking kPairBlocking{.depth_granule = kAmxTileDepth};
 
 /// AMX multiplies five times as fast, so all that surrounds the products counts for more. A row
-/// block is as tall as L2 holds, and a strip's sums are stored before they push the rows out.
-inline constexpr Blocking kAmxBlocking{.row_block = 384,
-                                       .row_granule = kAmxRows,
+/// block fits the half of L2 that a hyperthread has, and a strip's sums are stored before they push
+/// the rows out.
+inline constexpr Blocking kAmxBlocking{.row_block = 192,
+                                       .row_granule = kPairPanelWidth,
                                        .depth_granule = kAmxTileDepth,
-                                       .strip_bytes = kTileBudget / 2,
-                                       .note_rows = kAmxRows,
+                                       .strip_bytes = kTileBudget,
+                                       .note_rows = 3,
                                        .most_in_place_rows = kInPlaceRows,
+                                       .starts_with_large_tasks = true,
                                        .smallest_task = 8'000'000,
                                        .fetch_rows = 64};
 

@@ -13,9 +13,14 @@ namespace halmoe::layouts {
 inline constexpr int kAmxTileSide = 16;
 inline constexpr int kAmxTileDepth = 32;
 
-/// The micro-kernel holds 2 x 2 tiles of sums, which leaves the other four registers for factors.
-inline constexpr int kAmxRows = 2 * kAmxTileSide;
+/// The micro-kernel's sums are one tile down and two across. 2 x 2 tiles would load less for each
+/// product, but measure a fifth slower.
 inline constexpr int kPairPanelWidth = 2 * kAmxTileSide;
+
+/// With weights in place, AMX fetches them in one of two ways. Under this many rows or fewer,
+/// memory is the bound, and each row of weights is a stream. Under more, the whole next tile is
+/// fetched.
+inline constexpr int kMostStreamingRows = 2 * kPairPanelWidth;
 
 /// Words are transposed in squares of this side: one AVX-512 register for each row.
 inline constexpr int kWordSquareSide = 16;

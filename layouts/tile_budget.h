@@ -58,6 +58,8 @@ struct Registers {
   int tile_panels = 1;
   /// Whether a step of a tile takes long enough to hide the instructions of a prefetch.
   bool prefetches = false;
+  /// If not, whether a matmul of few rows still gains from one, since it waits for memory anyway.
+  bool prefetches_under_few_rows = false;
 
   [[nodiscard]] constexpr int lanes(DType weights) const {
     return bytes / (weights == DType::f64 ? 8 : 4);
@@ -80,7 +82,8 @@ struct Registers {
 };
 
 inline constexpr Registers kBaselineRegisters{.bytes = 16, .count = 16};
-inline constexpr Registers kAvx2Registers{.bytes = 32, .count = 16};
+inline constexpr Registers kAvx2Registers{
+    .bytes = 32, .count = 16, .prefetches_under_few_rows = true};
 inline constexpr Registers kAvx512Registers{
     .bytes = 64, .count = 32, .tile_panels = 2, .prefetches = true};
 inline constexpr Registers kNeonRegisters{.bytes = 16, .count = 32};

@@ -50,4 +50,4 @@ def vllm_sides(gate_up: Matrices, down: Matrices) -> list[Side]:
     def load(batch: Batch) -> Call:
         return partial(worker.ask, batch.x, batch.weights.float(), batch.ids.int())
 
-    return [Side("vllm", "vllm", load, spin_seconds=0.02, times_itself=True)]
+    return [Side("vllm", "vllm", load, spin_seconds=0.1, times_itself=True)]

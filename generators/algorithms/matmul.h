@@ -26,4 +26,20 @@ inline Matmul matmul(const Func& x, const Func& weights, const Func& start, cons
   return s;
 }
 
+/// The same sum, with the two halves of the depth taken side by side: one run of memory keeps too
+/// few fetches in flight. `depth.x` is the half and `depth.y` the step. The second update adds the
+/// middle term of an odd depth.
+inline Matmul matmul_in_halves(const Func& x, const Func& weights, const Func& start,
+                               const Expr& depth) {
+  Matmul s;
+  s.depth = RDom(0, 2, 0, depth / 2, "depth");
+  const RDom middle(depth / 2, depth % 2, "middle");
+  s.sum(s.column, s.row, s.tile) = start(s.column, s.row, s.tile);
+  for (const Expr& at : {s.depth.x * ((depth + 1) / 2) + s.depth.y, Expr(middle)}) {
+    s.sum(s.column, s.row, s.tile) += weights(s.column, at, s.tile) * x(at, s.row, s.tile);
+  }
+  s.out(s.column, s.row, s.tile) = s.sum(s.column, s.row, s.tile);
+  return s;
+}
+
 }  // namespace halmoe::algorithms

@@ -64,23 +64,23 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
   const int lanes = registers.lanes(type);
   const Var lane("lane");
   detail::register_tiles(s, registers, type);
-  Stage add = s.sum.update();
-  add.split(s.column, s.column, lane, lanes)
-      .reorder(lane, s.column, s.row, s.depth)
-      .vectorize(lane)
-      .unroll(s.column)
-      .unroll(s.row);
-  if (registers.tile_panels == 1) {
-    // One run of memory keeps too few fetches in flight, so a lone panel's halves go side by side.
-    // They are a loop: unrolled, the compiler could order a sum differently in each copy.
-    const RVar half("half");
-    const RVar step("step");
-    add.split(s.depth, half, step, max((s.depth.x.extent() + 1) / 2, 1), TailStrategy::GuardWithIf)
-        .reorder(half, step);
+  for (int update = 0; update < s.sum.num_update_definitions(); ++update) {
+    std::vector<VarOrRVar> order{lane, s.column, s.row};
+    for (const RVar& depth : s.sum.rvars(update)) order.emplace_back(depth);
+    s.sum.update(update)
+        .split(s.column, s.column, lane, lanes)
+        .reorder(order)
+        .vectorize(lane)
+        .unroll(s.column)
+        .unroll(s.row)
+        .never_partition_all();
   }
-  add.never_partition_all();
+  // As a loop, the two halves would cost a quarter of the speed in branches.
+  if (s.depth.dimensions() == 2) s.sum.update().unroll(s.depth.x);
   prefetch.meanwhile(upcoming);
   prefetch.ahead(weights, kLongStreamLead);
+  // In a step of two halves, short tiles update no more sums than there are registers.
+  prefetch.ahead_under_few_rows(weights, kLongStreamLead, registers.count);
 }
 
 /// For few rows on weights whose depth is contiguous: vectors run along the depth, with one

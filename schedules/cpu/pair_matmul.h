@@ -52,9 +52,13 @@ inline void matmul_bf16_dot(algorithms::Matmul& s, const Prefetcher& prefetch,
   prefetch.ahead(weights, kLongStreamLead);
 }
 
-/// One or two tiles down, by two across. All the rows pass over a panel before the next is read, so
-/// that each weight comes from memory once.
-inline void in_amx_tiles(algorithms::Matmul& s, const AmxTiles& tiles) {
+/// Which of a kernel's loops is outermost. It should be the weights', so that each comes from
+/// memory once.
+enum class Outermost : std::uint8_t { panels, rows };
+
+/// The sums of `rows` rows by one panel are whole tiles.
+inline void in_amx_tiles(algorithms::Matmul& s, const AmxTiles& tiles, int rows,
+                         Outermost outermost) {
   const Var panel("panel");
   const Var whole("whole");
   const RVar step("step");
@@ -65,14 +69,11 @@ inline void in_amx_tiles(algorithms::Matmul& s, const AmxTiles& tiles) {
         .unroll(s.column)
         .unroll(s.row);
   };
-  for (const int rows : {kAmxTileSide, kAmxRows}) {
-    in_tiles(s.out.specialize(detail::height_of(s) == rows)
-                 .split(s.column, panel, s.column, kPairPanelWidth, TailStrategy::RoundUp)
-                 .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
-                 .reorder(s.column, s.row, whole, s.tile, panel));
-  }
-  s.out.specialize_fail("AMX takes one or two tiles of rows");
-  s.out.split(s.row, whole, s.row, kAmxRows);
+  s.out.split(s.column, panel, s.column, kPairPanelWidth, TailStrategy::RoundUp)
+      .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
+      .reorder(s.column, s.row, whole, panel, s.tile);
+  if (outermost == Outermost::panels) s.out.reorder(s.tile, panel);
+  in_tiles(s.out);
   s.sum.compute_at(s.out, whole).store_in(MemoryType::Stack);
   in_tiles(s.sum);
   in_tiles(s.sum.update())
@@ -82,14 +83,27 @@ inline void in_amx_tiles(algorithms::Matmul& s, const AmxTiles& tiles) {
   tiles.hold(s.sum);
 }
 
+/// A tile register is not renamed, so its load cannot start early and hide a trip to L2. The
+/// panels' next step is fetched into L1. Doing that for the other factor too costs more than it
+/// gains.
+inline constexpr int kPanelStepBytes = kAmxTileDepth * kPairPanelWidth * 2;
+
 inline void matmul_amx(algorithms::Matmul& s, const AmxTiles& tiles, const Prefetcher& prefetch,
-                       const ImageParam& x, const ImageParam& weights, const Upcoming& upcoming) {
-  in_amx_tiles(s, tiles);
-  // A tile register is not renamed, so its load cannot start early and hide a trip to L2. Fetching
-  // both factors into L1 two steps ahead gains a fifth; fetching one of them gains nothing.
-  constexpr int kSteps = 2;
-  prefetch.tiles_ahead(x, kSteps * kAmxTileDepth * 2);
-  prefetch.tiles_ahead(weights, kSteps * kAmxTileDepth * kPairPanelWidth * 2);
+                       const ImageParam& weights, const Upcoming& upcoming) {
+  in_amx_tiles(s, tiles, kAmxTileSide, Outermost::panels);
+  prefetch.tiles_ahead(weights, kPanelStepBytes);
+  prefetch.meanwhile(upcoming, /*has_long_steps=*/true);
+}
+
+/// Here the product's rows are weights in place, and its columns are the packed tokens.
+inline void matmul_amx_swapped(algorithms::Matmul& s, const AmxTiles& tiles,
+                               const Prefetcher& prefetch, const ImageParam& weights,
+                               const ImageParam& tokens, const Upcoming& upcoming) {
+  constexpr int kStreamSteps = 8;
+  in_amx_tiles(s, tiles, kAmxTileSide, Outermost::rows);
+  prefetch.tiles_ahead(tokens, kPanelStepBytes);
+  prefetch.tile_rows_ahead(weights, kStreamSteps,
+                           s.out.output_buffer().dim(0).extent() <= kMostStreamingRows);
   prefetch.meanwhile(upcoming, /*has_long_steps=*/true);
 }
 

@@ -14,13 +14,13 @@ inline constexpr int kShortStreamLead = 256;
 
 #if HALIDE_VERSION_MAJOR == 21
 
-/// It does nothing on a target whose Registers do not prefetch.
+/// It does nothing on a target whose Registers do not ask for it.
 class Prefetcher {
  public:
   /// The generator's outputs must be defined.
   explicit Prefetcher(Internal::GeneratorBase& generator)
       : pipeline_(generator.get_pipeline()),
-        is_on_(registers_of(generator.context().target()).prefetches) {}
+        registers_(registers_of(generator.context().target())) {}
 
   /// Each vector load from `buffer` also asks for the line that lies `bytes` further on.
   void ahead(const ImageParam& buffer, const Expr& bytes) const {
@@ -28,9 +28,31 @@ class Prefetcher {
     add<passes::DeclarePrefetch>(buffer.name());
   }
 
+  /// The same on a target that prefetches under few rows alone: in loops with no more stores than
+  /// `most_updates`.
+  void ahead_under_few_rows(const ImageParam& buffer, const Expr& bytes, int most_updates) const {
+    if (!registers_.prefetches_under_few_rows) return;
+    Pipeline pipeline = pipeline_;
+    pipeline.add_custom_lowering_pass(new passes::FetchAhead(buffer.name(), bytes, most_updates));
+    pipeline.add_custom_lowering_pass(new passes::DeclarePrefetch(buffer.name()));
+  }
+
   /// The same for each AMX tile that is loaded from `buffer`.
   void tiles_ahead(const ImageParam& buffer, int bytes) const {
-    add<passes::FetchTilesAhead>(buffer.name(), bytes);
+    add<passes::FetchTilesAhead>(buffer.name(), passes::Cache::first, passes::ir::const_true(),
+                                 [=](const passes::TileStep&) { return Expr(bytes); });
+    add<passes::DeclarePrefetch>(buffer.name());
+  }
+
+  /// If `is_wanted`, each row of such a tile is a stream into L2, which goes on with the tile below
+  /// when the row ends. L1 could not hold it: rows a multiple of 4 KiB apart share one set.
+  void tile_rows_ahead(const ImageParam& buffer, int steps, const Expr& is_wanted) const {
+    add<passes::FetchTilesAhead>(
+        buffer.name(), passes::Cache::second, is_wanted, [=](const passes::TileStep& at) {
+          constexpr int kStepBytes = 2 * kAmxTileDepth;
+          const Expr below = cast<int64_t>(buffer.dim(2).stride()) * 2 - at.steps * kStepBytes;
+          return steps * kStepBytes + select(at.step + steps < at.steps, 0, below);
+        });
     add<passes::DeclarePrefetch>(buffer.name());
   }
 
@@ -44,11 +66,11 @@ class Prefetcher {
  private:
   template <class Pass>
   void add(const auto&... arguments) const {
-    if (is_on_) Pipeline(pipeline_).add_custom_lowering_pass(new Pass(arguments...));
+    if (registers_.prefetches) Pipeline(pipeline_).add_custom_lowering_pass(new Pass(arguments...));
   }
 
   Pipeline pipeline_;
-  bool is_on_;
+  Registers registers_;
 };
 
 #else
@@ -57,7 +79,11 @@ class Prefetcher {
 struct Prefetcher {
   explicit Prefetcher(Internal::GeneratorBase& /*generator*/) {}
   void ahead(const ImageParam& /*buffer*/, const Expr& /*bytes*/) const {}
+  void ahead_under_few_rows(const ImageParam& /*buffer*/, const Expr& /*bytes*/,
+                            int /*most_updates*/) const {}
   void tiles_ahead(const ImageParam& /*buffer*/, int /*bytes*/) const {}
+  void tile_rows_ahead(const ImageParam& /*buffer*/, int /*steps*/,
+                       const Expr& /*is_wanted*/) const {}
   void meanwhile(const Upcoming& /*upcoming*/, bool /*has_long_steps*/ = false) const {}
 };
 

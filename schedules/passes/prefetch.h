@@ -5,6 +5,7 @@
 
 #include <Halide.h>
 
+#include <limits>
 #include <ranges>
 #include <set>
 #include <string>
@@ -54,15 +55,24 @@ class FetchAhead : public ir::IRMutator {
   using Indices = std::set<Expr, ir::IRDeepCompare>;
 
  public:
-  FetchAhead(std::string buffer, Expr bytes)
-      : buffer_(std::move(buffer)), bytes_(std::move(bytes)) {}
+  /// An innermost loop with more than `most_stores` is left as it is.
+  FetchAhead(std::string buffer, Expr bytes, int most_stores = std::numeric_limits<int>::max())
+      : buffer_(std::move(buffer)), bytes_(std::move(bytes)), most_stores_(most_stores) {}
 
  protected:
   using IRMutator::visit;
 
   ir::Stmt visit(const ir::For* loop) override {
     const ir::ScopedValue<Indices> in_this_loop(asked_for_, {});
-    return IRMutator::visit(loop);
+    const ir::ScopedValue<int> in_this_step(stores_, 0);
+    const int loops = ++loops_seen_;
+    const ir::Stmt fetching = IRMutator::visit(loop);
+    return loops == loops_seen_ && stores_ > most_stores_ ? loop : fetching;
+  }
+
+  ir::Stmt visit(const ir::Store* store) override {
+    ++stores_;
+    return IRMutator::visit(store);
   }
 
   Expr visit(const ir::Load* load) override {
@@ -80,32 +90,55 @@ class FetchAhead : public ir::IRMutator {
  private:
   std::string buffer_;
   Expr bytes_;
+  int most_stores_;
   Indices asked_for_;
+  int stores_ = 0;
+  int loops_seen_ = 0;
+};
+
+/// Where a tile is loaded, in the loop over the depth.
+struct TileStep {
+  Expr step, steps;
 };
 
 class FetchTilesAhead : public ir::IRMutator {
  public:
-  FetchTilesAhead(std::string buffer, int bytes) : buffer_(std::move(buffer)), bytes_(bytes) {}
+  /// Gives the bytes from a tile to the one that is fetched beside it.
+  using Distance = std::function<Expr(const TileStep&)>;
+
+  FetchTilesAhead(std::string buffer, Cache cache, Expr is_wanted, Distance distance)
+      : buffer_(std::move(buffer)),
+        cache_(cache),
+        is_wanted_(std::move(is_wanted)),
+        distance_(std::move(distance)) {}
 
  protected:
   using IRMutator::visit;
+
+  ir::Stmt visit(const ir::For* loop) override {
+    const ir::ScopedValue<TileStep> in_this_loop(
+        at_, {ir::Variable::make(Int(32), loop->name) - loop->min, loop->extent});
+    return IRMutator::visit(loop);
+  }
 
   ir::Stmt visit(const ir::Store* store) override {
     const ir::Call* load = tile_load_in(store);
     if (load == nullptr || !ir::expr_uses_var(load->args[kTileBuffer], buffer_)) return store;
     const Expr first =
-        reinterpret<int64_t>(load->args[kTileBuffer]) + load->args[kTileOffset] + bytes_;
-    std::vector<ir::Stmt> steps{store};
-    for (int row = 0; row < layouts::kAmxTileSide; ++row) {
-      steps.push_back(
-          ir::Evaluate::make(prefetch(first + row * load->args[kTileStride], Cache::first)));
+        reinterpret<int64_t>(load->args[kTileBuffer]) + load->args[kTileOffset] + distance_(at_);
+    std::vector<ir::Stmt> rows(layouts::kAmxTileSide);
+    for (int row = 0; row < std::ssize(rows); ++row) {
+      rows[row] = ir::Evaluate::make(prefetch(first + row * load->args[kTileStride], cache_));
     }
-    return ir::Block::make(steps);
+    return ir::Block::make(store, ir::IfThenElse::make(is_wanted_, ir::Block::make(rows)));
   }
 
  private:
   std::string buffer_;
-  int bytes_;
+  Cache cache_;
+  Expr is_wanted_;
+  Distance distance_;
+  TileStep at_;
 };
 
 class FetchMeanwhile : public ir::IRMutator {

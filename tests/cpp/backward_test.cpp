@@ -152,6 +152,35 @@ TEST_P(Backward, MoeWritesNothingIfAnyAllocationFails) {
   EXPECT_NO_THROW(call());
 }
 
+TEST(BackwardWorkspace, DoesNotGrowWithTheAssignments) {
+  // Every token is the same one. Five million assignments take several runs of experts.
+  constexpr int64_t kTokens = 80'000;
+  constexpr int64_t kSlots = 64;
+  Random random(0);
+  Context context;
+  BackwardCase c(random, {random, {1, 8, 8, kSlots, kSlots}});
+  const Array saved = Array::random(random, f32, {1, 16});
+  const auto gradients = [&](int64_t tokens) {
+    const auto repeated = [&](const Array& row) { return row.slice(0, 0, tokens, 0); };
+    Array weights(f32, {tokens, kSlots});
+    for (int64_t token = 0; token < tokens; ++token) {
+      std::memcpy(weights.entry(token).data(), c.inputs[1].data(), kSlots * sizeof(float));
+    }
+    std::array out{Array(f32, {tokens, 8}), Array(f32, weights.shape())};
+    moe_backward(context, repeated(c.inputs[0]), repeated(c.ids), weights, c.inputs[2], c.inputs[3],
+                 saved.slice(0, 0, tokens * kSlots, 0), repeated(c.grad), {out[0], out[1]});
+    return out;
+  };
+  const auto alone = gradients(1);
+  const auto many = gradients(kTokens);
+  for (const int64_t token : {int64_t{0}, kTokens / 2, kTokens - 1}) {
+    EXPECT_TRUE(is_close(many[0].slice(0, token, 1), alone[0], 1e-5));
+    EXPECT_TRUE(is_close(many[1].slice(0, token, 1), alone[1], 1e-5));
+  }
+  const std::size_t for_threads = std::size_t{2} * context.num_threads();
+  EXPECT_LT(context.workspace_bytes() >> 20, 140 + for_threads);
+}
+
 TEST_P(Backward, RouteFollowsTheReference) {
   for (const Scoring scoring : {Scoring::softmax, Scoring::sigmoid}) {
     for (const Layout layout : kLayouts) {

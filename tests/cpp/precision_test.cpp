@@ -88,8 +88,14 @@ TEST_P(Precisions, ProductsOfBfloat16AreExactAtEveryEdge) {
     for (double& value : values) value = static_cast<double>(random() % 7) - 3;
     return Array(bf16, shape, values);
   };
-  for (const auto [rows, depth, columns] : std::vector<std::array<int64_t, 3>>{
-           {5, 1, 1}, {16, 32, 32}, {33, 65, 97}, {50, 2049, 33}, {390, 37, 66}, {70, 550, 600}}) {
+  for (const auto [rows, depth, columns] : std::vector<std::array<int64_t, 3>>{{5, 1, 1},
+                                                                               {16, 32, 32},
+                                                                               {37, 2112, 160},
+                                                                               {128, 64, 96},
+                                                                               {33, 65, 97},
+                                                                               {50, 2049, 33},
+                                                                               {390, 37, 66},
+                                                                               {70, 550, 600}}) {
     const Array x = whole_numbers({rows, depth});
     const Array grad = whole_numbers({rows, columns});
     const Array offsets(i32, {1}, {static_cast<double>(rows)});

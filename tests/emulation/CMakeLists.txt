@@ -28,29 +28,31 @@ foreach(function IN ITEMS matmul_bf16_dot_only_avx512_bf16 matmul_pairs_only_avx
                           activate_to_bf16_only_avx512)
   halmoe_stand_in(vectors ${function})
 endforeach()
-halmoe_stand_in(tiles matmul_amx_only_amx)
-halmoe_stand_in(loops matmul_amx_only_amx selects_tiles=false)
+foreach(function IN ITEMS matmul_amx_only_amx matmul_amx_swapped_only_amx)
+  halmoe_stand_in(tiles ${function})
+  halmoe_stand_in(loops ${function} selects_tiles=false)
+endforeach()
 add_custom_target(halmoe_stand_ins DEPENDS ${vectors} ${tiles} ${loops})
 
 add_library(halmoe_emulated_machine OBJECT machine_test.cpp tiles.cpp)
 target_link_libraries(halmoe_emulated_machine PUBLIC halmoe_reference GTest::gtest_main)
 
-function(halmoe_emulated_tests program prefix kernel filter)
-  add_executable(${program} ${vectors} ${kernel})
+function(halmoe_emulated_tests program prefix kernels filter)
+  add_executable(${program} ${vectors} ${${kernels}})
   add_dependencies(${program} halmoe_stand_ins)
   target_link_libraries(${program} PRIVATE halmoe_emulated_machine ${ARGN})
   gtest_discover_tests(${program} TEST_PREFIX ${prefix}. TEST_FILTER ${filter}
                        DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 endfunction()
 
-halmoe_emulated_tests(halmoe_emulated_tests EmulatedTiles ${tiles}
+halmoe_emulated_tests(halmoe_emulated_tests EmulatedTiles tiles
                       "EmulatedMachine.*:Layer.*/amx:Backward.*/amx:*Mm*/amx:Precisions.*/amx:Precisions.*_bf16"
                       halmoe_test_cases)
-halmoe_emulated_tests(halmoe_emulated_promise_tests EmulatedTiles ${tiles}
+halmoe_emulated_tests(halmoe_emulated_promise_tests EmulatedTiles tiles
                       "*/*mm*_amx:*/moe*_amx:*/Experts_amx:*/*mm*_bf16:*/moe*_bf16:*/Experts_*_bf16"
                       halmoe_promise_cases halmoe_operations)
 # The algorithm and the schedule are a correct kernel without the pass.
-halmoe_emulated_tests(halmoe_tile_loop_tests TileLoops ${loops} "Precisions.*/amx"
+halmoe_emulated_tests(halmoe_tile_loop_tests TileLoops loops "Precisions.*/amx"
                       halmoe_test_cases)
 
 # The pass checks what it replaces.
@@ -68,11 +70,12 @@ endforeach()
 
 # The library's own kernels hold the instructions. Those of Zen 4 also run on Intel, without SSE4A.
 function(halmoe_expect_instruction function instruction)
-  add_test(NAME Instructions.${instruction} COMMAND "${CMAKE_OBJDUMP}" --disassemble
+  add_test(NAME Instructions.${function} COMMAND "${CMAKE_OBJDUMP}" --disassemble
            "${PROJECT_BINARY_DIR}/generated/kernels/halmoe_${function}.o")
-  set_tests_properties(Instructions.${instruction} PROPERTIES
+  set_tests_properties(Instructions.${function} PROPERTIES
                        PASS_REGULAR_EXPRESSION "\t${instruction}[ \t]"
                        FAIL_REGULAR_EXPRESSION "\t(extrq|insertq)")
 endfunction()
 halmoe_expect_instruction(matmul_amx_only_amx tdpbf16ps)
+halmoe_expect_instruction(matmul_amx_swapped_only_amx tdpbf16ps)
 halmoe_expect_instruction(matmul_bf16_dot_only_avx512_bf16 vdpbf16ps)

@@ -1,5 +1,7 @@
 #include "runtime/src/cpu/layer/activation_gradient.h"
 
+#include <cstdlib>
+
 #include "kernels/activate_backward.h"
 #include "layouts/tile_budget.h"
 
@@ -26,16 +28,16 @@ Buffer<1> as_vector(const Matrix& column) {
 }  // namespace
 
 ActivationGradient::ActivationGradient(Call& call, const LayerSpec& spec,
-                                       const Matrix& pre_activations)
+                                       const Matrix& pre_activations, const Matrix& of_weights)
     : executor_(call.executor()),
       spec_(spec),
       pre_activations_(pre_activations),
+      of_weights_(of_weights),
       tile_rows_(layouts::kTileBudget / (kFloatsTouched * 4 * (spec.expert_width + 1)) + 1),
       tiles_(scratch_matrix(call, DType::f32, tile_rows_ * executor_.threads(),
                             kFloatsTouched * spec.expert_width)) {}
 
 void ActivationGradient::run(std::span<const int32_t> assignment_of_row, const Rows& rows) const {
-  if (spec_.expert_width == 0) return copy(executor_, rows.bias_terms, rows.weight_gradient);
   const Range all{0, std::ssize(assignment_of_row)};
   executor_.parallel(divide_up(all.size(), tile_rows_), [&](int64_t task, int worker) {
     const Range range = all.from(task * tile_rows_, tile_rows_);
@@ -44,7 +46,13 @@ void ActivationGradient::run(std::span<const int32_t> assignment_of_row, const R
       copy(executor_.serial(), pre_activations_.row(assignment_of_row[range.begin + row]),
            tile.block({row, row + 1}, {0, spec_.projected_width()}));
     }
-    run_tile(range, rows, tile);
+    if (spec_.expert_width > 0) run_tile(range, rows, tile);
+    const Matrix& gradients = spec_.expert_width > 0 ? rows.weight_gradient : rows.bias_terms;
+    for (int64_t row = range.begin; row < range.end && !of_weights_.empty(); ++row) {
+      const auto [token, slot] = std::div(int64_t{assignment_of_row[row]}, of_weights_.columns);
+      copy(executor_.serial(), gradients.row(row),
+           of_weights_.block({token, token + 1}, {slot, slot + 1}));
+    }
   });
 }
 

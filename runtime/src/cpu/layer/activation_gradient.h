@@ -18,8 +18,10 @@ class ActivationGradient {
     Matrix weight_gradient;     ///< Out: [rows, 1].
   };
 
-  /// `pre_activations` are by assignment.
-  ActivationGradient(Call& call, const LayerSpec& spec, const Matrix& pre_activations);
+  /// `pre_activations` are by assignment. Unless it is empty, `of_weights` [T, k] receives each
+  /// row's weight_gradient.
+  ActivationGradient(Call& call, const LayerSpec& spec, const Matrix& pre_activations,
+                     const Matrix& of_weights);
 
   void run(std::span<const int32_t> assignment_of_row, const Rows& rows) const;
 
@@ -29,6 +31,7 @@ class ActivationGradient {
   const Executor& executor_;
   const LayerSpec& spec_;
   Matrix pre_activations_;
+  Matrix of_weights_;
   int64_t tile_rows_;
   Matrix tiles_;  ///< For each worker: gate, up, two temporaries, and outputs to be rounded.
 };

@@ -11,7 +11,6 @@
 #include "runtime/src/cpu/layer/activation_gradient.h"
 #include "runtime/src/cpu/layer/token_sums.h"
 #include "runtime/src/cpu/matmul/weight_gradient.h"
-#include "runtime/src/cpu/routing/sort.h"
 
 namespace halmoe::internal::cpu {
 namespace {
@@ -44,10 +43,14 @@ class TimesMatrices final : public RowsInOrder {
   MatrixOf matrix_of_;
 };
 
-SortedAssignments sort_batch(Call& call, const ConstTensor& expert_ids, int64_t experts) {
-  const auto sorted = scratch_for_sorting(call, element_count(expert_ids.shape()), experts);
-  sort_by_expert(expert_ids, {}, sorted);
-  return sorted;
+/// One dense column of the routing weights, by assignment.
+Matrix as_column(Call& call, const ConstTensor& weights) {
+  Matrix dense = Matrix::of(weights);
+  if (!is_dense(weights)) {
+    dense = scratch_matrix(call, dense.dtype, dense.rows, dense.columns);
+    copy(call.executor(), Matrix::of(weights), dense);
+  }
+  return Matrix::dense(dense.data, dense.dtype, dense.rows * dense.columns, 1);
 }
 
 /// Every product takes one path, so rows are rounded only if all the weights are bfloat16.
@@ -69,16 +72,13 @@ class Runs {
         spec_(layer.spec()),
         out_(batch.out),
         top_k_(batch.expert_ids.shape()[1]),
-        assignments_(element_count(batch.expert_ids.shape())),
-        sorted_(sort_batch(call, batch.expert_ids, spec_.experts)),
+        runs_(call, batch.expert_ids, spec_.experts, rows_per_run(batch.x.shape()[0])),
         path_(path_for(executor_, layer, batch.x.dtype())),
         float_path_(choose_exact_path(executor_.features(), DType::f32, DType::f32)),
-        most_rows_(rows_per_run(batch.x.shape()[0])),
-        ends_(call.scratch<int32_t>(spec_.experts)),
+        most_rows_(runs_.most_rows()),
         x_(with_dense_rows(call, Matrix::of(batch.x), factor_type(batch.x.dtype()))),
         grad_(with_dense_rows(call, Matrix::of(batch.grad), factor_type(batch.grad.dtype()))),
-        by_assignment_(scratch_matrix(call, DType::f32, assignments_, 1)),
-        weight_gradients_(scratch_matrix(call, DType::f32, assignments_, 1)),
+        weights_(as_column(call, batch.weights)),
         gathered_(scratch_matrix(call, DType::f32, most_rows_, spec_.model_width)),
         rows_{.hidden_gradient = scratch_matrix(call, DType::f32, most_rows_, spec_.expert_width),
               .weights = scratch_matrix(call, DType::f32, most_rows_, 1),
@@ -86,8 +86,10 @@ class Runs {
               .projected_gradient =
                   scratch_matrix(call, path_.staged_type(), most_rows_, spec_.projected_width()),
               .weighted_hidden =
-                  scratch_matrix(call, path_.staged_type(), most_rows_, spec_.expert_width)},
-        activation_(call, spec_, Matrix::of(batch.pre_activations)),
+                  scratch_matrix(call, path_.staged_type(), most_rows_, spec_.expert_width),
+              .weight_gradient = scratch_matrix(call, DType::f32, most_rows_, 1)},
+        activation_(call, spec_, Matrix::of(batch.pre_activations),
+                    out_.weights ? Matrix::of(*out_.weights) : Matrix()),
         inputs_{{{call, path_, out_.gate_up, most_rows_}, {call, path_, out_.up, most_rows_}}},
         input_bias_(call, float_path_, out_.gate_up_bias, most_rows_),
         down_(call, path_, out_.down, most_rows_),
@@ -100,38 +102,25 @@ class Runs {
     if (out_.x && !x_.empty()) {
       x_gradient_.emplace(call, Matrix::of(*out_.x), top_k_, layer.input_matrices(), most_rows_);
     }
-    copy(executor_, Matrix::of(batch.weights), by_token());
   }
 
   void run() {
+    // An assignment with no expert is in no run.
+    if (out_.weights) fill_with_zeros(executor_, Matrix::of(*out_.weights));
     // With no experts there is still one run, which writes zeros.
     for (int64_t first = 0, end = -1; end < spec_.experts; first = end) {
-      end = std::ranges::upper_bound(sorted_.ends, first_row_of(first) + most_rows_) -
-            sorted_.ends.begin();
-      const Run run = run_of({first, end});
+      const Run run = runs_.next(first);
+      end = run.experts.end;
       through_down(run);
       through_gate_up(run);
-    }
-    if (out_.weights) {
-      gather_rows(executor_, weight_gradients_, sorted_.row_of_assignment, 1, by_assignment_);
-      copy(executor_, by_token(), Matrix::of(*out_.weights));
     }
   }
 
  private:
-  struct Run {
-    Range experts;
-    Range rows;                            ///< Of all routed rows.
-    std::span<const int32_t> assignments;  ///< By row.
-    std::span<const int32_t> ends;         ///< From the run's first row.
-  };
-
   /// One expert's rows must fit. They outnumber the tokens only if tokens name it twice.
   [[nodiscard]] int64_t rows_per_run(int64_t tokens) const {
-    const int64_t floats = 4 * spec_.expert_width + 2 * spec_.model_width + 2;
-    int64_t rows = std::max(kRunBytes / size_of(DType::f32) / floats, tokens);
-    for (const int64_t count : sorted_.counts) rows = std::max(rows, count);
-    return std::min(rows, assignments_);
+    const int64_t floats = 4 * spec_.expert_width + 2 * spec_.model_width + 4;
+    return std::max(kRunBytes / size_of(DType::f32) / floats, tokens);
   }
 
   /// In a weight's gradient, rows also stand on the right, where a path rounds nothing itself.
@@ -149,27 +138,9 @@ class Runs {
             .columns = columns};
   }
 
-  [[nodiscard]] Matrix by_token() const {
-    return Matrix::dense(by_assignment_.data, DType::f32, x_.rows, top_k_);
-  }
-
-  [[nodiscard]] int64_t first_row_of(int64_t expert) const {
-    return expert == 0 ? 0 : sorted_.ends[expert - 1];
-  }
-
-  [[nodiscard]] Run run_of(Range experts) const {
-    const Range rows{first_row_of(experts.begin), first_row_of(experts.end)};
-    for (int64_t group = 0; group < experts.size(); ++group) {
-      ends_[group] = static_cast<int32_t>(sorted_.ends[experts.begin + group] - rows.begin);
-    }
-    return {experts, rows, sorted_.assignment_of_row.subspan(rows.begin, rows.size()),
-            ends_.first(experts.size())};
-  }
-
   /// Valid until the next call.
   [[nodiscard]] Matrix in_routed_order(const Run& run, const Matrix& tokens) const {
-    const Matrix rows =
-        Matrix::dense(gathered_.data, tokens.dtype, run.rows.size(), tokens.columns);
+    const Matrix rows = Matrix::dense(gathered_.data, tokens.dtype, run.rows(), tokens.columns);
     gather_rows(executor_, tokens, run.assignments, top_k_, rows);
     return rows;
   }
@@ -183,13 +154,15 @@ class Runs {
   }
 
   void through_down(const Run& run) const {
-    const Range local{0, run.rows.size()};
+    const Range local{0, run.rows()};
     const Matrix grad = in_routed_order(run, grad_);
     ActivationGradient::Rows rows = rows_;
     rows.weights = rows.weights.row_block(local);
     rows.bias_terms = rows.bias_terms.row_block(local);
-    rows.weight_gradient = weight_gradients_.row_block(run.rows);
-    gather_rows(executor_, by_assignment_, run.assignments, 1, rows.weights);
+    // The bias terms' memory is free until they are computed.
+    const Matrix as_stored = Matrix::dense(rows.bias_terms.data, weights_.dtype, run.rows(), 1);
+    gather_rows(executor_, weights_, run.assignments, 1, as_stored);
+    copy(executor_, as_stored.transposed(), rows.weights.transposed());
 
     const bool goes_further =
         out_.x || out_.weights || out_.gate_up || out_.up || out_.gate_up_bias;
@@ -213,7 +186,7 @@ class Runs {
   }
 
   void through_gate_up(const Run& run) {
-    input_bias_.run(engine_, Matrix::ones(run.rows.size(), 1), rows_.projected_gradient,
+    input_bias_.run(engine_, Matrix::ones(run.rows(), 1), rows_.projected_gradient,
                     run.experts.begin, run.ends);
     const Matrix x = out_.gate_up || out_.up ? in_routed_order(run, x_) : Matrix();
     for (int part = 0; part < layer_.input_matrices(); ++part) {
@@ -224,7 +197,7 @@ class Runs {
       if (x_gradient_) multiply(path_, run, gradient, matrix, x_gradient_->terms(part));
     }
     if (x_gradient_) {
-      x_gradient_->add(sorted_.row_of_assignment, run.rows, run.experts.end == spec_.experts);
+      x_gradient_->add(runs_, run, run.experts.end == spec_.experts);
     }
   }
 
@@ -233,16 +206,13 @@ class Runs {
   const LayerSpec& spec_;
   const MoeGradients& out_;
   int64_t top_k_;
-  int64_t assignments_;
-  SortedAssignments sorted_;
+  ExpertRuns runs_;
   const MatmulPath& path_;
   const MatmulPath& float_path_;  ///< For the biases, whose products are few.
   int64_t most_rows_;
-  std::span<int32_t> ends_;
   Matrix x_;
   Matrix grad_;
-  Matrix by_assignment_;     ///< The routing weights, and at the end their gradients.
-  Matrix weight_gradients_;  ///< By routed row.
+  Matrix weights_;
   Matrix gathered_;
   ActivationGradient::Rows rows_;
   ActivationGradient activation_;

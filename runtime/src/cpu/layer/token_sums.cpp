@@ -3,6 +3,11 @@
 #include "kernels/scatter.h"
 
 namespace halmoe::internal::cpu {
+namespace {
+
+constexpr int64_t kListedSlots = int64_t{1} << 18;
+
+}  // namespace
 
 TokenSums::TokenSums(Call& call, const Matrix& out, int64_t top_k, int64_t parts, int64_t most_rows)
     : executor_(call.executor()),
@@ -10,12 +15,12 @@ TokenSums::TokenSums(Call& call, const Matrix& out, int64_t top_k, int64_t parts
       top_k_(top_k),
       parts_(parts),
       most_rows_(most_rows),
+      block_tokens_(std::min(tokens_, divide_up(kListedSlots, slots()))),
       out_(call, out) {
   const int64_t rows = parts * most_rows + (most_rows < tokens_ * top_k ? 2 * tokens_ : 0);
-  const int64_t slots = tokens_ * (top_k * parts + 1);
-  call.check().count("the number of terms in the gradient of x", std::max(rows, slots));
+  call.check().count("the number of terms in the gradient of x", std::max(rows, slots()));
   rows_ = scratch_matrix(call, DType::f32, rows, out.columns);
-  slot_rows_ = call.scratch<int32_t>(slots);
+  slot_rows_ = call.scratch<int32_t>(block_tokens_ * slots());
 }
 
 Range TokenSums::running_sum(int64_t run) const {
@@ -23,22 +28,34 @@ Range TokenSums::running_sum(int64_t run) const {
   return {first, first + tokens_};
 }
 
-void TokenSums::add(std::span<const int32_t> row_of_assignment, Range run, bool is_last) {
-  auto slot = slot_rows_.begin();
-  for (int64_t token = 0; token < tokens_; ++token) {
-    *slot++ = runs_ == 0 ? -1 : static_cast<int32_t>(running_sum(runs_).begin + token);
-    for (const int64_t row : row_of_assignment.subspan(token * top_k_, top_k_)) {
-      const bool is_in_run = row >= run.begin && row < run.end;
-      for (int64_t part = 0; part < parts_; ++part) {
-        *slot++ = is_in_run ? static_cast<int32_t>(part * most_rows_ + row - run.begin) : -1;
-      }
-    }
-  }
-  ++runs_;
+void TokenSums::add(const ExpertRuns& runs, const Run& run, bool is_last) {
+  const Range earlier = running_sum(runs_);
+  const bool is_first = runs_++ == 0;
   const Matrix sums = is_last ? out_.all() : rows_.row_block(running_sum(runs_));
-  launch(executor_, kernels::scatter(executor_.features(), DType::f32, sums.dtype), rows_.buffer(),
-         buffer_of(slot_rows_), Matrix::ones(1, std::ssize(slot_rows_)).row_buffer(),
-         top_k_ * parts_ + 1, sums.buffer());
+  for (int64_t first = 0; first < tokens_; first += block_tokens_) {
+    const Range tokens = Range{0, tokens_}.from(first, block_tokens_);
+    for (int64_t token = 0; token < tokens.size(); ++token) {
+      slot_rows_[token * slots()] =
+          is_first ? -1 : static_cast<int32_t>(earlier.begin + first + token);
+    }
+    int64_t slot = 0;
+    int64_t slots_left = 0;
+    runs.for_each_row(run, tokens, [&](int64_t row) {
+      // A token's first slot is the one above.
+      if (slots_left == 0) {
+        ++slot;
+        slots_left = top_k_;
+      }
+      --slots_left;
+      for (int64_t part = 0; part < parts_; ++part) {
+        slot_rows_[slot++] = row < 0 ? -1 : static_cast<int32_t>(part * most_rows_ + row);
+      }
+    });
+    launch(executor_, kernels::scatter(executor_.features(), DType::f32, sums.dtype),
+           rows_.buffer(), buffer_of(slot_rows_),
+           Matrix::ones(1, std::ssize(slot_rows_)).row_buffer(), slots(),
+           sums.row_block(tokens).buffer());
+  }
   if (is_last) out_.finish(executor_);
 }
 

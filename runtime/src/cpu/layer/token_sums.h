@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/src/cpu/copy.h"
+#include "runtime/src/cpu/layer/expert_runs.h"
 
 namespace halmoe::internal::cpu {
 
@@ -17,10 +18,11 @@ class TokenSums {
     return rows_.row_block({part * most_rows_, (part + 1) * most_rows_});
   }
 
-  /// Adds the routed rows `run`. The last run writes the output.
-  void add(std::span<const int32_t> row_of_assignment, Range run, bool is_last);
+  /// Adds the rows of a run. The last run writes the output.
+  void add(const ExpertRuns& runs, const Run& run, bool is_last);
 
  private:
+  [[nodiscard]] int64_t slots() const { return top_k_ * parts_ + 1; }
   /// There are two, since a run reads one while it writes the other.
   [[nodiscard]] Range running_sum(int64_t run) const;
 
@@ -29,6 +31,7 @@ class TokenSums {
   int64_t top_k_;
   int64_t parts_;
   int64_t most_rows_;
+  int64_t block_tokens_;  ///< Those whose slots are listed at once.
   int64_t runs_ = 0;
   Matrix rows_;
   std::span<int32_t> slot_rows_;

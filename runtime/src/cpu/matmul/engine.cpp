@@ -10,29 +10,21 @@ namespace {
 
 using namespace layouts;
 
-/// How one group divides into tasks.
-struct GroupSplit {
-  int64_t block_rows;
-  int64_t slice_columns;
-  int64_t blocks;
-  int64_t slices;
-};
-
-/// Cuts groups into tasks of about equal cost. Row blocks do not depend on the threads, since a
-/// block's height chooses its kernel.
+/// Cuts groups into tasks. The last are small enough to keep every core busy to the end, and a
+/// large one is half of a core's share of what follows. Row blocks do not depend on the
+/// threads, since a block's height chooses its kernel.
 class Splitter {
  public:
   Splitter(const MatmulShape& shape, std::span<const int32_t> ends, int threads,
            int64_t tasks_per_thread)
-      : shape_(shape), blocking_(*shape.paths[0]->blocking), ends_(ends) {
-    int64_t rows = 0;
+      : shape_(shape), blocking_(*shape.paths[0]->blocking), ends_(ends), threads_(threads) {
     for (int64_t group = 0; group < std::ssize(ends); ++group)
-      rows += cost_of(rows_of(group).size());
-    const int64_t total = saturating_product(rows, shape.columns);
+      rows_left_ += cost_of(rows_of(group).size());
+    const int64_t total = saturating_product(rows_left_, shape.columns);
     const int64_t smallest =
         blocking_.smallest_task / std::max<int64_t>(shape.depth * shape.parts, 1);
     is_tiny_ = threads == 1 || total < 2 * smallest;
-    task_cost_ = is_tiny_ ? total : std::max(total / (threads * tasks_per_thread), smallest);
+    last_task_cost_ = is_tiny_ ? total : std::max(total / (threads * tasks_per_thread), smallest);
   }
 
   [[nodiscard]] bool is_tiny() const { return is_tiny_; }
@@ -41,15 +33,26 @@ class Splitter {
     return {group == 0 ? 0 : ends_[group - 1], ends_[group]};
   }
 
-  [[nodiscard]] GroupSplit split(int64_t rows) const {
-    if (rows == 0) return {};
-    const int64_t block_rows = even_piece(rows, blocking_.row_block, blocking_.row_granule);
-    const int64_t by_cost = task_cost_ / cost_of(block_rows);
+  [[nodiscard]] int64_t block_rows(int64_t group) const {
+    return even_piece(rows_of(group).size(), blocking_.row_block, blocking_.row_granule);
+  }
+
+  /// Call it for each group in turn.
+  GroupTasks split(int64_t group, int64_t first_task) {
+    const int64_t rows = rows_of(group).size();
+    if (rows == 0) return {first_task};
+    rows_left_ -= cost_of(rows);
+    const bool is_large = blocking_.starts_with_large_tasks && rows > blocking_.fetch_rows;
+    const int64_t share_of_rest =
+        !is_large ? 0 : saturating_product(rows_left_, shape_.columns) / (2 * threads_);
+    const int64_t height = block_rows(group);
+    const int64_t by_cost =
+        std::max(last_task_cost_, share_of_rest) / cost_of(std::min(height, rows));
     const int64_t by_memory =
-        blocking_.sum_bytes / ((block_rows * shape_.parts + 1) * size_of(shape_.sum_type));
+        blocking_.sum_bytes / ((height * shape_.parts + 1) * size_of(shape_.sum_type));
     const int64_t granules = std::max<int64_t>(std::min(by_cost, by_memory) / kColumnGranule, 1);
     const int64_t slice = even_piece(shape_.columns, granules * kColumnGranule, kColumnGranule);
-    return {block_rows, slice, divide_up(rows, block_rows), divide_up(shape_.columns, slice)};
+    return {first_task + divide_up(rows, height) * divide_up(shape_.columns, slice), slice};
   }
 
  private:
@@ -61,7 +64,9 @@ class Splitter {
   const MatmulShape& shape_;
   const Blocking& blocking_;
   std::span<const int32_t> ends_;
-  int64_t task_cost_;
+  int threads_;
+  int64_t rows_left_ = 0;  ///< The cost of a column of the groups that are not yet split.
+  int64_t last_task_cost_;
   bool is_tiny_;
 };
 
@@ -79,7 +84,7 @@ MatmulEngine::MatmulEngine(Call& call, std::initializer_list<MatmulShape> shapes
     groups = std::max(groups, shape.groups);
   }
   worker_memory_ = call.scratch(per_worker_.total() * executor_.threads());
-  task_ends_ = call.scratch<int64_t>(groups);
+  group_tasks_ = call.scratch<GroupTasks>(groups);
 }
 
 void MatmulEngine::run(const GroupedMatmul& matmul, const MatmulShape& shape,
@@ -88,27 +93,28 @@ void MatmulEngine::run(const GroupedMatmul& matmul, const MatmulShape& shape,
   const Operand sample = matmul.operand(0, 0);
   const Matrix* in_place = sample.weights.matrix();
   const bool is_by_columns = in_place != nullptr && in_place->column_stride == 1;
-  const Splitter splitter(
+  Splitter splitter(
       shape, ends, executor_.threads(),
       is_by_columns ? kWideTasksPerThread : shape.paths[0]->blocking->tasks_per_thread);
-  const std::span<int64_t> task_ends = task_ends_.first(ends.size());
+  const std::span<GroupTasks> groups = group_tasks_.first(ends.size());
   int64_t tasks = 0;
   for (int64_t group = 0; group < std::ssize(ends); ++group) {
-    const GroupSplit split = splitter.split(splitter.rows_of(group).size());
-    task_ends[group] = tasks += split.blocks * split.slices;
+    groups[group] = splitter.split(group, tasks);
+    tasks = groups[group].end;
   }
 
   const Executor serial = executor_.serial();
   (splitter.is_tiny() ? serial : executor_).parallel(tasks, [&](int64_t number, int worker) {
-    const int64_t group = std::ranges::upper_bound(task_ends, number) - task_ends.begin();
-    const int64_t within = number - (group == 0 ? 0 : task_ends[group - 1]);
+    const int64_t group =
+        std::ranges::upper_bound(groups, number, {}, &GroupTasks::end) - groups.begin();
+    const int64_t within = number - (group == 0 ? 0 : groups[group - 1].end);
     const Range rows = splitter.rows_of(group);
-    const GroupSplit split = splitter.split(rows.size());
-    const int64_t first_row = rows.begin + within / split.slices * split.block_rows;
-    const int64_t first_column = within % split.slices * split.slice_columns;
+    const int64_t height = splitter.block_rows(group);
+    const int64_t width = groups[group].slice_columns;
+    const int64_t slices = divide_up(shape.columns, width);
     const Task task{.group = group,
-                    .rows = rows.from(first_row, split.block_rows),
-                    .columns = Range{0, shape.columns}.from(first_column, split.slice_columns)};
+                    .rows = rows.from(rows.begin + within / slices * height, height),
+                    .columns = Range{0, shape.columns}.from(within % slices * width, width)};
     run_task(serial, matmul, shape, task, per_worker_,
              &worker_memory_[worker * per_worker_.total()]);
   });

@@ -93,6 +93,12 @@ struct TaskMemory {
   [[nodiscard]] int64_t total() const { return staged_rows + row_notes + sums + panels; }
 };
 
+/// How one group divides into tasks.
+struct GroupTasks {
+  int64_t end;  ///< Of its tasks, among those of all groups.
+  int64_t slice_columns = 0;
+};
+
 class MatmulEngine {
  public:
   /// Takes the workspace for any of `shapes`, so that `run` cannot fail.
@@ -107,7 +113,7 @@ class MatmulEngine {
   Executor executor_;
   TaskMemory per_worker_;
   std::span<std::byte> worker_memory_;
-  std::span<int64_t> task_ends_;
+  std::span<GroupTasks> group_tasks_;
 };
 
 }  // namespace halmoe::internal::cpu

@@ -31,9 +31,10 @@ void multiply_tile_on_amx(const Executor& serial, const Piece& piece, const Pair
                     weights.halves(), next, share);
   };
   const int64_t rows = piece.x.rows;
-  const Range rest{rows / kAmxRows * kAmxRows, rows};
+  const Range rest{rows / kAmxTileSide * kAmxTileSide, rows};
   const int64_t middle = fetched.begin + fetched.size() * rest.begin / round_up(rows, kAmxTileSide);
-  if (rest.begin > 0) multiply(piece, {0, kAmxRows, rows / kAmxRows}, {fetched.begin, middle});
+  if (rest.begin > 0)
+    multiply(piece, {0, kAmxTileSide, rows / kAmxTileSide}, {fetched.begin, middle});
   if (rest.size() == 0) return;
 
   // A tile is written whole, so the last rows' sums pass through the notes. Whatever lies below
@@ -44,7 +45,7 @@ void multiply_tile_on_amx(const Executor& serial, const Piece& piece, const Pair
     copy(serial, piece.start.row_block(rest), spare);
     last.start = spare;
   }
-  multiply(last, {0, round_up(rest.size(), kAmxTileSide), 1}, {middle, fetched.end});
+  multiply(last, {0, kAmxTileSide, 1}, {middle, fetched.end});
   copy(serial, spare, piece.sums.row_block(rest));
 }
 
@@ -81,7 +82,7 @@ void multiply_on_amx(const Executor& serial, const Piece& piece, const WeightVie
   const Range all{0, piece.sums.columns};
   constexpr int64_t kMostColumns = int64_t{kRowNotes} / kColumnGranule * kColumnGranule;
   // One tile of rows reads each weight once, so it streams them, and needs no tile in cache.
-  const bool is_stream = piece.x.rows <= kAmxRows && !piece.has_weights_in_cache;
+  const bool is_stream = piece.x.rows <= kAmxTileSide && !piece.has_weights_in_cache;
   const int64_t step =
       is_stream ? kMostColumns : std::min(tile_columns(whole.x.columns, 2), kMostColumns);
   for (int64_t first = 0; first < all.end; first += step) {

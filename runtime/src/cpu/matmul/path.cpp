@@ -56,9 +56,20 @@ constexpr std::array kPaths{
                .multiply = multiply_by_blocks},
 };
 
+// For tasks in which packing the weights would not pay.
+
+constexpr MatmulPath kInPlaceOnAmx{.name = "bfloat16 on AMX tiles",
+                                   .needs = Features::amx,
+                                   .serves = kBf16InPlace,
+                                   .rounding = {.to_bfloat16 = true},
+                                   .blocking = &kAmxBlocking,
+                                   .stage = pack_rows,
+                                   .packing = nullptr,
+                                   .multiply = multiply_swapped_on_amx};
+
 constexpr MatmulPath kInPlace{.name = "float32 multiply-adds",
                               .serves = kFloatWeights | kBf16InPlace,
-                              .blocking = &kFloatBlocking,
+                              .blocking = &kInPlaceBlocking,
                               .stage = leave_rows,
                               .packing = nullptr,
                               .multiply = multiply_in_place};
@@ -75,12 +86,12 @@ const MatmulPath& choose_path(Features features, const WeightType& weights, Roun
   throw std::logic_error("halmoe: no matmul path serves these weights");
 }
 
-const MatmulPath* path_for_few_rows(const MatmulPath& path, const WeightView& weights,
-                                    int64_t rows) {
+const MatmulPath* path_in_place(const MatmulPath& path, const WeightView& weights, int64_t rows) {
   const Matrix* matrix = weights.matrix();
-  const bool is_few = matrix != nullptr && rows <= path.blocking->most_in_place_rows &&
-                      can_read_in_place(*matrix, rows);
-  return is_few ? &kInPlace : nullptr;
+  if (matrix == nullptr) return nullptr;
+  if (rows <= path.blocking->most_in_place_rows && can_read_in_place(*matrix, rows))
+    return &kInPlace;
+  return path.needs == kInPlaceOnAmx.needs && can_swap_on_amx(*matrix) ? &kInPlaceOnAmx : nullptr;
 }
 
 }  // namespace halmoe::internal::cpu

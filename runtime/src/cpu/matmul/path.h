@@ -52,8 +52,7 @@ inline const MatmulPath& choose_exact_path(Features features, DType weights, DTy
   return choose_path(features, WeightType::in_place(weights), {.to_bfloat16 = rows == DType::bf16});
 }
 
-/// What a task takes in place of `path` if it has too few rows to repay packing. May be null.
-const MatmulPath* path_for_few_rows(const MatmulPath& path, const WeightView& weights,
-                                    int64_t rows);
+/// What a task of this many rows takes instead of `path`, if packing would not pay. May be null.
+const MatmulPath* path_in_place(const MatmulPath& path, const WeightView& weights, int64_t rows);
 
 }  // namespace halmoe::internal::cpu

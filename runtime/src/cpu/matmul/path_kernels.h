@@ -26,6 +26,11 @@ Multiply multiply_on_amx;
 Multiply multiply_by_dot_products;
 Multiply multiply_by_widened_pairs;
 
+// amx_in_place.cpp
+Stage pack_rows;
+Multiply multiply_swapped_on_amx;
+bool can_swap_on_amx(const Matrix& weights);
+
 // block_kernels.cpp
 extern const Packing kIntoBlockPanels;
 Stage scale_rows;

@@ -13,6 +13,7 @@ struct Piece {
   Matrix sums;
   Matrix notes;       ///< The path's own, in rows of kRowNotes floats.
   Upcoming upcoming;  ///< The first weight tile of the next piece.
+  bool starts_at_zero = false;
   bool has_weights_in_cache = false;
 
   [[nodiscard]] Piece column_block(Range columns) const {

@@ -33,7 +33,7 @@ Matrix first_start(const Executor& serial, const Operand& operand, Range columns
 /// Kernels write whole granules, and step over several rows in 32 bits.
 bool can_hold_sums(const Matrix& out, DType sum_type) {
   return out.dtype == sum_type && out.columns % kColumnGranule == 0 && out.has_dense_rows() &&
-         fits_kernel(out.rows * out.row_stride);
+         fits_kernel(2 * out.rows * out.row_stride);
 }
 
 /// Packs one weight tile at a time into `memory`, and multiplies by it while it is in cache.
@@ -108,15 +108,16 @@ class TaskLoops {
 
  private:
   [[nodiscard]] Paths paths_for(const MatmulShape& shape) const {
-    Paths few{};
+    Paths in_place{};
     for (int part = 0; part < parts_; ++part) {
-      few[part] = path_for_few_rows(*shape.paths[part], operands_[part].weights, height_);
-      if (few[part] == nullptr) return shape.paths;
+      in_place[part] = path_in_place(*shape.paths[part], operands_[part].weights, height_);
+      if (in_place[part] == nullptr || in_place[part] != in_place[0]) return shape.paths;
     }
-    return few;
+    return in_place;
   }
 
   [[nodiscard]] bool is_in_place() const { return paths_[0]->packing == nullptr; }
+  [[nodiscard]] bool has_long_rows() const { return paths_[0]->blocking->has_long_rows; }
   [[nodiscard]] bool is_one_pass() const { return all_depth_.end <= depth_step_; }
 
   [[nodiscard]] int64_t depth_step() const {
@@ -126,7 +127,7 @@ class TaskLoops {
                           operands_[part].weights.type().block_depth()});
     }
     const int64_t bytes =
-        is_in_place() ? in_place_row_bytes(height_) : paths_[0]->blocking->depth_bytes;
+        has_long_rows() ? in_place_row_bytes(height_) : paths_[0]->blocking->depth_bytes;
     return even_piece(all_depth_.size(), bytes / size_of(staged_.dtype), granule);
   }
 
@@ -154,7 +155,7 @@ class TaskLoops {
     const int bytes = size_of(staged_.dtype);
     staged_.columns = depth.size();
     staged_.row_stride =
-        (is_in_place() ? padded_row_bytes(depth.size() * bytes) : kStagedRowBytes) / bytes;
+        (has_long_rows() ? padded_row_bytes(depth.size() * bytes) : kStagedRowBytes) / bytes;
     matmul_.load(serial_, task_.group, task_.rows, depth, staged_);
     paths_[part]->stage(serial_, type, staged_, notes_);
     staged_part_ = part;
@@ -194,7 +195,8 @@ class TaskLoops {
                                                    sum_rows_.row(sum_rows_.rows - 1), height_),
                         .sums = sums[part],
                         .notes = notes_,
-                        .upcoming = upcoming_after(part, depth, columns)};
+                        .upcoming = upcoming_after(part, depth, columns),
+                        .starts_at_zero = depth.begin == 0 && !operand.bias};
       const WeightView weights = operand.weights.block(depth, columns);
       if (is_in_place() || weights.is_packed()) {
         paths_[part]->multiply(serial_, piece, weights);
@@ -238,7 +240,7 @@ TaskMemory memory_for_tasks(const MatmulShape& shape) {
   const int64_t sum_rows = rows * shape.parts + 1;
   int64_t note_rows = 0;
   for (const MatmulPath* path : std::span(shape.paths).first(shape.parts)) {
-    note_rows = std::max(note_rows, std::min(rows, path->blocking->note_rows));
+    note_rows = std::max(note_rows, rows * path->blocking->note_rows);
   }
   return {.staged_rows = std::max({rows * kStagedRowBytes, long_rows(kInPlaceRows),
                                    long_rows(kInPlacePasses * kInPlaceRows)}),
