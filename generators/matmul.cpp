@@ -71,6 +71,7 @@ class Matmul : public Generator<Matmul<layout>> {
                schedules::cpu::Prefetcher(*this), weights, upcoming_of(upcoming_));
     } else if constexpr (layout == Layout::depth_contiguous) {
       schedule(*this, schedules::cpu::matmul_dot, stages, registers, type);
+      schedules::cpu::Prefetcher(*this).ahead(weights, schedules::cpu::kWeightStreamLead);
     } else {
       schedule(*this, schedules::cpu::matmul_axpy, stages, registers, type);
     }

@@ -1,1 +1,7 @@
 """The parts of bench/schedule.py."""
+
+import os
+
+# The experiments are on vector kernels, which a matrix unit would leave without work.
+if os.environ.get("HALMOE_ISA", "") in ("", "amx", "avx512_bf16"):
+    os.environ["HALMOE_ISA"] = "avx512"

@@ -69,11 +69,18 @@ inline void in_amx_tiles(algorithms::Matmul& s, const AmxTiles& tiles, int rows,
         .unroll(s.column)
         .unroll(s.row);
   };
-  s.out.split(s.column, panel, s.column, kPairPanelWidth, TailStrategy::RoundUp)
-      .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
-      .reorder(s.column, s.row, whole, panel, s.tile);
-  if (outermost == Outermost::panels) s.out.reorder(s.tile, panel);
-  in_tiles(s.out);
+  const auto in_panels = [&](Stage stage, int width) {
+    stage.split(s.column, panel, s.column, width, TailStrategy::RoundUp)
+        .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
+        .reorder(s.column, s.row, whole, panel, s.tile);
+    if (outermost == Outermost::panels) stage.reorder(s.tile, panel);
+    in_tiles(stage);
+  };
+  // A few tokens fill only half of a panel.
+  if (outermost == Outermost::rows)
+    in_panels(s.out.specialize(s.out.output_buffer().dim(0).extent() == kAmxTileSide),
+              kAmxTileSide);
+  in_panels(s.out, kPairPanelWidth);
   s.sum.compute_at(s.out, whole).store_in(MemoryType::Stack);
   in_tiles(s.sum);
   in_tiles(s.sum.update())

@@ -8,9 +8,11 @@ namespace halmoe::schedules::cpu {
 
 using passes::Upcoming;
 
-/// How far ahead to ask for a long stream, and for each of kStreams short ones.
+/// How far ahead to ask for a long stream, for each of kStreams short ones, and for each of
+/// kStreams runs of weights.
 inline constexpr int kLongStreamLead = 2048;
 inline constexpr int kShortStreamLead = 256;
+inline constexpr int kWeightStreamLead = 512;
 
 #if HALIDE_VERSION_MAJOR == 21
 

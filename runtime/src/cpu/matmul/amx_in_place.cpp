@@ -108,9 +108,9 @@ void multiply_swapped_on_amx(const Executor& serial, const Piece& piece, const W
     // Under many rows, each tile of weights fetches the one below it.
     const Upcoming runs = Upcoming::of(swapped.x);
     const int64_t lead = kAmxTileSide * runs.run_bytes;
-    launch_fetching(serial, kernels::matmul_amx_swapped(serial.features()), swapped,
-                    kPairPanelWidth, {0, kAmxTileSide, columns.size() / kAmxTileSide},
-                    notes.panels.halves(), runs,
+    if (piece.x.rows <= kAmxTileSide) swapped.sums.columns = kAmxTileSide;
+    launch_fetching(serial, kernels::matmul_amx_swapped(serial.features()), swapped, kAmxTileSide,
+                    {0, kAmxTileSide, columns.size() / kAmxTileSide}, notes.panels.halves(), runs,
                     {lead, lead + (notes.rows > kMostStreamingRows ? runs.bytes() : 0)});
     sums.write(part.sums);
   }

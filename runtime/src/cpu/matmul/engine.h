@@ -73,8 +73,11 @@ class RowsInOrder : public GroupedMatmul {
     copy(executor, sums[0], out_.block(rows, columns));
   }
 
+  /// Beside products of bfloat16 a copy of the sums is felt. Beside slower ones, it is better that
+  /// the sums stay in the task's own memory between depth blocks.
   [[nodiscard]] std::optional<Matrix> destination(int64_t /*group*/, Range rows,
                                                   Range columns) const override {
+    if (x_.dtype != DType::bf16) return std::nullopt;
     return out_.block(rows, columns);
   }
 
