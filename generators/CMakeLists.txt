@@ -8,6 +8,7 @@ halmoe_kernel(convert SOURCE copy.cpp KEYS "DType from" "DType to"
               VARIANTS f16,f32 bf16,f32 f32,f16 f32,bf16 f16,bf16)
 
 halmoe_kernel(route SOURCE route.cpp)
+halmoe_kernel(route_by_token SOURCE route.cpp)
 halmoe_kernel(gather SOURCE routing.cpp KEYS "DType type" VARIANTS ${floats})
 halmoe_kernel(scatter SOURCE routing.cpp KEYS "DType from" "DType to"
               VARIANTS f32,f32 f16,f16 bf16,bf16 f32,f16 f32,bf16)

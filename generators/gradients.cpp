@@ -47,22 +47,38 @@ class RouteBackward : public Generator<RouteBackward> {
   Input<float> scale{"scale"};
   Output<Buffer<float, 2>> out{"out"};
 
+  void configure() {
+    if (get_target().has_gpu_feature()) return;
+    // Outputs only so that the kernel allocates nothing.
+    terms_ = add_output<Buffer<float, 2>>("terms");
+    summary_ = add_output<Func>("summary", std::vector(3, Float(32)), 1);
+  }
+
   void generate() {
     auto stages = algorithms::route_backward(logits, ids, grad,
                                              {.experts = logits.dim(0).extent(),
                                               .top_k = ids.dim(0).extent(),
                                               .is_softmax = is_softmax,
                                               .renormalize = renormalize,
-                                              .scale = scale});
+                                              .scale = scale,
+                                              .adds_picks = !get_target().has_gpu_feature()});
     out = stages.out;
     require_dense_rows(logits, ids, grad, out);
     if (get_target().has_gpu_feature()) {
       schedules::cuda::route_backward(stages);
       schedules::cuda::finish(get_pipeline());
     } else {
-      schedule(*this, schedules::cpu::route_backward, stages, get_target());
+      *terms_ = stages.scorer.terms;
+      require_dense_rows(*terms_);
+      *summary_ = stages.summary;
+      stages.summary.output_buffers()[0].dim(0).set_min(0);
+      schedule(*this, schedules::cpu::route_backward, stages, get_target(), logits, is_softmax);
     }
   }
+
+ private:
+  Output<Buffer<float, 2>>* terms_ = nullptr;
+  Output<Func>* summary_ = nullptr;
 };
 
 }  // namespace

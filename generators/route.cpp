@@ -8,8 +8,10 @@
 namespace halmoe::generators {
 namespace {
 
+/// It takes a vector of tokens at a time, or else one token at a time with vectors of its experts.
 class Route : public Generator<Route> {
  public:
+  GeneratorParam<bool> by_token{"by_token", false};
   Input<Buffer<float, 2>> logits{"logits"};  // (expert, token)
   Input<Buffer<float, 1>> bias{"bias"};
   Input<bool> is_softmax{"is_softmax"};
@@ -18,7 +20,9 @@ class Route : public Generator<Route> {
   Input<int> top_k{"top_k", 1, 1, INT32_MAX};
   Input<int> groups{"groups", 1, 1, INT32_MAX};
   Input<int> top_groups{"top_groups", 1, 1, INT32_MAX};
-  // Tables: (token, index), with tokens rounded up to kRouteTokenGranule.
+  Input<bool> sums_best_two{"sums_best_two"};
+  // Tables: (token, index). By token, a token's entries are adjacent. Otherwise an index's are, and
+  // tokens are rounded up to kRouteTokenGranule.
   Output<Buffer<float, 2>> scores{"scores"};
   Output<Buffer<int64_t, 2>> group_keys{"group_keys"};
   Output<Buffer<int64_t, 2>> best_groups{"best_groups"};
@@ -29,15 +33,18 @@ class Route : public Generator<Route> {
   Output<Buffer<float, 2>> weights{"weights"};
 
   void generate() {
-    auto stages = algorithms::route(logits, bias,
-                                    {.tokens = logits.dim(1).extent(),
-                                     .experts = logits.dim(0).extent(),
-                                     .top_k = top_k,
-                                     .is_softmax = is_softmax,
-                                     .renormalize = renormalize,
-                                     .scale = scale,
-                                     .groups = groups,
-                                     .top_groups = top_groups});
+    auto stages =
+        algorithms::route(logits, bias,
+                          {.tokens = logits.dim(1).extent(),
+                           .experts = logits.dim(0).extent(),
+                           .top_k = top_k,
+                           .is_softmax = is_softmax,
+                           .renormalize = renormalize,
+                           .scale = scale,
+                           .groups = groups,
+                           .top_groups = top_groups,
+                           .sums_best_two = sums_best_two},
+                          by_token ? algorithms::rank_by_tournament : algorithms::rank_by_scanning);
     scores = stages.scores;
     group_keys = stages.group_keys;
     best_groups = stages.best_groups;
@@ -51,6 +58,13 @@ class Route : public Generator<Route> {
     if (get_target().has_gpu_feature()) {
       schedules::cuda::route(stages, is_softmax);
       schedules::cuda::finish(get_pipeline());
+    } else if (by_token) {
+      const auto transpose = [](auto&... tables) {
+        (tables.dim(0).set_stride(Expr()).dim(1).set_stride(1), ...);
+      };
+      transpose(scores, group_keys, best_groups, expert_keys, best_experts);
+      schedule(*this, schedules::cpu::route_by_token, stages, get_target(), is_softmax, groups,
+               bias.dim(0).stride());
     } else {
       schedule(*this, schedules::cpu::route, stages, get_target(), is_softmax);
     }
@@ -61,3 +75,4 @@ class Route : public Generator<Route> {
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Route, route)
+HALIDE_REGISTER_GENERATOR_ALIAS(route_by_token, route, {{"by_token", "true"}})

@@ -15,9 +15,6 @@ inline constexpr int kTileBudget = 256 * 1024;
 /// A row wider than this is cut into column tiles. Its float32 sums then fill half an L1 cache.
 inline constexpr int kColumnTileCap = 4096;
 
-/// The router's tables are padded to this many tokens, which is the widest vector.
-inline constexpr int kRouteTokenGranule = 16;
-
 /// Matmul kernels compute whole multiples of this many columns.
 inline constexpr int kColumnGranule = 64;
 

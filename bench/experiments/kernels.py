@@ -22,6 +22,7 @@ class Use:
 
 KERNELS = {
     "route": Use("only", "route", 2048),
+    "route_by_token": Use("only", "route", 1),
     "gather": Use("bf16", "gather", 512),
     "scatter": Use("bf16,bf16", "scatter", 512),
     "scatter_wgrad": Use("bf16", "scatter_wgrad", 512),

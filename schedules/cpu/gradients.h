@@ -3,6 +3,7 @@
 
 #include "generators/algorithms/activation_backward.h"
 #include "generators/algorithms/route_backward.h"
+#include "schedules/cpu/route.h"
 #include "schedules/cpu/tiles.h"
 
 namespace halmoe::schedules::cpu {
@@ -31,30 +32,21 @@ inline void activate_backward(algorithms::ActivateBackward& s, const Target& tar
   partial.update().reorder(lane, step).vectorize(lane);
 }
 
-inline void route_backward(algorithms::RouteBackward& s, const Target& target) {
+/// Runs inside one task, on a few tokens whose terms stay in cache: each takes one exponential.
+inline void route_backward(algorithms::RouteBackward& s, const Target& target,
+                           const ImageParam& logits, const Expr& is_softmax) {
   const int lanes = target.natural_vector_size<float>();
-  const Expr experts = s.out.output_buffer().dim(0).extent();
-  const Var task("task");
-  const Var block("block");
-  // An exponential takes as long as moving this many bytes.
-  constexpr int kColumnCost = 64;
-  s.out
-      .split(s.token, task, s.token, rows_per_task(experts, kColumnCost), TailStrategy::GuardWithIf)
-      .parallel(task);
-  s.out.specialize(experts >= lanes)
-      .split(s.expert, block, s.expert, lanes, TailStrategy::ShiftInwards)
-      .vectorize(s.expert);
-  s.out.split(s.expert, block, s.expert, 1).vectorize(s.expert);
-  s.score_gradient.compute_at(s.out, block).vectorize(s.expert);
-  s.score_gradient.update().reorder(s.expert, s.rank).vectorize(s.expert);
-  for (Func per_token : {s.peak, s.total, s.picked}) per_token.compute_at(s.out, s.token);
-
-  const Var lane("lane");
-  const RVar step("step");
-  const RVar within("within");
-  Func partial = s.total.update().split(s.all, step, within, lanes).rfactor(within, lane);
-  partial.compute_at(s.out, s.token).vectorize(lane);
-  partial.update().reorder(lane, step).vectorize(lane);
+  Func terms = s.scorer.terms;
+  terms.compute_root().vectorize(s.expert, lanes, TailStrategy::GuardWithIf);
+  // Memory would idle during the exponentials, so they fetch the next token's logits.
+  terms.prefetch(logits, s.expert, s.token, 1, PrefetchBoundStrategy::NonFaulting);
+  terms.specialize(is_softmax);
+  reduce_along_experts(s.scorer.peak_bits, s.scorer.expert, {terms, s.token});
+  s.summary.compute_root();
+  reduce_along_experts(s.scorer.total, s.scorer.expert, {s.summary, s.token});
+  s.picked.compute_at(s.summary, s.token);
+  s.out.vectorize(s.expert, lanes, TailStrategy::GuardWithIf);
+  s.out.update().unscheduled();
 }
 
 }  // namespace halmoe::schedules::cpu

@@ -21,7 +21,7 @@ inline void route(algorithms::Route& s, const Expr& is_softmax) {
     thread_each(ranking.update(), {s.token}, {loops[0], loops[1]}, kWarp);
     ranking.update().unroll(loops[0], kInFlight);
   }
-  for (Func per_token : {s.peak, s.total}) {
+  for (Func per_token : {s.scorer.peak_bits, s.scorer.total}) {
     per_token.compute_at(s.scores, thread).update().unroll(per_token.rvars()[0], kInFlight);
   }
   s.best_two.compute_at(s.group_keys, thread);
@@ -30,7 +30,8 @@ inline void route(algorithms::Route& s, const Expr& is_softmax) {
 
 inline void route_backward(algorithms::RouteBackward& s) {
   thread_each(s.out, {s.token}, {s.expert}, kWarp);
-  for (Func per_token : {s.peak, s.total, s.picked}) per_token.compute_at(s.out, Loops().thread);
+  for (Func per_token : {s.scorer.peak_bits, s.scorer.total, s.picked})
+    per_token.compute_at(s.out, Loops().thread);
   s.score_gradient.compute_at(s.out, s.expert);
 }
 

@@ -42,6 +42,35 @@ TEST_P(Route, PicksWithinTheBestGroups) {
        std::vector<std::array<int64_t, 2>>{{8, 3}, {1, 1}, {64, 7}, {32, 32}}) {
     expect_reference(context, logits, 6,
                      {Scoring::sigmoid, true, bias, groups, top_groups, /*scale=*/2.5f});
+    expect_reference(
+        context, logits, 6,
+        {.groups = groups, .top_groups = top_groups, .group_ranking = GroupRanking::max});
+  }
+}
+
+TEST_P(Route, RanksManyExpertsForFewTokens) {
+  for (const auto& [experts, top_k] : std::vector<std::array<int64_t, 2>>{
+           {8, 8}, {9, 9}, {16, 16}, {17, 17}, {100, 100}, {1024, 64}, {5003, 64}}) {
+    expect_reference(context, Array::random(random, bf16, {2, experts}, 4), top_k, {});
+  }
+}
+
+// One token and many take different kernels.
+TEST_P(Route, GivesATokenTheSameBitsInAnyBatch) {
+  constexpr int64_t kTokens = 40;
+  for (const int64_t experts : {6, 60, 258}) {
+    const Array logits = Array::random(random, f32, {kTokens, experts}, 4);
+    const Array bias = Array::random(random, f32, {experts}, 0.25);
+    for (const RouteOptions& options :
+         {RouteOptions{}, RouteOptions{Scoring::sigmoid, true, bias, 3, 2}}) {
+      const auto all = run(context, logits, 4, options);
+      for (int64_t token = 0; token < kTokens; ++token) {
+        const auto one =
+            run(context, {f32, {1, experts}, logits.entry(token).values()}, 4, options);
+        EXPECT_EQ(one.expert_ids.values(), all.expert_ids.entry(token).values());
+        EXPECT_EQ(one.weights.values(), all.weights.entry(token).values());
+      }
+    }
   }
 }
 

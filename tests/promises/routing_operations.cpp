@@ -21,6 +21,7 @@ Arguments draw_route(Dice& dice) {
   if (experts > 0 && dice.one_in(2)) {
     const int64_t groups = std::gcd(experts, dice.pick({2, 12, 40, experts}));
     a.numbers["groups"] = groups;
+    a.numbers["group_ranking"] = dice.below(2);
     eligible = experts / groups * (a.numbers["top_groups"] = 1 + dice.below(groups));
   }
   const int64_t top_k = a.numbers["top_k"] = std::min(dice.few(9), eligible);
@@ -34,7 +35,8 @@ RouteOptions route_options(const Arguments& a) {
           .bias = find(a.inputs, "bias"),
           .groups = find(a.numbers, "groups"),
           .top_groups = find(a.numbers, "top_groups"),
-          .scale = a.reals.at("scale")};
+          .scale = a.reals.at("scale"),
+          .group_ranking = static_cast<GroupRanking>(find(a.numbers, "group_ranking").value_or(0))};
 }
 
 BoundCall bind_route(Arguments& a) {

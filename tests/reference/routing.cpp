@@ -30,13 +30,15 @@ Values scores_of(Values logits, Scoring scoring) {
   return logits;
 }
 
-std::vector<int64_t> eligible_ranking(const Values& biased, int64_t groups, int64_t top_groups) {
+std::vector<int64_t> eligible_ranking(const Values& biased, int64_t groups, int64_t top_groups,
+                                      GroupRanking by) {
   const int64_t size = std::ssize(biased) / groups;
   Values group_scores;
   for (auto first = biased.begin(); first != biased.end(); first += size) {
     const Values members(first, first + size);
     const auto order = ranking(members);
-    group_scores.push_back(members[order[0]] + (size > 1 ? members[order[1]] : 0));
+    group_scores.push_back(members[order[0]] +
+                           (size > 1 && by == GroupRanking::top2_sum ? members[order[1]] : 0));
   }
   auto best_groups = ranking(group_scores);
   best_groups.resize(top_groups);
@@ -67,8 +69,8 @@ Routed route(const Array& logits, int64_t top_k, const RouteOptions& options) {
     const Values scores = scores_of(logits.entry(token).values(), options.scoring);
     Values biased(scores.size());
     std::ranges::transform(scores, bias, biased.begin(), std::plus());
-    const auto order =
-        eligible_ranking(biased, options.groups.value_or(1), options.top_groups.value_or(1));
+    const auto order = eligible_ranking(biased, options.groups.value_or(1),
+                                        options.top_groups.value_or(1), options.group_ranking);
     double total = 1e-20;
     for (int64_t slot = 0; slot < top_k; ++slot) total += scores[order[slot]];
     for (int64_t slot = 0; slot < top_k; ++slot) {

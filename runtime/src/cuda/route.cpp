@@ -43,8 +43,9 @@ void route(Call& call, const ConstTensor& logits, const Tensor& expert_ids, cons
     const auto table = [&](int i) { return tables[i].column_block({0, tokens.size()}).buffer(); };
     queue.launch(kernels::cuda_route(), widened.row_block(tokens).buffer(),
                  Buffer(bias.data(), DType::f32, {{experts}}), options.scoring == Scoring::softmax,
-                 options.renormalize, options.scale, top_k, groups, top_groups, table(0), table(1),
-                 table(2), table(3), table(4), Matrix::of(ids_out).row_block(tokens).buffer(),
+                 options.renormalize, options.scale, top_k, groups, top_groups,
+                 options.group_ranking == GroupRanking::top2_sum, table(0), table(1), table(2),
+                 table(3), table(4), Matrix::of(ids_out).row_block(tokens).buffer(),
                  Matrix::of(weights_out).row_block(tokens).buffer());
   }
   if (!is_dense(expert_ids)) convert(queue, ids_out, expert_ids);

@@ -13,6 +13,8 @@ constexpr Checker kCheck = Checker("route").tiled();
 void check_options(const Checker& check, const RouteOptions& options, int64_t experts,
                    int64_t top_k) {
   check.require(options.scoring <= Scoring::sigmoid, "scoring must be softmax or sigmoid");
+  check.require(options.group_ranking <= GroupRanking::max,
+                "group_ranking must be top2_sum or max");
   if (options.bias) {
     check.floats("bias", *options.bias);
     check.shape("bias", options.bias->shape(), {experts}, "[E]");
