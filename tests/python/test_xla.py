@@ -226,3 +226,21 @@ def test_the_manual_s_examples():
     results = doctest.DocTestRunner().run(examples)
     assert results.attempted > 20
     assert results.failed == 0
+
+
+@pytest.mark.parametrize("rows", [5, 8, 21])
+def test_columns_of_a_matrix(rows):
+    """Their elements lie far apart, so they are moved a band of rows at a time."""
+    rng = np.random.default_rng(0)
+    table, updates = rng.integers(9, size=(rows, 40)), rng.integers(9, size=(rows, 700))
+    picks, dims = rng.integers(40, size=700), ((0,), (1,), (1,))
+    assert np.array_equal(
+        halmoe.xla_gather(table, picks[:, None], (rows, 1), *dims), table[:, picks]
+    )
+    replaced, summed = table.copy(), table.copy()
+    for update, column in zip(updates.T, picks, strict=True):
+        replaced[:, column] = update
+        summed[:, column] += update
+    for mode, expected in [(None, replaced), ("sum", summed)]:
+        out = halmoe.xla_scatter(table, picks[:, None], updates, *dims, reduce_mode=mode)
+        assert np.array_equal(out, expected)

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "runtime/src/core/indices.h"
+#include "runtime/src/core/memory.h"
 
 namespace halmoe::internal::xla {
 namespace {
@@ -179,6 +180,43 @@ void walk_each_window(const Transfer& t, const Mover& mover) {
   queue.flush();
 }
 
+/// Columns of a matrix are such windows: each element lies in a cache line of its own, which the
+/// windows of other index vectors share. Returns the window's loop that crosses lines, or -1.
+int loop_across_lines(const Transfer& t, const Mover& mover) {
+  const auto is_nearer = [&](const Component& component, const Loop& loop) {
+    return std::abs(component.stride) < std::abs(loop.step.operand);
+  };
+  int longest = -1;
+  for (int level = 0; level < t.window.depth(); ++level) {
+    const Loop& loop = t.window[level];
+    if (loop.size == 1) continue;
+    if (std::abs(loop.step.operand) * mover.unit_bytes() < kCacheLine) return -1;
+    if (std::ranges::none_of(t.components(), [&](const auto& c) { return is_nearer(c, loop); })) {
+      return -1;
+    }
+    if (longest < 0 || loop.size > t.window[longest].size) longest = level;
+  }
+  // Updates of one element keep their order only if the loop's iterations never meet.
+  return longest >= 0 && t.window[longest].is_disjoint ? longest : -1;
+}
+
+/// Takes all index vectors through a few iterations of that loop at a time, whose lines stay
+/// cached.
+void walk_in_bands(const Transfer& t, const Mover& mover, int level) {
+  // No more than the ways of an L1 cache, since a pitch is often a power of two. Few index vectors
+  // take more, so that a band is worth its setting up.
+  constexpr int64_t kWays = 8;
+  constexpr int64_t kLeastElements = 2048;
+  const int64_t height = std::max(kWays, kLeastElements / t.batch.iterations());
+  const Loop& loop = t.window[level];
+  Transfer band = t;
+  for (int64_t first = 0; first < loop.size; first += height) {
+    band.origin = t.origin + loop.step * first;
+    band.window[level].size = std::min(height, loop.size - first);
+    walk_whole_windows(band, mover);
+  }
+}
+
 }  // namespace
 
 bool has_scalar_path(const Transfer& t, const Mover& mover) {
@@ -208,6 +246,8 @@ void walk(const Transfer& transfer, const Mover& mover) {
   if (transfer.slots != nullptr ||
       std::ranges::any_of(transfer.components(), &Component::may_cut)) {
     walk_each_window(transfer, mover);
+  } else if (const int level = loop_across_lines(transfer, mover); level >= 0) {
+    walk_in_bands(transfer, mover, level);
   } else {
     walk_whole_windows(transfer, mover);
   }
