@@ -54,7 +54,7 @@ struct ContextOptions {
   void* cuda_stream = nullptr;
   /// Device memory for workspace and plans, on the current device. Workspace goes back as a call
   /// returns, with its kernels still queued, so blocks must be reused in stream order. The default
-  /// is cuMemAllocAsync on the stream.
+  /// is cuMemAllocAsync on the stream, or cuMemAlloc on a device without memory pools.
   Allocator cuda_allocator;
   /// Whether to check index values on a device, which waits for the stream. Unset takes
   /// HALMOE_CHECK, or else false. On the CPU they are always checked.

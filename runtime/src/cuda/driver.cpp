@@ -32,6 +32,10 @@ Driver open_driver(const Checker& check) {
   load(api.launch, "cuLaunchKernel");
   load(api.allocate, "cuMemAllocAsync");
   load(api.deallocate, "cuMemFreeAsync");
+  load(api.device_attribute, "cuDeviceGetAttribute");
+  load(api.allocate_now, "cuMemAlloc_v2");
+  load(api.deallocate_now, "cuMemFree_v2");
+  load(api.synchronize_context, "cuCtxSynchronize");
   load(api.copy_to_host, "cuMemcpyDtoHAsync_v2");
   load(api.synchronize, "cuStreamSynchronize");
   api.expect(check, api.init(0), "start");

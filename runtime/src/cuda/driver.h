@@ -11,6 +11,9 @@ namespace halmoe::internal::cuda {
 inline constexpr int kInvalidValue = 1;
 inline constexpr int kOutOfMemory = 2;
 
+/// A value of CUdevice_attribute.
+inline constexpr int kMemoryPoolsSupported = 115;
+
 /// Each returns a CUresult, which is 0 for success. Handles and device addresses are pointers.
 struct Driver {
   int (*init)(unsigned flags);
@@ -26,8 +29,12 @@ struct Driver {
   int (*launch)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                 unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                 void** arguments, void** extra);
+  int (*device_attribute)(int* value, int attribute, int device);
   int (*allocate)(void** memory, std::size_t bytes, void* stream);
   int (*deallocate)(void* memory, void* stream);
+  int (*allocate_now)(void** memory, std::size_t bytes);
+  int (*deallocate_now)(void* memory);
+  int (*synchronize_context)();
   int (*copy_to_host)(void* to, const void* from, std::size_t bytes, void* stream);
   int (*synchronize)(void* stream);
 

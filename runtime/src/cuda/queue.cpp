@@ -5,17 +5,28 @@
 namespace halmoe::internal::cuda {
 namespace {
 
-Allocator stream_ordered_allocator(const Driver& api, const Checker& check, void* context,
-                                   void* stream) {
-  const auto allocate = [&api, check, stream](std::size_t bytes, std::size_t /*alignment*/) {
+Allocator driver_allocator(const Driver& api, const Checker& check, void* context, void* stream) {
+  // Some virtual GPUs have no memory pools, and so no allocation in stream order.
+  int has_pools = 0;
+  api.expect(check, api.device_attribute(&has_pools, kMemoryPoolsSupported, check.device().index),
+             "open the device");
+  const auto allocate = [&api, check, stream, has_pools](std::size_t bytes,
+                                                         std::size_t /*alignment*/) {
     void* block = nullptr;
-    api.expect(check, api.allocate(&block, bytes, stream), "allocate");
+    const int status =
+        has_pools != 0 ? api.allocate(&block, bytes, stream) : api.allocate_now(&block, bytes);
+    api.expect(check, status, "allocate");
     return block;
   };
   // A Plan may be dropped on a thread that has no context.
-  const auto deallocate = [&api, context, stream](void* block, std::size_t /*bytes*/) {
+  const auto deallocate = [&api, context, stream, has_pools](void* block, std::size_t /*bytes*/) {
     if (api.push_context(context) != 0) return;
-    api.deallocate(block, stream);
+    if (has_pools != 0) {
+      api.deallocate(block, stream);
+    } else {
+      api.synchronize_context();  // Kernels that use the block may still be queued.
+      api.deallocate_now(block);
+    }
     void* popped = nullptr;
     api.pop_context(&popped);
   };
@@ -34,7 +45,7 @@ Memory Queue::allocate(int64_t bytes) {
   if (!allocator_) {
     allocator_ = or_memory_error(check(), [&] {
       return std::make_shared<Allocator>(
-          stream_ordered_allocator(api_, check(), scope_.context(), call_.cuda().stream));
+          driver_allocator(api_, check(), scope_.context(), call_.cuda().stream));
     });
   }
   Memory block(check(), allocator_, bytes);
