@@ -1,22 +1,14 @@
-#include <sched.h>
-
-#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
 #include <string>
 
+#include "runtime/src/core/affinity.h"
 #include "runtime/src/core/checker.h"
 #include "runtime/src/core/machine.h"
 
 namespace halmoe::internal {
 namespace {
-
-int64_t cpus_by_affinity() {
-  std::array<cpu_set_t, 8> allowed{};
-  if (sched_getaffinity(0, sizeof(allowed), allowed.data()) != 0) return 1;
-  return CPU_COUNT_S(sizeof(allowed), allowed.data());
-}
 
 /// The quota that one cgroup sets, in either version's files. "max" and -1 mean none.
 int64_t cpus_by_quota_in(const std::string& folder) {
@@ -54,7 +46,8 @@ int64_t cpus_by_quota() {
 int default_num_threads() {
   const char* variable = std::getenv("HALMOE_NUM_THREADS");
   if (variable == nullptr || *variable == '\0') {
-    return static_cast<int>(std::min(cpus_by_affinity(), cpus_by_quota()));
+    return static_cast<int>(
+        std::clamp<int64_t>(Affinity::of_this_thread().count(), 1, cpus_by_quota()));
   }
   const std::string_view text = variable;
   int threads = 0;

@@ -10,6 +10,8 @@
 #include <tuple>
 #include <vector>
 
+#include "runtime/src/core/affinity.h"
+
 namespace halmoe::internal {
 namespace {
 
@@ -69,6 +71,7 @@ class ThreadPool::Crew {
   }
 
   void serve() {
+    affinity_.spread_this_thread();
     for (; !is_stopping_; wait_for_news()) {
       int ticket = tickets_;
       if (ticket > 0 && tickets_.compare_exchange_strong(ticket, ticket - 1)) {
@@ -78,6 +81,7 @@ class ThreadPool::Crew {
     }
   }
 
+  Affinity affinity_ = Affinity::of_this_thread();
   const std::function<void(int)>* work_ = nullptr;
   std::atomic<int> tickets_{0};
   std::atomic<int> unfinished_{0};
