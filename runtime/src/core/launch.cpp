@@ -14,8 +14,13 @@ extern "C" int halmoe_do_par_for(void* user_context, halide_task_t task, int fir
                                  uint8_t* closure) {
   const auto& executor = *static_cast<const Executor*>(user_context);
   Executor inner = executor.serial();
-  executor.parallel(count,
-                    [&](int64_t i, int) { task(&inner, first + static_cast<int>(i), closure); });
+  try {
+    executor.parallel(count,
+                      [&](int64_t i, int) { task(&inner, first + static_cast<int>(i), closure); });
+  } catch (const Interrupted&) {
+    // Generated code cannot be unwound. Its other parallel loops end at once, and `launch` throws.
+    return 0;
+  }
   return 0;
 }
 

@@ -75,6 +75,7 @@ auto lower(T& argument) {
 template <class Kernel, class... Arguments>
 void launch(const Executor& executor, Kernel kernel, Arguments&&... arguments) {
   kernel(const_cast<Executor*>(&executor), lower(arguments)...);
+  executor.checkpoint();
 }
 
 }  // namespace halmoe::internal

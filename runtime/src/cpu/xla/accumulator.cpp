@@ -75,9 +75,8 @@ void Accumulator::assign_slots(const Transfer& into_packed) const {
 
 void Accumulator::reduce(const Executor& executor, ReduceMode mode, const Strided& updates,
                          const Strided& out) const {
-  const Features features = executor.features();
   Transfer combining = transfer_of(windows_, Direction::to_operand, packed_, updates);
-  const Mover combine(features, mode, Direction::to_operand, packed_, updates);
+  const Mover combine(executor, mode, Direction::to_operand, packed_, updates);
   if (slots_.empty()) {
     copy_box(executor, packed_shape_, out, packed_);
     run(executor, combining, combine);
@@ -105,10 +104,10 @@ void Accumulator::reduce(const Executor& executor, ReduceMode mode, const Stride
   converting.slots = combining.slots = slots_.data();
 
   run(executor, converting,
-      Mover(features, ReduceMode::replace, Direction::to_sequence, out, packed_));
+      Mover(executor, ReduceMode::replace, Direction::to_sequence, out, packed_));
   run(executor, combining, combine);
   run(executor, converting,
-      Mover(features, ReduceMode::replace, Direction::to_operand, out, packed_));
+      Mover(executor, ReduceMode::replace, Direction::to_operand, out, packed_));
 }
 
 }  // namespace halmoe::internal::xla

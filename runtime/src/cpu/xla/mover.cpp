@@ -40,9 +40,9 @@ Strided Strided::of(const ConstTensor& tensor) {
   return view;
 }
 
-Mover::Mover(Features features, ReduceMode mode, Direction direction, const Strided& operand,
+Mover::Mover(const Executor& executor, ReduceMode mode, Direction direction, const Strided& operand,
              const Strided& sequence)
-    : executor_(features),
+    : executor_(executor.serial()),
       direction_(direction),
       is_complex_(is_complex(operand.dtype)),
       adds_floats_(mode == ReduceMode::sum && sequence.dtype == DType::f32) {
@@ -53,9 +53,9 @@ Mover::Mover(Features features, ReduceMode mode, Direction direction, const Stri
   from_ = {.data = from.lowest, .unit = unit_of(from.dtype, mode, is_converted)};
   to_ = {.data = to.lowest, .unit = unit_of(to.dtype, mode, is_converted)};
   if (mode == ReduceMode::replace || (mode == ReduceMode::sum && to_.unit == DType::f32)) {
-    kernel_ = kernels::xla_move(features, mode, from_.unit, to_.unit);
+    kernel_ = kernels::xla_move(executor.features(), mode, from_.unit, to_.unit);
   } else if (!is_complex_ || mode != ReduceMode::prod) {
-    kernel_ = kernels::xla_move_rare(features, mode, from_.unit, to_.unit);
+    kernel_ = kernels::xla_move_rare(executor.features(), mode, from_.unit, to_.unit);
   }
 }
 

@@ -38,7 +38,7 @@ enum class Direction : std::uint8_t { to_operand, to_sequence };
 class Mover {
  public:
   /// The two have one dtype, or one is float32 and the other half precision.
-  Mover(Features features, ReduceMode mode, Direction direction, const Strided& operand,
+  Mover(const Executor& executor, ReduceMode mode, Direction direction, const Strided& operand,
         const Strided& sequence);
 
   /// Moves the runs in order, on this thread, and empties the list. Steps must fit a kernel.

@@ -107,8 +107,7 @@ void copy_box(const Executor& executor, const Dims& shape, const Strided& from, 
                         .step = {.operand = to.strides[axis], .sequence = from.strides[axis]},
                         .is_disjoint = true});
   }
-  run(executor, t,
-      Mover(executor.features(), ReduceMode::replace, Direction::to_operand, to, from));
+  run(executor, t, Mover(executor, ReduceMode::replace, Direction::to_operand, to, from));
 }
 
 }  // namespace halmoe::internal::xla

@@ -9,7 +9,7 @@ namespace {
 void move_windows(const Executor& executor, const Windows& windows, ReduceMode mode,
                   Direction direction, const Strided& operand, const Strided& sequence) {
   run(executor, transfer_of(windows, direction, operand, sequence),
-      Mover(executor.features(), mode, direction, operand, sequence));
+      Mover(executor, mode, direction, operand, sequence));
 }
 
 }  // namespace
