@@ -112,6 +112,9 @@ class Experts:
             f"expert_width={self.expert_width})"
         )
 
+    def __copy__(self) -> Experts:
+        return self
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Experts:
         return self
 

@@ -31,7 +31,7 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
             raise TypeError(message) from None
         # The kernels need each row's bytes side by side.
         if isinstance(data, np.ndarray) and data.ndim and data.strides[-1] != data.itemsize:
-            data = np.ascontiguousarray(data)
+            data = data.copy(order="C")
         elif hasattr(data, "is_contiguous") and data.ndim and data.stride(-1) != 1:
             data = data.contiguous()
         self._data, self._format = data, format

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from halmoe import _native
-from halmoe._types import Array, Scoring
+from halmoe._types import Array, GroupRanking, Scoring
 
 
 class Plan:
     """Assignments sorted by expert, as `plan` makes them. Its arrays are int32."""
 
+    __module__ = "halmoe"  # A pickle names the class, and must not name this private module.
     __slots__ = ("_sorted",)
 
     def __init__(self, _sorted: Any) -> None:
@@ -54,6 +56,14 @@ class Plan:
             f"num_experts={self.num_experts}, num_rows={self.num_rows})"
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        arrays = (self.indices, self.counts, self.offsets, tuple(self._sorted.shape()))
+        return Plan, (None,), arrays
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        # Python's own form for slots, (None, values), is what older pickles hold.
+        self._sorted = state[1]["_sorted"] if state[0] is None else _SortedArrays(*state)
+
 
 class _SortedArrays:
     """A plan held as arrays, which a graph compiler can follow. It stands in for the native one."""
@@ -71,14 +81,14 @@ class _SortedArrays:
     def offsets(self) -> Array:
         return self._offsets
 
-    def is_flat(self) -> bool:
-        return len(self._shape) == 1
+    def shape(self) -> Sequence[int]:
+        return self._shape
 
     def num_tokens(self) -> int:
-        return self._shape[0]
+        return self._shape[0] if len(self._shape) == 1 else math.prod(self._shape[:-1])
 
     def top_k(self) -> int:
-        return 1 if self.is_flat() else self._shape[1]
+        return 1 if len(self._shape) == 1 else self._shape[-1]
 
     def num_experts(self) -> int:
         return self._counts.shape[0]
@@ -91,7 +101,7 @@ def _as_indices(operation: str, plan: Plan, top_k: int | None) -> tuple[Array, i
     """A plan's indices, k and T."""
     if top_k is None or top_k == plan.top_k:
         return plan.indices, plan.top_k, plan.num_tokens
-    if not plan._sorted.is_flat():
+    if len(plan._sorted.shape()) > 1:
         raise ValueError(f"{operation}: top_k is {top_k}, but the plan was made for {plan.top_k}")
     if top_k < 1 or plan.num_tokens % top_k != 0:
         raise ValueError(
@@ -100,11 +110,11 @@ def _as_indices(operation: str, plan: Plan, top_k: int | None) -> tuple[Array, i
     return plan.indices, top_k, plan.num_tokens // top_k
 
 
-def _unwrap(operation: str, routing: Plan | Array, top_k: int | None) -> tuple[Any, Any, Any]:
+def _unwrap(operation: str, routing: Plan | Array, top_k: int | None) -> tuple[Any, ...]:
     if not isinstance(routing, Plan):
         return routing, top_k, None
     if isinstance(routing._sorted, _SortedArrays):
-        return _as_indices(operation, routing, top_k)
+        return *_as_indices(operation, routing, top_k), routing._sorted.shape()
     return routing._sorted, top_k, None
 
 
@@ -117,16 +127,20 @@ def route(
     bias: Array | None = None,
     groups: int | None = None,
     top_groups: int | None = None,
+    group_ranking: GroupRanking = "top2_sum",
     scale: float = 1.0,
 ) -> tuple[Array, Array]:
     """Pick each token's `top_k` experts from `logits` [T, E], best first.
 
     Returns int32 ids and float32 weights, both [T, k]. Experts are picked by score plus `bias`
     [E]. The weights are the scores alone, divided by their sum if `renormalize`, times `scale`.
-    With `groups`, experts form that many equal runs, ranked by the sum of their two best biased
-    scores, and only the `top_groups` best are eligible. Ties go to the lower id; NaN ranks last.
+    With `groups`, experts form that many equal runs, and only the `top_groups` best are eligible.
+    A run ranks by the sum of its two best biased scores, or by its best one if `group_ranking` is
+    "max". Ties go to the lower id; NaN ranks last.
     """
-    return _native.route(logits, top_k, scoring, bool(renormalize), bias, groups, top_groups, scale)
+    return _native.route(
+        logits, top_k, scoring, bool(renormalize), bias, groups, top_groups, scale, group_ranking
+    )
 
 
 def plan(

@@ -9,6 +9,7 @@ Array: TypeAlias = Any
 Weights: TypeAlias = Array | Sequence[Array]
 
 Scoring: TypeAlias = Literal["softmax", "sigmoid"]
+GroupRanking: TypeAlias = Literal["top2_sum", "max"]
 Gating: TypeAlias = Literal["concat", "interleaved", "none"]
 Activation: TypeAlias = Literal["silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"]
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]

@@ -1,7 +1,10 @@
-// Views of Python's arrays. Nothing is copied.
+// Views of Python's arrays. Only what is not an array yet, such as a list, is copied.
 #pragma once
 
+#include <optional>
+
 #include "python/src/frameworks.h"
+#include "python/src/torch_modes.h"
 
 namespace halmoe::python {
 
@@ -12,11 +15,29 @@ struct ImportedArray {
   nb::object owner;
 };
 
-/// Takes a NumPy array, a PyTorch tensor, anything with DLPack, or nested lists of numbers. An
-/// Error's message is a predicate, for the caller to put the argument's name before.
-ImportedArray import_array(nb::handle object);
+/// Reads the arrays of one call. An Error's message is a predicate, for the caller to put the
+/// argument's name before.
+class ArrayImporter {
+ public:
+  /// Takes a NumPy array, a PyTorch tensor, anything with DLPack or `__array__`, or a literal.
+  ImportedArray import(nb::handle object, bool is_written);
 
-/// For what `new_array` returns, which needs none of those checks.
+ private:
+  void check_entries(nb::handle sequence, int depth);
+
+  std::optional<TorchModes> modes_;  ///< Asked for at the first tensor.
+};
+
+/// Whether it is a Python number, a range, or a list or tuple. These have no dtype of their own.
+bool is_literal(nb::handle object);
+
+/// For what `new_array` returns, which needs no checks.
 Tensor view_of_new_array(nb::handle array);
+
+ImportedArray import_numpy(nb::handle array);
+
+void check_rank(int rank);
+[[noreturn]] void refuse_dtype(nb::handle array);
+[[noreturn]] void refuse_object(nb::handle object);
 
 }  // namespace halmoe::python

@@ -16,7 +16,7 @@ std::map<const void*, nb::handle>& lent_tensors() {
 }
 
 void* lend(std::size_t bytes, Device device) {
-  const nb::gil_scoped_acquire held;
+  const GilHeld held;
   const auto words = static_cast<std::int64_t>((bytes + 3) / 4);
   nb::object tensor = new_array(true, DType::i32, {words}, device);
   void* data = view_of_new_array(tensor).data();
@@ -25,7 +25,7 @@ void* lend(std::size_t bytes, Device device) {
 }
 
 void take_back(void* data, std::size_t /*bytes*/) {
-  const nb::gil_scoped_acquire held;
+  const GilHeld held;
   lent_tensors().extract(data).mapped().dec_ref();
 }
 

@@ -6,6 +6,7 @@
 
 #include "halmoe/error.h"
 #include "python/src/torch_library.h"
+#include "python/src/torch_modes.h"
 
 namespace halmoe::python {
 namespace {
@@ -121,19 +122,25 @@ bool is_torch_tensor(nb::handle object) {
   return !numpy().holds(object) && torch() != nullptr && torch()->holds(object);
 }
 
+nb::list list_of(const Dims& dims) {
+  nb::list list;
+  for (const std::int64_t value : dims) list.append(value);
+  return list;
+}
+
 nb::object new_array(bool is_torch, DType dtype, const Dims& shape, Device device) {
   using namespace nb::literals;
-  if (is_torch && device.type == DeviceType::cpu) {
+  if (is_torch && device.type == DeviceType::cpu && uses_torch_c_interfaces()) {
     static const std::optional<TorchAllocator> allocator = TorchAllocator::find();
     if (nb::object tensor = allocator ? allocator->small_tensor(dtype, shape) : nb::object()) {
       return tensor;
     }
   }
-  nb::list sizes;
-  for (const std::int64_t size : shape) sizes.append(size);
+  const nb::list sizes = list_of(shape);
   const nb::handle type = dtype_object(is_torch, dtype);
   if (!is_torch) return numpy().empty(sizes, type);
   try {
+    const TorchModesOff ordinary;
     return torch()->empty(sizes, "dtype"_a = type, "device"_a = device_object(device));
   } catch (const nb::python_error& error) {
     // This is how PyTorch reports that it has no memory.

@@ -29,6 +29,8 @@ const Framework* torch();
 
 bool is_torch_tensor(nb::handle object);
 
+nb::list list_of(const Dims& dims);
+
 /// Uninitialised and contiguous: a PyTorch tensor on `device`, or else a NumPy array.
 nb::object new_array(bool is_torch, DType dtype, const Dims& shape, Device device = {});
 

@@ -9,7 +9,7 @@ nb::object multiply_group_rows(handle x, handle grad, handle offsets, handle out
   Operation op("grouped_mm_wgrad");
   const ConstTensor rows = op.tensor("x", x);
   const ConstTensor gradient = op.tensor("grad", grad);
-  const ConstTensor ends = op.tensor("offsets", offsets);
+  const ConstTensor ends = op.tensor("offsets", offsets, kIndices);
   const Output result =
       op.output(out, x, rows.dtype(), grouped_mm_wgrad_shape(rows, gradient, ends));
   if (out.is_none()) with_huge_pages(result.view);
@@ -45,7 +45,7 @@ void differentiate_layer(const nb::tuple& layer_arguments, const nb::tuple& batc
   const ConstTensor grad = op.tensor("grad", batch[4]);
   const auto at = [&](int field) { return optional_output(op, outs[field]); };
   const MoeGradients gradients{at(0), at(1), at(2), at(3), at(4), at(5), at(6)};
-  Operation::run([&](Context& c) {
+  op.run([&](Context& c) {
     moe_backward(c, x, ids, weights, layer.gate_up, layer.down, saved, grad, gradients,
                  layer.options);
   });

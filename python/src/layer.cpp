@@ -29,14 +29,13 @@ nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch
 Experts pack_experts(const nb::tuple& layer_arguments) {
   Operation op("Experts");
   const LayerArguments layer(op, layer_arguments);
-  return Operation::run(
-      [&](Context& c) { return Experts(c, layer.gate_up, layer.down, layer.options); });
+  return op.run([&](Context& c) { return Experts(c, layer.gate_up, layer.down, layer.options); });
 }
 
 nb::object run_packed(const Experts& experts, const nb::tuple& batch_arguments) {
   Operation op("Experts");
   const BatchArguments batch(op, batch_arguments);
-  Operation::run([&](Context& c) {
+  op.run([&](Context& c) {
     experts(c, batch.x, batch.expert_ids, batch.weights, batch.out.view, {.addend = batch.addend});
   });
   return batch.out.array;

@@ -46,6 +46,7 @@ struct LayerArguments {
 
 struct BatchArguments {
   ConstTensor x;
+  bool x_has_token_axes;
   ConstTensor expert_ids;
   ConstTensor weights;
   std::optional<ConstTensor> addend;
@@ -53,11 +54,19 @@ struct BatchArguments {
 
   /// From the tuple (x, expert_ids, weights, addend, out).
   BatchArguments(Operation& op, const nb::tuple& given)
-      : x(op.tensor("x", given[0])),
-        expert_ids(op.tensor("expert_ids", given[1])),
-        weights(op.tensor("weights", given[2])),
-        addend(op.optional_tensor("addend", given[3])),
-        out(op.output(given[4], given[0], x.dtype(), x.shape())) {}
+      : x(op.tensor("x", given[0], kTokenRows)),
+        x_has_token_axes(!op.token_axes().empty()),
+        expert_ids(op.tensor("expert_ids", given[1], kTokenIds)),
+        weights(op.tensor("weights", given[2], kTokenScores)),
+        addend(op.optional_tensor("addend", given[3], kTokenRows)),
+        out(x_has_token_axes ? op.output_by_token(given[4], given[0], x.dtype(), x.shape())
+                             : op.output(given[4], given[0], x.dtype(), x.shape())) {
+    // `out=addend` accumulates. The library wants its output apart from every input.
+    if (addend && addend->data() == out.view.data() && addend->dtype() == out.view.dtype() &&
+        addend->shape() == out.view.shape() && addend->strides() == out.view.strides()) {
+      addend = op.copy_of(given[3], *addend);
+    }
+  }
 };
 
 }  // namespace halmoe::python

@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "python/src/operation.h"
+#include "python/src/torch_library.h"
 
 namespace halmoe::python {
 namespace {
@@ -49,5 +50,6 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("version") = halmoe::version();
+  module.def("use_torch_c_interfaces", [](bool is_on) { uses_torch_c_interfaces() = is_on; });
   for (const Bindings::Define define : all_bindings()) define(module);
 }

@@ -24,17 +24,15 @@ nb::tuple run_quantize(nb::handle w_object, nb::handle format_object) {
     shape = {0};
   }
   const Output out = op.output(nb::none(), w_object, DType::u8, shape);
-  Operation::run([&](Context& c) { quantize(c, w, format, out.view); });
-  nb::list sizes;
-  for (const std::int64_t size : w.shape()) sizes.append(size);
-  return nb::make_tuple(out.array, sizes);
+  op.run([&](Context& c) { quantize(c, w, format, out.view); });
+  return nb::make_tuple(out.array, list_of(w.shape()));
 }
 
 nb::object run_dequantize(nb::handle blocks) {
   Operation op("dequantize");
   const QuantizedTensor w = op.quantized("data", blocks);
   const Output out = op.output(nb::none(), blocks.attr("data"), DType::f32, w.shape());
-  Operation::run([&](Context& c) { dequantize(c, w, out.view); });
+  op.run([&](Context& c) { dequantize(c, w, out.view); });
   return out.array;
 }
 

@@ -3,7 +3,10 @@
 #include <nanobind/stl/string_view.h>
 #include <pthread.h>
 
+#include <deque>
+#include <fstream>
 #include <optional>
+#include <sstream>
 
 #include "python/src/operation.h"
 #include "python/src/torch_library.h"
@@ -11,16 +14,41 @@
 namespace halmoe::python {
 namespace {
 
+/// Set once this thread has run an OpenMP team for halmoe.
+thread_local int (*teams_pause)(int kind) = nullptr;
+
+/// A forked child inherits OpenMP's record of this thread's team but not the team, and would wait
+/// for it forever. So the team ends before a fork. Either process starts another when it needs one.
+void end_team() {
+  constexpr int kSoftPause = 1;
+  if (teams_pause != nullptr) teams_pause(kSoftPause);
+}
+
+/// Whether this process is a fork that has run no new program. It may have forked before it
+/// imported halmoe.
+bool is_fork_of_parent() {
+  constexpr unsigned kForkedWithoutExec = 0x40;
+  constexpr int kFieldsBeforeFlags = 6;
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line);
+  // The fields follow the program's name, which is in brackets and may hold anything.
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  for (int field = 0; field < kFieldsBeforeFlags; ++field) fields >> line;
+  unsigned flags = 0;
+  fields >> flags;
+  return (flags & kForkedWithoutExec) != 0;
+}
+
 /// PyTorch's OpenMP team. Its workers spin between operations, and would starve a second pool.
 struct TorchThreads {
-  int (*count)();
   void (*parallel)(void (*run)(void*), void* data, unsigned threads, unsigned flags);
   int (*thread_number)();
   int (*team_size)();
+  int (*pause)(int kind);
 
   static std::optional<TorchThreads> find() {
     TorchThreads threads{};
-    const bool is_whole = load_from_torch(threads.count, "_ZN2at15get_num_threadsEv") &&
+    const bool is_whole = load_from_torch(threads.pause, "omp_pause_resource_all") &&
                           load_from_torch(threads.parallel, "GOMP_parallel") &&
                           load_from_torch(threads.thread_number, "omp_get_thread_num") &&
                           load_from_torch(threads.team_size, "omp_get_num_threads");
@@ -31,6 +59,7 @@ struct TorchThreads {
     auto share = [&] {
       for (int i = thread_number(); i < tasks; i += team_size()) task(i);
     };
+    teams_pause = pause;
     // Always the whole team: OpenMP ends the threads that a smaller one leaves out.
     parallel([](void* data) { (*static_cast<decltype(share)*>(data))(); }, &share, 0, 0);
   }
@@ -38,8 +67,8 @@ struct TorchThreads {
 
 /// Guarded by the GIL.
 struct Settings {
-  int threads = 0;  ///< 0 until first used.
-  bool is_forked = false;
+  int threads = 0;  ///< 0 until `set_num_threads`.
+  bool is_forked = is_fork_of_parent();
 };
 
 Settings& settings() {
@@ -54,6 +83,11 @@ const TorchThreads* torch_threads() {
   return found ? &*found : nullptr;
 }
 
+int torch_thread_count() {
+  static const nb::handle name = PyUnicode_InternFromString("get_num_threads");
+  return torch() == nullptr ? kMaxThreads : nb::cast<int>(torch()->module.attr(name)());
+}
+
 void set_num_threads(nb::handle count) {
   const Operation operation("set_num_threads");
   const std::int64_t threads = operation.integer("n", count);
@@ -66,7 +100,8 @@ void set_num_threads(nb::handle count) {
 }
 
 const Bindings kBindings([](nb::module_& module) {
-  pthread_atfork(nullptr, nullptr, [] { settings().is_forked = true; });
+  settings();  // Now, so that a fork's handler has nothing to read.
+  pthread_atfork(end_team, nullptr, [] { settings().is_forked = true; });
   define<&set_num_threads>(module, "set_num_threads");
   module.def("get_num_threads", [] { return thread_context().num_threads(); });
   module.def("isa", [] { return name_of(thread_context().isa()); });
@@ -77,14 +112,24 @@ const Bindings kBindings([](nb::module_& module) {
 }  // namespace
 
 Context& thread_context() {
+  // Chosen once, so that packed weights suit every thread's Context.
+  static const Isa isa = Context({.num_threads = 1}).isa();
+  if (const int paused = calls_paused_by_handlers(); paused > 0) {
+    // A signal handler is calling, and the call that it paused holds the usual Context.
+    thread_local std::deque<Context> spares;
+    while (std::ssize(spares) < paused)
+      spares.emplace_back(ContextOptions{.num_threads = 1, .max_isa = isa});
+    return spares[paused - 1];
+  }
   thread_local std::optional<Context> context;
   thread_local const TorchThreads* borrowed = nullptr;
-  if (settings().threads == 0) settings().threads = Context().num_threads();
+  // By thread, since one that is pinned to a core must not decide for the others.
+  thread_local int by_default = 0;
+  if (by_default == 0) by_default = Context().num_threads();
   const TorchThreads* host = torch_threads();
-  const int threads = std::min(settings().threads, host != nullptr ? host->count() : kMaxThreads);
+  const int threads =
+      std::min(settings().threads > 0 ? settings().threads : by_default, torch_thread_count());
   if (!context || context->num_threads() != threads || borrowed != host) {
-    // Chosen once, so that packed weights suit every thread's Context.
-    static const Isa isa = Context({.num_threads = 1}).isa();
     context.emplace(ContextOptions{.num_threads = threads,
                                    .parallel_for = host != nullptr ? ParallelFor(*host) : nullptr,
                                    .max_isa = isa});

@@ -1,21 +1,16 @@
-// Reads a PyTorch tensor without Python calls, which would cost more than a tiny kernel does.
+// Views of PyTorch's tensors, where reading their memory gives the right answer.
 #pragma once
 
-#include <nanobind/ndarray.h>
-
-#include <optional>
-
-#include "python/src/frameworks.h"
+#include "python/src/arrays.h"
+#include "python/src/torch_modes.h"
 
 namespace halmoe::python {
 
-struct TorchTensor {
-  nb::dlpack::dltensor view;
-  bool requires_grad;
-  bool is_negated;
-};
+/// Throws for a tensor whose memory is missing or is not all that there is to it: one that is being
+/// traced, transformed or differentiated, or whose class computes in a way of its own.
+ImportedArray import_torch(nb::handle tensor, const TorchModes& modes);
 
-/// Empty if this release of PyTorch is laid out in another way, or the tensor has no plain view.
-std::optional<TorchTensor> read_torch_tensor(nb::handle tensor);
+/// The view alone, with none of those checks.
+ImportedArray export_from_torch(nb::handle tensor);
 
 }  // namespace halmoe::python
