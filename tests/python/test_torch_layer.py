@@ -146,3 +146,11 @@ def test_bad_input_raises_as_the_plain_function_does():
         ht.moe(expert_ids=IDS, **inputs | {"x": inputs["x"].detach().numpy()})
     with pytest.raises(ValueError, match=r"moe: down\[1\] has shape"):
         ht.moe(expert_ids=IDS, **inputs | {"down": [torch.ones(2, 2), torch.ones(2, 3)]})
+
+
+def test_a_pre_activation_past_float16_keeps_the_gradients_finite():
+    x = torch.full((1, 64), 100.0, dtype=torch.float16, requires_grad=True)
+    gate_up = torch.tensor([-20, 0.01]).half()[None, :, None].repeat(1, 1, 64).requires_grad_()
+    out = ht.moe(x, [[0]], [[1.0]], gate_up, torch.ones(1, 64, 1).half())
+    for tensor in (out, *torch.autograd.grad(out.sum(), (x, gate_up))):
+        assert not tensor.any()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,16 +31,58 @@ def as_optional_tensor(operation: str, name: str, value: Any) -> Tensor | None:
     return None if value is None else as_tensor(operation, name, value)
 
 
-def as_indices(operation: str, name: str, value: Any, beside: Tensor) -> Tensor:
-    """Indices may also be a number, or lists of them."""
-    if isinstance(value, int | list | tuple):
-        return torch.tensor(value, device=beside.device)
-    return as_tensor(operation, name, value)
+def as_indices(operation: str, name: str, value: Any, beside: Tensor | None = None) -> Tensor:
+    """Indices may also be a number, a range, nested lists, or anything that NumPy reads."""
+    device = "cpu" if beside is None else beside.device
+    if isinstance(value, int | list | tuple | range):
+        indices = torch.tensor(value, device=device)
+        return indices.long() if indices.numel() == 0 else indices
+    if isinstance(value, Tensor) or not hasattr(type(value), "__array__"):
+        return as_tensor(operation, name, value)
+    array = np.asanyarray(value)
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        raise TypeError(f"{operation}: {name} has masked elements, which would be read as data")
+    return torch.as_tensor(np.array(array, order="C"), device=device)
+
+
+def _holds_tensors(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(_holds_tensors(entry) for entry in value)
+    return isinstance(value, Tensor)
+
+
+def as_scores(operation: str, name: str, value: Any, beside: Tensor | None = None) -> Tensor:
+    """Logits and routing weights may also be float64, or nested lists of numbers."""
+    # torch.tensor would cut listed tensors off from their gradients.
+    if isinstance(value, list | tuple) and not _holds_tensors(value):
+        device = "cpu" if beside is None else beside.device
+        return torch.tensor(value, dtype=torch.float32, device=device)
+    scores = as_tensor(operation, name, value)
+    return scores.float() if scores.dtype == torch.float64 else scores
+
+
+def token_axes(operation: str, **shapes: Sequence[int]) -> Sequence[int]:
+    """The leading axes of those shapes that have several, which must agree. Empty if none has."""
+    first, axes = "", []
+    for name, shape in shapes.items():
+        if len(shape) > 2 and not first:
+            first, axes = name, list(shape[:-1])
+        elif len(shape) > 2 and list(shape[:-1]) != axes:
+            raise ValueError(
+                f"{operation}: {name} has the leading axes {list(shape[:-1])}, "
+                f"but {first} has {axes}"
+            )
+    return axes
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    """[B, T, D] as [B * T, D]."""
+    return tensor.flatten(0, -2) if tensor.dim() > 2 else tensor
 
 
 def stacked(operation: str, name: str, weights: TensorWeights) -> Tensor:
     """A list is copied into one tensor, whose gradient autograd then hands out."""
-    if not isinstance(weights, list | tuple):
+    if not isinstance(weights, list | tuple | torch.nn.ParameterList):
         return as_tensor(operation, name, weights)
     if len(weights) == 0:
         raise ValueError(f"{operation}: {name} is an empty list")
@@ -66,7 +109,3 @@ def autocast(operand: Tensor) -> Tensor:
     if is_eligible and device != "meta" and torch.is_autocast_enabled(device):
         return operand.to(torch.get_autocast_dtype(device))
     return operand
-
-
-def needs_gradient(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)

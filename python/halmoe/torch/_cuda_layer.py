@@ -12,19 +12,21 @@ import halmoe
 from halmoe import _native
 from halmoe.torch import _routing, _tensor_cores
 from halmoe.torch._grouped_mm import grouped_mm
+from halmoe.torch._modes import is_followed, is_ordinary
+from halmoe.torch._operator import Gradients, differentiate, fake, operator
 
 #: (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit)
 Layer: TypeAlias = tuple[Any, ...]
 
 
-@torch.library.custom_op("halmoe::activate", mutates_args=())
+@operator("activate")
 def _activate(
     projected: Tensor, gating: str, activation: str, alpha: float | None, limit: float | None
 ) -> Tensor:
     return _native.activate(projected, gating, activation, alpha, limit)
 
 
-@torch.library.custom_op("halmoe::activate_backward", mutates_args=())
+@operator("activate_backward")
 def _activate_backward(
     rows: Tensor,
     grad: Tensor,
@@ -36,13 +38,13 @@ def _activate_backward(
     return _native.activate_backward(rows, grad, gating, activation, alpha, limit)
 
 
-@_activate.register_fake
+@fake(_activate)
 def _(projected: Tensor, gating: str, *options: Any) -> Tensor:
     rows, width = projected.shape
     return projected.new_empty(rows, width if gating == "none" else width // 2)
 
 
-@_activate_backward.register_fake
+@fake(_activate_backward)
 def _(rows: Tensor, *others: Any) -> Tensor:
     return rows.new_empty(rows.shape)
 
@@ -52,11 +54,11 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.options = inputs[1:]
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return _activate_backward(*ctx.saved_tensors, grad, *ctx.options), *[None] * 4
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
+    return (_activate_backward(*ctx.saved_tensors, grad, *ctx.options),)
 
 
-_activate.register_autograd(_backward, setup_context=_save)
+differentiate(_activate, _save, _backward)
 
 
 def _check(layer: Layer, x: Tensor, ids: Tensor, weights: Tensor, addend: Tensor | None) -> None:
@@ -68,7 +70,7 @@ def _check(layer: Layer, x: Tensor, ids: Tensor, weights: Tensor, addend: Tensor
         _native.moe(layer, (*batch, None), None)
 
 
-@torch.library.custom_op("halmoe::checked_ids", mutates_args=())
+@operator("checked_ids")
 def _checked_ids(
     ids: Tensor,
     x: Tensor,
@@ -79,13 +81,13 @@ def _checked_ids(
     alpha: float | None,
     limit: float | None,
 ) -> Tensor:
-    """`_check` inside a compiled graph, which keeps it because the plan needs its result."""
+    """`_check` inside a traced graph, which keeps it because the plan needs its result."""
     addend, *parameters = others
     _check((*parameters, gating, activation, alpha, limit), x, ids, weights, addend)
     return ids.clone()
 
 
-@_checked_ids.register_fake
+@fake(_checked_ids)
 def _(ids: Tensor, *others: Any) -> Tensor:
     return ids.clone()
 
@@ -148,7 +150,7 @@ def on_tensor_cores(
 def differentiable(
     layer: Layer, x: Tensor, ids: Tensor, weights: Tensor, addend: Tensor | None
 ) -> Tensor:
-    if torch.compiler.is_compiling():
+    if is_followed() or not all(t is None or is_ordinary(t) for t in (x, *layer[:5])):
         others = [None if t is None else t.detach() for t in (addend, *layer[:5])]
         ids = _checked_ids(ids, x.detach(), weights.detach(), others, *layer[5:])
     else:

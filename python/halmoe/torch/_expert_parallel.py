@@ -14,9 +14,18 @@ import torch.distributed as dist
 from torch import Tensor
 
 import halmoe
-from halmoe.torch._arguments import TensorWeights, as_tensor, autocast, needs_gradient, stacked
+from halmoe.torch._arguments import (
+    TensorWeights,
+    as_indices,
+    as_rows,
+    as_scores,
+    as_tensor,
+    autocast,
+    stacked,
+)
 from halmoe.torch._collectives import ExchangeRows, exchange_lists
 from halmoe.torch._layer import moe
+from halmoe.torch._modes import needs_gradient
 from halmoe.torch._routing import gather_rows, plan, scatter_rows
 
 _NAME = "expert_parallel_moe"
@@ -54,8 +63,8 @@ class _Dispatch:
 
     def __init__(self, ranks: int, x: Any, ids: Any, weights: Any, layer: dict[str, Any]) -> None:
         x = autocast(as_tensor(_NAME, "x", x))
-        ids = as_tensor(_NAME, "expert_ids", ids)
-        weights = as_tensor(_NAME, "weights", weights)
+        ids = as_indices(_NAME, "expert_ids", ids, x)
+        weights = as_scores(_NAME, "weights", weights, x)
         for name in ("gate_up", "down", "up"):
             if name != "up" or layer.get(name) is not None:
                 layer[name] = stacked(_NAME, name, layer[name])
@@ -63,6 +72,7 @@ class _Dispatch:
         # With no slot routed, the layer checks its arguments and multiplies nothing.
         with torch.no_grad():
             moe(x, torch.full_like(ids, -1, dtype=torch.int8), weights, **layer)
+        x, ids, weights = as_rows(x), as_rows(ids), as_rows(weights)
         experts = layer["down"].shape[0]
         # On the host, where index values are always checked.
         halmoe.plan(ids.cpu(), experts * ranks)
@@ -155,5 +165,7 @@ def expert_parallel_moe(
     sums = moe(rows, ids, row_weights, **layer)
     (sums,) = ExchangeRows.apply(group, received, sent, (of_sums,), anchor, sums)
     if addend is None:
-        return scatter_rows(sums, None, *dispatch.routing)
-    return (scatter_rows(sums.float(), None, *dispatch.routing) + addend).to(sums.dtype)
+        out = scatter_rows(sums, None, *dispatch.routing)
+    else:
+        out = (scatter_rows(sums.float(), None, *dispatch.routing) + as_rows(addend)).to(sums.dtype)
+    return out.view_as(x) if x.dim() > 2 else out

@@ -11,10 +11,12 @@ from torch import Tensor
 import halmoe
 from halmoe.torch._arguments import as_indices, as_tensor, autocast
 from halmoe.torch._grouped_mm import grouped_mm_wgrad
+from halmoe.torch._operator import Gradients, differentiate, fake, operator
+from halmoe.torch._options import integer
 from halmoe.torch._routing import gather, plan
 
 
-@torch.library.custom_op("halmoe::gather_mm", mutates_args=())
+@operator("gather_mm")
 def _gather_mm(
     lhs: Tensor,
     rhs: Tensor,
@@ -45,13 +47,49 @@ def _matrix_numbers(operand: Tensor, indices: Tensor | None, axis: int, is_flat:
     return numbers.index_select(axis, indices.flatten()).view((*before, *indices.shape, *after))
 
 
-@_gather_mm.register_fake
+@fake(_gather_mm)
 def _(lhs: Tensor, rhs: Tensor, lhs_indices: Any, rhs_indices: Any, *options: Any) -> Tensor:
     batch = torch.broadcast_shapes(
         _matrix_numbers(lhs, lhs_indices, *options).shape,
         _matrix_numbers(rhs, rhs_indices, *options).shape,
     )
     return lhs.new_empty(*batch, lhs.shape[-2], rhs.shape[-1])
+
+
+@operator("sum_products")
+def _sum_products(first: Tensor, second: Tensor, numbers: Tensor, count: int) -> Tensor:
+    """`out[m]` is the sum of `first[b] @ second[b]` where `numbers[b]` is m.
+
+    It stands in for `grouped_mm_wgrad`, which takes neither float64 nor complex numbers: the
+    factors of one sum lie side by side along the depth of a single matmul.
+    """
+    by_matrix = halmoe.plan(numbers, count)
+    order, depths = by_matrix.indices, (by_matrix.counts * first.shape[2]).tolist()
+    lefts, rights = (factor[order].flatten(0, 1).split(depths) for factor in (first.mT, second))
+    out = first.new_empty(count, first.shape[1], second.shape[2])
+    for total, left, right in zip(out, lefts, rights, strict=False):
+        halmoe.gather_mm(left.mT, right, out=total)
+    return out
+
+
+@fake(_sum_products)
+def _(first: Tensor, second: Tensor, numbers: Tensor, count: int) -> Tensor:
+    return first.new_empty(count, first.shape[1], second.shape[2])
+
+
+def _save_factors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:3])
+
+
+def _sum_products_backward(ctx: Any, grad: Tensor) -> Gradients:
+    first, second, numbers = ctx.saved_tensors
+    return (
+        _gather_mm(grad, second.mH, numbers, None, 0, False),
+        _gather_mm(first.mH, grad, None, numbers, 0, False),
+    )
+
+
+differentiate(_sum_products, _save_factors, _sum_products_backward, is_bilinear=True)
 
 
 class _Operand(NamedTuple):
@@ -70,14 +108,20 @@ def _left_gradient(left: _Operand, right: _Operand, grad: Tensor) -> Tensor:
     adjoint = right.matrices.mH.resolve_conj()
     if left.is_in_order:
         return _gather_mm(grad, adjoint, None, right.numbers, 0, False)
+    # Whichever takes less memory is summed: each product's two factors, or its result.
+    are_factors_smaller = columns * (rows + depth) < rows * depth
     if grad.dtype == torch.float64 or grad.is_complex():
+        if are_factors_smaller:
+            # In the operand's layout, so that autograd keeps it without a copy.
+            if left.matrices.stride(1) == 1:
+                return _sum_products(adjoint[right.numbers].mT, grad.mT, left.numbers, count).mT
+            return _sum_products(grad, adjoint[right.numbers], left.numbers, count)
         terms = _gather_mm(grad, adjoint, None, right.numbers, 0, False)
         return terms.new_zeros(count, rows, depth).index_add(0, left.numbers, terms)
 
     by_matrix = plan(left.numbers.where(right.numbers >= 0, -1), count)
     order, ends = by_matrix.indices, by_matrix.offsets
-    # Whichever takes less memory: each product's two factors, or its result.
-    if columns * (rows + depth) < rows * depth:
+    if are_factors_smaller:
         first, second = grad.mT[order], adjoint[right.numbers[order]].to(grad.dtype)
         factors, ends = (first.flatten(0, 1), second.flatten(0, 1)), ends.long() * columns
         # In the operand's layout, so that autograd keeps it without a copy.
@@ -94,7 +138,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.options = inputs[4:]
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
     lhs, rhs, lhs_indices, rhs_indices = ctx.saved_tensors
     batch = grad.shape[:-2]
 
@@ -115,10 +159,10 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     if ctx.needs_input_grad[1]:
         transposed = _left_gradient(right.transposed(), left.transposed(), stack_of(grad).mT)
         of_rhs = transposed.mT.reshape(rhs.shape)
-    return of_lhs, of_rhs, None, None, None, None
+    return of_lhs, of_rhs
 
 
-_gather_mm.register_autograd(_backward, setup_context=_save)
+differentiate(_gather_mm, _save, _backward, is_bilinear=True)
 
 
 def gather_mm(
@@ -141,4 +185,5 @@ def gather_mm(
         lhs_indices = as_indices("gather_mm", "lhs_indices", lhs_indices, lhs)
     if rhs_indices is not None:
         rhs_indices = as_indices("gather_mm", "rhs_indices", rhs_indices, lhs)
-    return _gather_mm(lhs, rhs, lhs_indices, rhs_indices, num_batch_axes, bool(flat_indices))
+    axis = integer("gather_mm", "num_batch_axes", num_batch_axes)
+    return _gather_mm(lhs, rhs, lhs_indices, rhs_indices, axis, bool(flat_indices))

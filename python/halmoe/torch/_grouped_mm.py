@@ -4,34 +4,34 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 import halmoe
 from halmoe.torch import _tensor_cores
 from halmoe.torch._arguments import TensorWeights, as_indices, as_tensor, autocast, stacked
+from halmoe.torch._operator import Gradients, differentiate, fake, operator
 
 
-@torch.library.custom_op("halmoe::grouped_mm", mutates_args=())
+@operator("grouped_mm")
 def _grouped_mm(x: Tensor, w: Tensor, offsets: Tensor) -> Tensor:
     if _tensor_cores.can_multiply(x, w, offsets):
         return _tensor_cores.grouped_mm(x, w, offsets)
     return halmoe.grouped_mm(x, w, offsets)
 
 
-@torch.library.custom_op("halmoe::grouped_mm_wgrad", mutates_args=())
+@operator("grouped_mm_wgrad")
 def grouped_mm_wgrad(x: Tensor, grad: Tensor, offsets: Tensor) -> Tensor:
     if _tensor_cores.can_differentiate(x, grad, offsets):
         return _tensor_cores.grouped_mm_wgrad(x, grad, offsets)
     return halmoe.grouped_mm_wgrad(x, grad, offsets)
 
 
-@_grouped_mm.register_fake
+@fake(_grouped_mm)
 def _(x: Tensor, w: Tensor, offsets: Tensor) -> Tensor:
     return x.new_empty(x.shape[0], w.shape[2])
 
 
-@grouped_mm_wgrad.register_fake
+@fake(grouped_mm_wgrad)
 def _(x: Tensor, grad: Tensor, offsets: Tensor) -> Tensor:
     return x.new_empty(offsets.shape[0], x.shape[1], grad.shape[1])
 
@@ -44,26 +44,26 @@ def _save(ctx: Any, inputs: tuple[Tensor, Tensor, Tensor], output: Tensor) -> No
     ctx.is_transposed = right.stride(-2) == 1 and right.stride(-1) != 1
 
 
-def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
     x, w, offsets = ctx.saved_tensors
     of_x = None if w is None else _grouped_mm(grad, w.mT, offsets)
     if x is None:
-        return of_x, None, None
+        return of_x, None
     # In the layout of w, so that autograd keeps it without a copy.
     if ctx.is_transposed:
-        return of_x, grouped_mm_wgrad(grad, x, offsets).mT, None
-    return of_x, grouped_mm_wgrad(x, grad, offsets), None
+        return of_x, grouped_mm_wgrad(grad, x, offsets).mT
+    return of_x, grouped_mm_wgrad(x, grad, offsets)
 
 
-def _wgrad_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+def _wgrad_backward(ctx: Any, grad: Tensor) -> Gradients:
     left, right, offsets = ctx.saved_tensors
     of_left = None if right is None else _grouped_mm(right, grad.mT, offsets)
     of_right = None if left is None else _grouped_mm(left, grad, offsets)
-    return of_left, of_right, None
+    return of_left, of_right
 
 
-_grouped_mm.register_autograd(_backward, setup_context=_save)
-grouped_mm_wgrad.register_autograd(_wgrad_backward, setup_context=_save)
+differentiate(_grouped_mm, _save, _backward, is_bilinear=True)
+differentiate(grouped_mm_wgrad, _save, _wgrad_backward, is_bilinear=True)
 
 
 def grouped_mm(x: Tensor, w: TensorWeights, offsets: Tensor) -> Tensor:

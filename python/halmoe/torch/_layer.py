@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
@@ -14,11 +14,16 @@ from halmoe.torch._arguments import (
     TensorWeights,
     as_indices,
     as_optional_tensor,
+    as_rows,
+    as_scores,
     as_tensor,
     autocast,
-    needs_gradient,
     stacked,
+    token_axes,
 )
+from halmoe.torch._modes import needs_gradient
+from halmoe.torch._operator import Gradients, differentiate, fake, operator
+from halmoe.torch._options import choice, optional_number
 
 #: The differentiable tensors lead both operators' arguments, and the options end them.
 _INPUTS = (
@@ -27,6 +32,7 @@ _INPUTS = (
 )
 _OPTIONS = "str gating, str activation, float? alpha, float? limit"
 _DIFFERENTIABLE = _INPUTS.count("Tensor")
+_GATINGS, _ACTIVATIONS = get_args(Gating), get_args(Activation)
 
 
 def _split(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -36,7 +42,9 @@ def _split(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]
 def _new_pre_activations(arguments: tuple[Any, ...]) -> Tensor:
     (x, _, _, down, *_), (ids, _, keep, gating, *_) = _split(arguments)
     expert_width = down.shape[2] if down.dim() == 3 else 0
-    return x.new_empty(ids.numel() if keep else 0, expert_width * (1 if gating == "none" else 2))
+    shape = (ids.numel() if keep else 0, expert_width * (1 if gating == "none" else 2))
+    # A pre-activation may overflow float16 where the result and its gradients do not.
+    return x.new_empty(shape, dtype=torch.float32 if x.dtype == torch.float16 else x.dtype)
 
 
 def _new_gradients(arguments: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
@@ -45,11 +53,9 @@ def _new_gradients(arguments: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
     return tuple(torch.empty_like(tensor) if wanted else None for tensor, wanted in pairs)
 
 
-@torch.library.custom_op(
-    "halmoe::moe",
-    mutates_args=(),
-    schema=f"({_INPUTS}, Tensor expert_ids, Tensor? addend, bool keep, {_OPTIONS}) "
-    "-> (Tensor, Tensor)",
+@operator(
+    "moe",
+    f"({_INPUTS}, Tensor expert_ids, Tensor? addend, bool keep, {_OPTIONS}) -> (Tensor, Tensor)",
 )
 def _moe(*arguments: Any) -> tuple[Tensor, Tensor]:
     """The result, and the pre-activations, which have no rows unless `keep`."""
@@ -61,27 +67,29 @@ def _moe(*arguments: Any) -> tuple[Tensor, Tensor]:
     return _native.moe(layer, (x, ids, weights, addend, None), kept if keep else None), kept
 
 
-@_moe.register_fake
+@fake(_moe)
 def _(*arguments: Any) -> tuple[Tensor, Tensor]:
     x = arguments[0]
     return x.new_empty(x.shape), _new_pre_activations(arguments)
 
 
-@torch.library.custom_op(
-    "halmoe::moe_backward",
-    mutates_args=(),
-    schema=f"({_INPUTS}, bool[] is_wanted, Tensor expert_ids, Tensor pre_activations, "
+@operator(
+    "moe_backward",
+    f"({_INPUTS}, bool[] is_wanted, Tensor expert_ids, Tensor pre_activations, "
     f"Tensor grad, {_OPTIONS}) -> Tensor[]",
 )
 def _moe_backward(*arguments: Any) -> list[Tensor]:
     """The wanted gradients, each in its input's layout."""
     (x, weights, *parameters), (_, ids, kept, grad, *options) = _split(arguments)
+    if kept.shape[0] != ids.numel():
+        # The forward pass saw no need of a gradient: vmap hid it, or it was traced under no_grad.
+        kept = _moe(x, weights, *parameters, ids, None, True, *options)[1]
     gradients = _new_gradients(arguments)
     _native.moe_backward((*parameters, *options), (x, ids, weights, kept, grad), gradients)
     return [gradient for gradient in gradients if gradient is not None]
 
 
-@_moe_backward.register_fake
+@fake(_moe_backward)
 def _(*arguments: Any) -> list[Tensor]:
     return [gradient for gradient in _new_gradients(arguments) if gradient is not None]
 
@@ -90,22 +98,21 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.save_for_backward(*inputs[: _DIFFERENTIABLE + 1], output[1])
     ctx.options = inputs[-4:]
     ctx.mark_non_differentiable(output[1])
-    ctx.set_materialize_grads(False)
 
 
-def _backward(ctx: Any, grad: Tensor | None, _unused: None) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
     *inputs, expert_ids, kept = ctx.saved_tensors
     is_wanted = list(ctx.needs_input_grad[:_DIFFERENTIABLE])
     gradients = []
-    if grad is not None and any(is_wanted):
+    if any(is_wanted):
         gradients = _moe_backward(*inputs, is_wanted, expert_ids, kept, grad, *ctx.options)
     remaining = iter(gradients)
     of_inputs = [next(remaining, None) if wanted else None for wanted in is_wanted]
     of_addend = grad if ctx.needs_input_grad[_DIFFERENTIABLE + 1] else None
-    return *of_inputs, None, of_addend, *[None] * 5
+    return *of_inputs, None, of_addend
 
 
-_moe.register_autograd(_backward, setup_context=_save)
+differentiate(_moe, _save, _backward)
 
 
 def moe(
@@ -129,19 +136,34 @@ def moe(
     Only the gradients that are required are computed. Autocast changes the type of `x`, and so of
     the result; the experts are read as they are.
     """
+    x = autocast(as_tensor("moe", "x", x))
+    ids = as_indices("moe", "expert_ids", expert_ids, x)
+    weights = as_scores("moe", "weights", weights, x)
+    addend = as_optional_tensor("moe", "addend", addend)
+    addend_shape = () if addend is None else addend.shape
+    token_axes("moe", x=x.shape, expert_ids=ids.shape, weights=weights.shape, addend=addend_shape)
+    ids, addend = as_rows(ids), None if addend is None else as_rows(addend)
     inputs = (
-        autocast(as_tensor("moe", "x", x)),
-        as_tensor("moe", "weights", weights),
+        as_rows(x),
+        as_rows(weights),
         stacked("moe", "gate_up", gate_up),
         stacked("moe", "down", down),
         None if up is None else stacked("moe", "up", up),
         as_optional_tensor("moe", "gate_up_bias", gate_up_bias),
         as_optional_tensor("moe", "down_bias", down_bias),
     )
-    addend = as_optional_tensor("moe", "addend", addend)
-    ids = as_indices("moe", "expert_ids", expert_ids, x)
-    options = (gating, activation, alpha, limit)
-    keep = needs_gradient(*inputs)
-    if keep and x.is_cuda:
-        return _cuda_layer.differentiable((*inputs[2:], *options), inputs[0], ids, weights, addend)
-    return _moe(*inputs, ids, addend, keep, *options)[0]
+    options = (
+        choice("moe", "gating", gating, _GATINGS),
+        choice("moe", "activation", activation, _ACTIVATIONS),
+        optional_number("moe", "alpha", alpha),
+        optional_number("moe", "limit", limit),
+    )
+    # TorchScript checks that a second trace, under no_grad, gives the same graph.
+    keep = needs_gradient(*inputs) and (x.is_cuda or not torch._C._is_tracing())
+    # Under vmap, a tensor does not say whether it needs a gradient.
+    if x.is_cuda and (keep or torch._C._are_functorch_transforms_active()):
+        rows, weights, *parameters = inputs
+        out = _cuda_layer.differentiable((*parameters, *options), rows, ids, weights, addend)
+    else:
+        out = _moe(*inputs, ids, addend, keep, *options)[0]
+    return out.view_as(x) if x.dim() > 2 else out
