@@ -1,5 +1,6 @@
 import copy
 import functools
+import inspect
 import types
 import weakref
 
@@ -112,7 +113,10 @@ def test_a_norm_after_the_experts_runs_and_is_not_packed():
     if not hasattr(experts := experts_in(tiny_model())[0], "has_post_expert_norm"):
         pytest.skip("this release of transformers has no such norm")
     experts.has_post_expert_norm = True
-    experts._apply_post_expert_norm = lambda rows, ids: rows.tanh() * (ids[:, None] + 1)
+    if "_apply_post_expert_norm" in inspect.getsource(grouped_mm_experts_forward):
+        experts._apply_post_expert_norm = lambda rows, ids: rows.tanh() * (ids[:, None] + 1)
+    else:
+        experts.post_expert_norm = torch.tanh
     with pytest.warns(UserWarning, match="MixtralExperts is not packed"):
         prepare(experts)
     assert error_beside_transformers(experts) < 1e-5

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from typing import Any, NamedTuple
 
@@ -10,8 +9,11 @@ import torch
 from torch import Tensor
 
 import halmoe
+import halmoe.torch
 from halmoe._cuda import are_groups_large
+from halmoe.torch._modes import is_followed, is_ordinary, needs_operators
 from halmoe.transformers._formula import fused_options
+from halmoe.transformers._packed import run_packed
 
 
 class Projections(NamedTuple):
@@ -41,19 +43,13 @@ def _without_sentinels(ids: Tensor, num_experts: int) -> Tensor:
     return ids.masked_fill(ids >= num_experts, -1)
 
 
-def _operations(
-    x: Tensor, *others: Tensor | None, may_have_parameters: bool, is_large: bool
-) -> Any:
-    """halmoe.torch where PyTorch has to see or multiply, or else the cheaper plain functions."""
-    needs_gradient = torch.is_grad_enabled() and (
-        may_have_parameters or any(t is not None and t.requires_grad for t in (x, *others))
-    )
-    is_followed = torch.compiler.is_compiling() or torch.is_autocast_enabled(x.device.type)
-    if needs_gradient or is_followed or is_large:
-        import halmoe.torch as operators
-
-        return operators
-    return halmoe
+def _align(experts: Any) -> None:
+    """Moves a parameter that a mapped file left at an odd address, which no kernel can read."""
+    for name in parameter_names(experts):
+        weight = experts._parameters.get(name)
+        if type(weight) is torch.nn.Parameter and weight.data_ptr() % weight.element_size():
+            with torch.inference_mode(weight.is_inference()):
+                weight.data = weight.data.clone()
 
 
 def _run_in_steps(
@@ -66,6 +62,9 @@ def _run_in_steps(
     expert_of_row = ids.flatten()[plan.indices].clamp(min=0)
 
     def project(rows: Tensor, matrices: Tensor, bias: Tensor | None) -> Tensor:
+        # Only float32 rows may meet weights of another dtype.
+        if rows.dtype not in (matrices.dtype, torch.float32):
+            rows = rows.float()
         product: Tensor = ops.grouped_mm(rows, matrices.mT, offsets)
         return product if bias is None else product + bias[expert_of_row]
 
@@ -73,47 +72,39 @@ def _run_in_steps(
     rows = experts._apply_gate(rows) if experts.has_gate else experts.act_fn(rows)
     rows = project(rows, layer.down, layer.down_bias)
     if getattr(experts, "has_post_expert_norm", False):
-        rows = experts._apply_post_expert_norm(rows, expert_of_row)
+        if hasattr(experts, "_apply_post_expert_norm"):
+            rows = experts._apply_post_expert_norm(rows, expert_of_row)
+        else:  # Until transformers 5.25.
+            rows = experts.post_expert_norm(rows)
     return ops.scatter(rows, plan, weights=weights)
 
 
-class _InferenceOnly(torch.autograd.Function):
-    """Lets a prepared model run outside `no_grad`, and stops a gradient that would be wrong."""
-
-    @staticmethod
-    def forward(ctx: Any, packed: halmoe.Experts, x: Tensor, ids: Tensor, weights: Tensor) -> Any:
-        return packed(x, ids, weights)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> Any:
-        raise RuntimeError(
-            "halmoe: prepare() packed this model's experts for inference, so no gradient passes "
-            "through them. To train it, load the model again and do not prepare it."
-        )
+def _subclasses_in(experts: Any, *inputs: Tensor) -> list[str]:
+    """The classes of tensors that PyTorch's own tracers did not make."""
+    kinds = {type(t) for t in (*inputs, *experts.parameters()) if not is_ordinary(t)}
+    kinds -= {Tensor, torch.nn.Parameter}
+    return sorted(k.__name__ for k in kinds if not k.__module__.startswith("torch._subclasses"))
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def _run_packed(packed: halmoe.Experts, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    run = functools.partial(_InferenceOnly.apply, packed) if torch.is_grad_enabled() else packed
-    return run(x, _without_sentinels(ids, packed.num_experts), weights)
-
-
-def forward(
-    experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
-) -> Tensor:
-    """The names of the arguments are transformers'."""
-    x, weights = hidden_states, top_k_weights
+def _run(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     if "_halmoe_packed" in experts.__dict__:
-        return _run_packed(experts._halmoe_packed, x, top_k_index, weights)
+        return run_packed(experts, x, _without_sentinels(ids, experts._halmoe_count), weights)
 
+    if not is_followed():
+        _align(experts)
     layer, options = projections_of(experts), fused_options(experts)
-    ids, num_experts = top_k_index, layer.down.shape[0]
+    num_experts = layer.down.shape[0]
     # On a device the layer skips such ids itself, unless it is asked to check them.
     if not x.is_cuda or options is None or os.environ.get("HALMOE_CHECK") == "1":
         ids = _without_sentinels(ids, num_experts)
-    is_large = x.is_cuda and are_groups_large(ids.numel(), num_experts)
-    # A module's own functions may hold parameters that need a gradient.
-    ops = _operations(x, weights, *layer, may_have_parameters=options is None, is_large=is_large)
+    is_plain = not (
+        needs_operators(x, ids, weights, *layer)
+        or torch.is_autocast_enabled(x.device.type)
+        or (x.is_cuda and are_groups_large(ids.numel(), num_experts))
+        # A module's own functions may hold parameters that need a gradient, or return a subclass.
+        or (options is None and (torch.is_grad_enabled() or _subclasses_in(experts)))
+    )
+    ops: Any = halmoe if is_plain else halmoe.torch
     if options is None:
         return _run_in_steps(ops, experts, layer, x, ids, weights).to(x.dtype)
     return ops.moe(
@@ -126,3 +117,19 @@ def forward(
         down_bias=layer.down_bias,
         **options,
     ).to(x.dtype)
+
+
+def forward(
+    experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor
+) -> Tensor:
+    """The names of the arguments are transformers'."""
+    try:
+        return _run(experts, hidden_states, top_k_index, top_k_weights)
+    except (NotImplementedError, TypeError, AssertionError) as error:
+        # These are the ways in which subclasses say that they do not know an operator.
+        if names := _subclasses_in(experts, hidden_states, top_k_index, top_k_weights):
+            raise TypeError(
+                f"halmoe: the experts cannot run on a {' and a '.join(names)}. Pass ordinary "
+                f"tensors, or choose another experts_implementation. ({error})"
+            ) from error
+        raise

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import functools
+import threading
+from concurrent.futures import Future
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from transformers.activations import ACT2CLS
 
 import halmoe
 from halmoe._types import Activation, Gating
+from halmoe.transformers._hooks import has_backward_hooks, has_forward_hooks
 
 
 class _Gate(NamedTuple):
@@ -54,30 +58,26 @@ def _ungated(experts: Any, projected: torch.Tensor) -> torch.Tensor:
     return experts.act_fn(projected)
 
 
-def _is_untouched(module: Any) -> bool:
-    """Whether skipping a call to the module would go unnoticed."""
-    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__)
-
-
-@functools.cache
-def _probe(function: Any, gate: _Gate, act_kind: Any, has_limit: bool) -> bool:
+def _agrees(function: Any, gate: _Gate, act_kind: Any, has_limit: bool) -> bool:
+    """Runs the module's gate and the fused layer on the same values."""
     alpha, limit = 1.3 if gate.alpha else None, 2.5 if has_limit else None
     # Any other attribute that the function reads is missing, and so disqualifies it.
     stand_in = SimpleNamespace(**{gate.alpha: alpha, gate.limit: limit})
     if act_kind is not None:
-        stand_in.act_fn = act_kind() if isinstance(act_kind, type) else act_kind
-    values = torch.tensor([-1e5, -40, -3, -1, 0, 0.5, 2, 3, 40, 1e5], device="cpu").float()
-    x = torch.cartesian_prod(values, values).repeat_interleave(2, dim=1)
-    identity = torch.eye(4, dtype=x.dtype, device="cpu")[None]
+        # Its `forward`, because calling a module runs global hooks and whatever a tracer patched.
+        stand_in.act_fn = act_kind().forward if isinstance(act_kind, type) else act_kind
+    values = [-1e5, -40, -3, -1, 0, 0.5, 2, 3, 40, 1e5]
+    x = np.array([(a, a, b, b) for a in values for b in values], np.float32)
+    identity = np.eye(4, dtype=np.float32)[None]
     hidden_width = 4 if gate.gating == "none" else 2
     try:
-        theirs = function(stand_in, x.clone())
+        theirs = function(stand_in, torch.from_numpy(x.copy())).numpy()
     except (AttributeError, TypeError):
         return False
     ours = halmoe.moe(
         x,
         [[0]] * len(x),
-        x.new_ones(len(x), 1),
+        np.ones((len(x), 1), np.float32),
         identity,
         identity[:, :, :hidden_width],
         gating=gate.gating,
@@ -85,19 +85,36 @@ def _probe(function: Any, gate: _Gate, act_kind: Any, has_limit: bool) -> bool:
         alpha=alpha,
         limit=limit,
     )[:, :hidden_width]
-    return bool(ours.shape == theirs.shape and torch.allclose(ours, theirs, 1e-3, 1e-5))
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, 1e-3, 1e-5)
+
+
+@functools.cache
+def _probe(function: Any, gate: _Gate, act_kind: Any, has_limit: bool, _act_code: Any) -> bool:
+    """`_agrees`, on a new thread: PyTorch keeps its modes and tracers by thread, so it has none."""
+    outcome: Future[bool] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(_agrees(function, gate, act_kind, has_limit))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run).start()
+    return outcome.result()
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _behaves_as_named(function: Any, name: str, act_kind: Any, has_limit: bool) -> bool:
     """A name is only a hint: another release of transformers may put a new formula under it."""
-    return _probe(function, _GATES.get(name, _Gate("none")), act_kind, has_limit)
+    act_code = getattr(act_kind, "forward", None)  # Patching the class asks for a new probe.
+    return _probe(function, _GATES.get(name, _Gate("none")), act_kind, has_limit, act_code)
 
 
-def fused_options(experts: Any) -> dict[str, Any] | None:
+def fused_options(experts: Any, *, has_backward: bool = True) -> dict[str, Any] | None:
     """`moe`'s options for this module, or None if its own functions have to run.
 
-    It is asked at every call, so that an edit to the module is seen.
+    It is asked at every call, so that an edit to the module is seen. Backward hooks count only
+    if the module `has_backward` passes.
     """
     if getattr(experts, "has_post_expert_norm", False):
         return None
@@ -120,7 +137,11 @@ def fused_options(experts: Any) -> dict[str, Any] | None:
         act_fn = getattr(experts, "act_fn", None)
         is_function = isinstance(act_fn, FunctionType)
         act_kind = act_fn if is_function else type(act_fn)
-        if act_kind not in _ACTIVATIONS or not (is_function or _is_untouched(act_fn)):
+        if act_kind not in _ACTIVATIONS:
+            return None
+        if not is_function and (
+            has_forward_hooks(act_fn) or (has_backward and has_backward_hooks(act_fn))
+        ):
             return None
         activation = _ACTIVATIONS[act_kind]
 

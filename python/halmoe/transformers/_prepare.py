@@ -5,14 +5,17 @@ from __future__ import annotations
 import warnings
 from typing import Any, TypeVar, get_args
 
+import numpy as np
 import torch
 from transformers.utils.logging import tqdm
 
 import halmoe
 from halmoe._types import WrittenFormat
+from halmoe.torch._operator import aligned
 from halmoe.transformers._backend import parameter_names, projections_of
 from halmoe.transformers._formula import fused_options
 from halmoe.transformers._mapped import page_out
+from halmoe.transformers._packed import Key
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -38,8 +41,8 @@ def _refuse_loading(experts: Any, state: dict[str, Any], prefix: str, *unused: A
 def _refuse_other_formulas(experts: Any, arguments: Any) -> None:
     if experts.config._experts_implementation != "halmoe":
         raise _refusal(f"{experts.config._experts_implementation!r} cannot run them")
-    if fused_options(experts) != experts._halmoe_options:
-        raise _refusal("their activation cannot change")
+    if fused_options(experts, has_backward=False) != experts._halmoe_options:
+        raise _refusal("their activation cannot change, or run a hook")
 
 
 def _is_experts(module: torch.nn.Module) -> bool:
@@ -47,36 +50,76 @@ def _is_experts(module: torch.nn.Module) -> bool:
     return all(hasattr(module, name) for name in ("has_gate", "is_transposed", "_apply_gate"))
 
 
-def _obstacle(experts: Any) -> str | None:
+def _adapted(model: torch.nn.Module) -> set[torch.nn.Module]:
+    """The modules whose weights a PEFT adapter reads, and adds to, at every call."""
+    wrappers: list[Any] = [module for module in model.modules() if hasattr(module, "base_layer")]
+    unmerged = [wrapper for wrapper in wrappers if not getattr(wrapper, "merged", False)]
+    return {module for wrapper in unmerged for module in wrapper.base_layer.modules()}
+
+
+def _obstacle(experts: Any, is_adapted: bool) -> str | None:
     """Why the module has to keep its weights."""
+    if is_adapted:
+        return "an adapter that is not merged wraps it"
     for name in parameter_names(experts):
         weight = experts._parameters.get(name)
-        if type(weight) is not torch.nn.Parameter or weight.dtype not in _FLOATS:
+        if weight is not None and type(weight) is not torch.nn.Parameter:
+            return f"{name} is a {type(weight).__name__}, not a plain parameter"
+        if weight is None or weight.dtype not in _FLOATS:
             return f"{name} is not a plain float32, float16 or bfloat16 parameter"
         if weight.device.type != "cpu":
             return f"{name} is on the device {weight.device}"
-    return None if fused_options(experts) else "it has a function of its own to run"
+    return None if fused_options(experts) else "it has a function or a hook of its own to run"
 
 
 def _check_widths(experts: Any, format: str) -> None:
     _, model_width, expert_width = projections_of(experts).down.shape
     if model_width % _BLOCK or expert_width % _BLOCK:
         raise ValueError(
-            f"prepare: {type(experts).__name__} has the widths {model_width} and {expert_width}, "
+            f"{type(experts).__name__} has the widths {model_width} and {expert_width}, "
             f"but {format} needs multiples of {_BLOCK}"
         )
+
+
+def _check_values(weight: torch.Tensor, format: WrittenFormat) -> None:
+    """A format that takes a weight's two extremes takes all of it. NaN counts as both."""
+    if weight.numel() > 0:
+        extremes = torch.stack([weight.amin(), weight.amax()])
+        page_out(weight)
+        halmoe.quantize(extremes[:, None].expand(2, weight.shape[-1]), format)
+
+
+def _check(name: str, experts: Any, format: WrittenFormat | None) -> None:
+    """Raises what packing the module would, without the memory that packing takes."""
+    layer = projections_of(experts)
+    shapes: dict[str, Any] = {
+        part: None if weight is None else weight.new_zeros(()).expand(weight.shape)
+        for part, weight in layer._asdict().items()
+    }
+    no_tokens = np.empty((0, layer.gate_up.shape[-1]), np.float32)
+    no_ids, no_weights = np.empty((0, 0), np.int32), np.empty((0, 0), np.float32)
+    try:
+        halmoe.moe(no_tokens, no_ids, no_weights, **shapes, **(fused_options(experts) or {}))
+        if format is not None:
+            _check_widths(experts, format)
+            _check_values(layer.gate_up, format)
+            _check_values(layer.down, format)
+    except ValueError as error:
+        raise ValueError(f"prepare: {name or 'model'} cannot be packed: {error}") from None
 
 
 def _pack(sharers: list[Any], format: WrittenFormat | None, int8_activations: bool) -> None:
     options = fused_options(sharers[0]) or {}
     originals = projections_of(sharers[0])
-    weights = originals._asdict()
+    weights = {name: aligned(weight) for name, weight in originals._asdict().items()}
     if format is not None:
         weights |= {name: halmoe.quantize(weights[name], format) for name in ("gate_up", "down")}
     packed = halmoe.Experts(**weights, **options, int8_activations=int8_activations)
     page_out(originals.gate_up)
     page_out(originals.down)
+    key = Key(packed)
     for experts in sharers:
+        experts._halmoe_key, experts._halmoe_count = key, packed.num_experts
         experts._halmoe_packed, experts._halmoe_options = packed, options
         experts.config._experts_implementation = "halmoe"
         experts.register_state_dict_pre_hook(_refuse_saving)
@@ -91,15 +134,15 @@ def prepare(
 ) -> _Model:
     """Pack the experts of `model` for inference on the CPU, in place, and return it.
 
-    It packs one layer at a time and frees the originals. Saving the model, a backward pass through
-    its experts, and any other `experts_implementation` then raise RuntimeError. A layer that cannot
-    be packed keeps its weights, with a warning. `quantize` is "q8_0", "q4_0" or "mxfp4", and
-    `int8_activations` is that of `halmoe.Experts`.
+    It checks every layer, then packs one at a time and frees the originals. Saving the model, a
+    backward pass through its experts, and any other `experts_implementation` then raise
+    RuntimeError. A layer that cannot be packed keeps its weights, with a warning. `quantize` is
+    "q8_0", "q4_0" or "mxfp4", and `int8_activations` is that of `halmoe.Experts`.
     """
     formats = (None, *get_args(WrittenFormat))
     if quantize not in formats:
         raise ValueError(f"prepare: quantize is {quantize!r}, but must be one of {formats}")
-    modules: list[Any] = [module for module in model.modules() if _is_experts(module)]
+    modules: dict[str, Any] = {name: m for name, m in model.named_modules() if _is_experts(m)}
     if not modules:
         raise ValueError(
             f"prepare: model is a {type(model).__name__} in which no module uses transformers' "
@@ -108,18 +151,19 @@ def prepare(
 
     # Modules whose weights are tied share one packed copy.
     layers: dict[tuple[Any, ...], list[Any]] = {}
-    for experts in modules:
+    adapted = _adapted(model)
+    for name, experts in modules.items():
         if hasattr(experts, "_halmoe_packed"):
             if quantize is not None:
                 raise _refusal("they cannot be quantised now")
             continue
-        if obstacle := _obstacle(experts):
+        if obstacle := _obstacle(experts, experts in adapted):
             message = f"prepare: {type(experts).__name__} is not packed, because {obstacle}"
             warnings.warn(message, stacklevel=2)
             continue
-        if quantize is not None:
-            _check_widths(experts, quantize)
-        weights = [id(getattr(experts, name)) for name in parameter_names(experts)]
+        with torch.no_grad():
+            _check(name, experts, quantize)
+        weights = [id(getattr(experts, part)) for part in parameter_names(experts)]
         layers.setdefault((*weights, str(fused_options(experts))), []).append(experts)
 
     with torch.no_grad():
