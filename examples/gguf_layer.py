@@ -1,6 +1,7 @@
 """Runs one MoE layer of a GGUF file on random tokens. It needs the gguf package.
 
-The layer is Mixtral's and Qwen3-MoE's: a softmax router whose weights are renormalised, and SwiGLU.
+A file does not spell out its layer's formula, so this knows a few by the name of the architecture,
+and refuses the others. All have a softmax router whose weights are renormalised.
 """
 
 import argparse
@@ -13,6 +14,20 @@ import numpy as np
 
 import halmoe
 
+#: Each architecture's activation. Mixtral's files are "llama".
+ACTIVATIONS: dict[str, Any] = {
+    "llama": "silu",
+    "dbrx": "silu",
+    "granitemoe": "silu",
+    "qwen3moe": "silu",
+    "qwen3vlmoe": "silu",
+    "gpt-oss": "gpt_oss",
+}
+
+
+def as_floats(tensor: gguf.ReaderTensor) -> Any:
+    return gguf.dequantize(tensor.data, tensor.tensor_type)
+
 
 def as_weight(tensor: gguf.ReaderTensor) -> Any:
     """A view of the mapped file, but for bfloat16, which NumPy lacks."""
@@ -20,7 +35,7 @@ def as_weight(tensor: gguf.ReaderTensor) -> Any:
     if kind in ("f32", "f16"):
         return tensor.data
     if kind == "bf16":
-        return gguf.dequantize(tensor.data, tensor.tensor_type)
+        return as_floats(tensor)
     # GGUF lists the axes innermost first.
     return halmoe.QuantizedTensor(tensor.data, kind, tensor.shape[::-1])
 
@@ -28,23 +43,46 @@ def as_weight(tensor: gguf.ReaderTensor) -> Any:
 class Layer:
     def __init__(self, path: Path, number: int) -> None:
         reader = gguf.GGUFReader(path)
-        tensors = {tensor.name: tensor for tensor in reader.tensors}
-
-        def find(part: str) -> gguf.ReaderTensor:
-            name = f"blk.{number}.ffn_{part}.weight"
-            if name not in tensors:
-                raise SystemExit(f"{path} has no {name}")
-            return tensors[name]
-
-        router = find("gate_inp")
-        self.router = gguf.dequantize(router.data, router.tensor_type)
         architecture = reader.fields["general.architecture"].contents()
+        if architecture not in ACTIVATIONS:
+            raise SystemExit(f"{path} is {architecture}, but this knows only {list(ACTIVATIONS)}")
+        prefix = f"blk.{number}."
+        unread = {
+            t.name.removeprefix(prefix): t for t in reader.tensors if t.name.startswith(prefix)
+        }
+
+        def take(name: str) -> gguf.ReaderTensor:
+            if name not in unread:
+                raise SystemExit(f"{path} has no {prefix}{name}")
+            return unread.pop(name)
+
+        def bias_of(part: str, rows: tuple[int, ...]) -> Any:
+            bias = unread.pop(f"ffn_{part}.bias", None)
+            return np.zeros(rows, np.float32) if bias is None else as_floats(bias)
+
+        self.router = as_floats(take("ffn_gate_inp.weight"))
+        self.router_bias = bias_of("gate_inp", self.router.shape[:-1])
         self.top_k = reader.fields[f"{architecture}.expert_used_count"].contents()
-        gate, up, down = (as_weight(find(f"{part}_exps")) for part in ("gate", "up", "down"))
-        self.experts = halmoe.Experts(gate, down, up=up)
+        gate, up, down = (as_weight(take(f"ffn_{p}_exps.weight")) for p in ("gate", "up", "down"))
+        gate_up_bias = [bias_of(f"{part}_exps", gate.shape[:-1]) for part in ("gate", "up")]
+        down_bias = bias_of("down_exps", down.shape[:-1])
+        # A shared expert, or a bias for picking, would be a part of the layer that is left out.
+        if others := [
+            n for n in unread if n.startswith(("ffn_", "exp_")) and n != "ffn_norm.weight"
+        ]:
+            raise SystemExit(f"{path} also has {prefix}{others[0]}, which this does not run")
+        self.experts = halmoe.Experts(
+            gate,
+            down,
+            up=up,
+            gate_up_bias=np.concatenate(gate_up_bias, axis=1),
+            down_bias=down_bias,
+            activation=ACTIVATIONS[architecture],
+        )
 
     def __call__(self, x: Any) -> Any:
-        ids, weights = halmoe.route(x @ self.router.T, self.top_k, renormalize=True)
+        logits = x @ self.router.T + self.router_bias
+        ids, weights = halmoe.route(logits, self.top_k, renormalize=True)
         return self.experts(x, ids, weights)
 
 
