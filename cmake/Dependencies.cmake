@@ -3,6 +3,30 @@
 include(FetchContent)
 find_package(Threads REQUIRED)
 
+# Halide 21 has no wheel for Python 3.14 and later. The build needs only a wheel's C++ files, which
+# are the same for every Python, so there it unpacks the wheel for 3.13 into the build folder.
+function(_halmoe_unpack_halide_wheel python result)
+  set(folder "${PROJECT_BINARY_DIR}/halide-wheel")
+  execute_process(COMMAND "${python}" -c "import sys; sys.exit(sys.version_info < (3, 14))"
+                  RESULT_VARIABLE has_own_wheel ERROR_QUIET)
+  if(NOT has_own_wheel AND NOT EXISTS "${folder}/halide")
+    message(STATUS "Fetching Halide's C++ files with pip")
+    execute_process(
+      COMMAND "${python}" -m pip install --quiet --no-deps --no-compile --only-binary=:all:
+              --python-version 3.13 --target "${folder}" "halide>=21,<22")
+  endif()
+  set(${result} "${folder}/halide" PARENT_SCOPE)
+endfunction()
+
+macro(_halmoe_find_halide)
+  # No version is asked for, because Halide's package accepts its own major version alone.
+  block(SCOPE_FOR VARIABLES PROPAGATE Halide_FOUND Halide_VERSION)
+    # In a cross build too, Halide runs on the machine that builds.
+    set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE NEVER)
+    find_package(Halide QUIET COMPONENTS Halide)
+  endblock()
+endmacro()
+
 # The halide wheel keeps its CMake package inside the Python package. Halide_ROOT overrides it.
 foreach(python IN ITEMS ${Python_EXECUTABLE} python3)
   execute_process(
@@ -12,15 +36,17 @@ foreach(python IN ITEMS ${Python_EXECUTABLE} python3)
     list(APPEND CMAKE_PREFIX_PATH "${wheel}/lib64/cmake" "${wheel}/lib/cmake")
   endif()
 endforeach()
-# No version is asked for, because Halide's package accepts its own major version alone.
-block(SCOPE_FOR VARIABLES PROPAGATE Halide_FOUND Halide_VERSION)
-  # In a cross build too, Halide runs on the machine that builds.
-  set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE NEVER)
-  find_package(Halide QUIET COMPONENTS Halide)
-endblock()
+_halmoe_find_halide()
+foreach(python IN ITEMS ${Python_EXECUTABLE} python3)
+  if(NOT Halide_FOUND)
+    _halmoe_unpack_halide_wheel("${python}" wheel)
+    list(APPEND CMAKE_PREFIX_PATH "${wheel}/lib64/cmake" "${wheel}/lib/cmake")
+    _halmoe_find_halide()
+  endif()
+endforeach()
 if(NOT Halide_FOUND OR Halide_VERSION VERSION_LESS 21)
   message(FATAL_ERROR
-    "halmoe needs Halide 21 or later: run `pip install halide`, or set Halide_ROOT")
+    "halmoe needs Halide 21 or later: on x86-64 run `pip install halide`, or else set Halide_ROOT")
 endif()
 
 macro(halmoe_need_googletest)
