@@ -28,7 +28,10 @@ if("baseline" IN_LIST halmoe_isas)
   foreach(cpu IN ITEMS Opteron_G1 SandyBridge Haswell,-f16c Haswell,-bmi1,-bmi2)
     add_test(NAME OldCpu.${cpu} COMMAND "${HALMOE_QEMU}" -cpu ${cpu}
              $<TARGET_FILE:halmoe_promise_tests> --gtest_filter=Machine.*)
-    set_tests_properties(OldCpu.${cpu} PROPERTIES DISABLED $<NOT:$<BOOL:${HALMOE_QEMU}>>)
+    # Under CI=true, a missing qemu fails them.
+    if(NOT HALMOE_QEMU AND NOT "$ENV{CI}" STREQUAL "true")
+      set_tests_properties(OldCpu.${cpu} PROPERTIES DISABLED ON)
+    endif()
   endforeach()
 endif()
 

@@ -29,7 +29,9 @@ def result_of(case):
 
 def test_stablehlo_cases():
     folder = os.environ.get("HALMOE_TEST_STABLEHLO_DIR")
-    if not folder or not Path(folder).is_dir():
+    if not folder:
+        pytest.skip("HALMOE_TEST_STABLEHLO_DIR is not set")
+    if not Path(folder).is_dir():
         pytest.skip("HALMOE_TEST_STABLEHLO_DIR names no folder of StableHLO cases")
     cases = [json.loads(line) for line in Path(folder, "cases.jsonl").read_text().splitlines()]
     assert len(cases) == 706
