@@ -3,6 +3,7 @@ import functools
 import inspect
 import types
 import weakref
+from unittest import mock
 
 import pytest
 import torch
@@ -13,7 +14,7 @@ from transformers.activations import ACT2CLS, ACT2FN
 from transformers.integrations.moe import grouped_mm_experts_forward
 
 import halmoe
-from halmoe.transformers import _formula, prepare
+from halmoe.transformers import _backend, _formula, prepare
 
 TOKENS = torch.randint(3, 99, (2, 19), generator=torch.Generator().manual_seed(0))
 
@@ -34,8 +35,11 @@ def test_float32_matches_eager(kind):
     expected = logits(tiny_model(kind, "eager"))
     model = tiny_model(kind)
     assert all(_formula.fused_options(experts) for experts in experts_in(model))
-    assert 0 < relative_error(logits(model), expected) < 1e-4
-    assert 0 < relative_error(logits(prepare(model)), expected) < 1e-4
+    # Equal bits would not show that eager ran instead: on some CPUs the two round alike.
+    with mock.patch.object(_backend, "_run", wraps=_backend._run) as back_end:
+        assert relative_error(logits(model), expected) < 1e-4
+        assert relative_error(logits(prepare(model)), expected) < 1e-4
+    assert back_end.call_count == 2 * len(experts_in(model))
 
 
 @pytest.mark.parametrize("kind", MODELS)
