@@ -31,10 +31,7 @@ class GilReleased {
   ~GilReleased() { retake(); }
 
  private:
-  // Not part of the destructor, where unwinding would terminate before it could be caught.
-  [[gnu::noinline]] void retake() {
-    unless_exiting([&] { PyEval_RestoreThread(thread_); });
-  }
+  void retake();
 
   PyThreadState* thread_;
 };

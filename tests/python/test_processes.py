@@ -30,13 +30,12 @@ def threaded_sum():
 WITH_TORCH = "import torch; torch.set_num_threads(2)\n"
 
 
-@pytest.mark.parametrize("tokens", [1, 4096])
-def test_the_process_may_exit_while_calls_run(tokens):
+@pytest.mark.parametrize(("library", "tokens"), [("numpy", 1), ("numpy", 4096), ("torch", 1)])
+def test_the_process_may_exit_while_calls_run(library, tokens):
     assert_runs_cleanly(f"""
 import threading, time
-import numpy as np
-import halmoe
-logits = np.ones(({tokens}, 256))
+import {library}, halmoe
+logits = {library}.ones(({tokens}, 256))
 def loop():
     while True:
         halmoe.route(logits, 8)
