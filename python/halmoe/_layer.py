@@ -43,7 +43,7 @@ def moe(
     `int8_activations` rounds what meets quantised weights of under 8 bits, which is faster and adds
     an error of about 1%.
     """
-    options = (gating, activation, alpha, limit, bool(int8_activations), precision)
+    options = (gating, activation, alpha, limit, precision, bool(int8_activations))
     return _native.moe(
         (gate_up, down, up, gate_up_bias, down_bias, *options),
         (x, expert_ids, weights, addend, out),
@@ -75,7 +75,7 @@ class Experts:
         precision: Precision | None = None,
         int8_activations: bool = False,
     ) -> None:
-        options = (gating, activation, alpha, limit, bool(int8_activations), precision)
+        options = (gating, activation, alpha, limit, precision, bool(int8_activations))
         self._packed = _native.Experts.pack((gate_up, down, up, gate_up_bias, down_bias, *options))
 
     def __call__(

@@ -54,6 +54,23 @@ def test_times_the_layer_beside_ggml(compare):
     assert ["ggml" in cell["sides"] for cell in cells] == [True] * 6
 
 
+def test_times_the_layer_beside_vllm(compare, capfd):
+    (cell,) = compare("--tokens 70 --peers vllm")
+    if "vllm" not in cell["sides"]:
+        assert "no vllm: " in capfd.readouterr().err
+        pytest.skip("needs vLLM, and a CPU with AMX")
+    assert cell["sides"]["vllm"]["error"] < 4e-3
+    assert cell["sides"]["vllm"]["ms"] > 0
+
+
+def test_takes_the_ceiling_of_the_unit_in_use(bench):
+    ceilings = {"flops_per_second": 1e3, "bfloat16_flops_per_second": 4e3, "bytes_per_second": 1e9}
+    for weights, milliseconds in [("bf16", 2), ("f16", 8), ("q4_0", 8)]:
+        cell = {"weights": weights, "ceilings": ceilings, "work": [(8, 1)], "sides": {}}
+        bench("comparison.results").summarise(cell)
+        assert cell["roofline_ms"] == pytest.approx(milliseconds)
+
+
 def test_times_the_other_operations(compare, monkeypatch):
     monkeypatch.delenv("OPENBLAS_CORETYPE", raising=False)
     cells = compare("--operations gather gather_mm matmul --weights f32 --tokens 3 --peers torch")

@@ -151,3 +151,13 @@ def test_a_layer_with_no_experts_gives_the_addend():
     x, ids, weights, gate_up, down = random_layer()
     arguments = x, torch.full_like(ids, -1), weights, gate_up[:0], down[:0]
     assert_as_on_cpu(halmoe.moe, *arguments, addend=x, down_bias=x[:0])
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_precision_float32_rounds_only_the_result(is_trained):
+    arguments = random_layer(2048, 256, 128, dtype=torch.bfloat16)
+    x, *others = (tensor.to(DEVICE) for tensor in arguments)
+    out = halmoe.torch.moe(x.requires_grad_(is_trained), *others, precision="float32")
+    expected = reference.moe(*arguments)
+    one_rounding = reference.relative_error(expected.bfloat16(), expected)
+    assert reference.relative_error(out.cpu(), expected) < 1.01 * one_rounding

@@ -15,7 +15,8 @@ from halmoe.torch._grouped_mm import grouped_mm
 from halmoe.torch._modes import is_followed, is_ordinary
 from halmoe.torch._operator import Gradients, differentiate, fake, operator
 
-#: (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit)
+#: (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit), which
+#: precision may follow.
 Layer: TypeAlias = tuple[Any, ...]
 
 
@@ -103,7 +104,7 @@ _UNRECORDED = _Steps(halmoe, _tensor_cores.multiply_planned, _native.activate)
 
 
 def _in_steps(steps: _Steps, layer: Layer, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    gate_up, down, up, gate_up_bias, down_bias, *options = layer
+    gate_up, down, up, gate_up_bias, down_bias, *options = layer[:9]
     plan = steps.routing.plan(ids, down.shape[0])
     ends = plan.offsets
 
@@ -129,10 +130,15 @@ def _finish(result: Tensor, addend: Tensor | None, dtype: torch.dtype) -> Tensor
     return (result if addend is None else result + addend).to(dtype)
 
 
+def _keeps_float32(layer: Layer) -> bool:
+    return layer[9:] == ("float32",)
+
+
 def suits_tensor_cores(layer: Layer, x: Tensor, ids: Tensor) -> bool:
     matrices = [m for m in layer[:3] if m is not None]
     return (
         x.dtype == torch.bfloat16
+        and not _keeps_float32(layer)
         and all(m.dim() == 3 for m in matrices)
         and _tensor_cores.pays(x, ids.numel(), *layer[1].shape)
         and all(_tensor_cores.is_aligned(m) for m in matrices)
@@ -152,9 +158,12 @@ def differentiable(
 ) -> Tensor:
     if is_followed() or not all(t is None or is_ordinary(t) for t in (x, *layer[:5])):
         others = [None if t is None else t.detach() for t in (addend, *layer[:5])]
-        ids = _checked_ids(ids, x.detach(), weights.detach(), others, *layer[5:])
+        ids = _checked_ids(ids, x.detach(), weights.detach(), others, *layer[5:9])
     else:
         _check(layer, x, ids, weights, addend)
+    if _keeps_float32(layer):
+        with torch.autocast("cuda", enabled=False):
+            return _finish(_in_steps(_RECORDED, layer, x.float(), ids, weights), addend, x.dtype)
     is_uniform = all(m is None or m.dtype == x.dtype for m in layer[:3])
     rows = x if is_uniform or torch.is_autocast_enabled("cuda") else x.float()
     return _finish(_in_steps(_RECORDED, layer, rows, ids, weights), addend, x.dtype)

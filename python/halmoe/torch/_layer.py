@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from halmoe import _native
-from halmoe._types import Activation, Gating
+from halmoe._types import Activation, Gating, Precision
 from halmoe.torch import _cuda_layer
 from halmoe.torch._arguments import (
     TensorWeights,
@@ -30,9 +30,9 @@ _INPUTS = (
     "Tensor x, Tensor weights, Tensor gate_up, Tensor down, Tensor? up, Tensor? gate_up_bias, "
     "Tensor? down_bias"
 )
-_OPTIONS = "str gating, str activation, float? alpha, float? limit"
+_OPTIONS = "str gating, str activation, float? alpha, float? limit, str? precision=None"
 _DIFFERENTIABLE = _INPUTS.count("Tensor")
-_GATINGS, _ACTIVATIONS = get_args(Gating), get_args(Activation)
+_GATINGS, _ACTIVATIONS, _PRECISIONS = get_args(Gating), get_args(Activation), get_args(Precision)
 
 
 def _split(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -96,7 +96,7 @@ def _(*arguments: Any) -> list[Tensor]:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.save_for_backward(*inputs[: _DIFFERENTIABLE + 1], output[1])
-    ctx.options = inputs[-4:]
+    _, (_, _, _, *ctx.options) = _split(inputs)
     ctx.mark_non_differentiable(output[1])
 
 
@@ -129,6 +129,7 @@ def moe(
     activation: Activation = "silu",
     alpha: float | None = None,
     limit: float | None = None,
+    precision: Precision | None = None,
     addend: Tensor | None = None,
 ) -> Tensor:
     """`halmoe.moe`, differentiable once in every float tensor.
@@ -157,6 +158,7 @@ def moe(
         choice("moe", "activation", activation, _ACTIVATIONS),
         optional_number("moe", "alpha", alpha),
         optional_number("moe", "limit", limit),
+        None if precision is None else choice("moe", "precision", precision, _PRECISIONS),
     )
     # TorchScript checks that a second trace, under no_grad, gives the same graph.
     keep = needs_gradient(*inputs) and (x.is_cuda or not torch._C._is_tracing())

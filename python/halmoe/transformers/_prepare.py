@@ -10,7 +10,7 @@ import torch
 from transformers.utils.logging import tqdm
 
 import halmoe
-from halmoe._types import WrittenFormat
+from halmoe._types import Precision, WrittenFormat
 from halmoe.torch._operator import aligned
 from halmoe.transformers._backend import parameter_names, projections_of
 from halmoe.transformers._formula import fused_options
@@ -108,13 +108,13 @@ def _check(name: str, experts: Any, format: WrittenFormat | None) -> None:
         raise ValueError(f"prepare: {name or 'model'} cannot be packed: {error}") from None
 
 
-def _pack(sharers: list[Any], format: WrittenFormat | None, int8_activations: bool) -> None:
+def _pack(sharers: list[Any], format: WrittenFormat | None, rounding: dict[str, Any]) -> None:
     options = fused_options(sharers[0]) or {}
     originals = projections_of(sharers[0])
     weights = {name: aligned(weight) for name, weight in originals._asdict().items()}
     if format is not None:
         weights |= {name: halmoe.quantize(weights[name], format) for name in ("gate_up", "down")}
-    packed = halmoe.Experts(**weights, **options, int8_activations=int8_activations)
+    packed = halmoe.Experts(**weights, **options, **rounding)
     page_out(originals.gate_up)
     page_out(originals.down)
     key = Key(packed)
@@ -130,18 +130,28 @@ def _pack(sharers: list[Any], format: WrittenFormat | None, int8_activations: bo
 
 
 def prepare(
-    model: _Model, quantize: WrittenFormat | None = None, *, int8_activations: bool = False
+    model: _Model,
+    quantize: WrittenFormat | None = None,
+    *,
+    precision: Precision | None = None,
+    int8_activations: bool = False,
 ) -> _Model:
     """Pack the experts of `model` for inference on the CPU, in place, and return it.
 
     It checks every layer, then packs one at a time and frees the originals. Saving the model, a
     backward pass through its experts, and any other `experts_implementation` then raise
     RuntimeError. A layer that cannot be packed keeps its weights, with a warning. `quantize` is
-    "q8_0", "q4_0" or "mxfp4", and `int8_activations` is that of `halmoe.Experts`.
+    "q8_0", "q4_0" or "mxfp4". `precision` and `int8_activations` are those of `halmoe.Experts`.
     """
     formats = (None, *get_args(WrittenFormat))
     if quantize not in formats:
         raise ValueError(f"prepare: quantize is {quantize!r}, but must be one of {formats}")
+    precisions = (None, *get_args(Precision))
+    if precision not in precisions:
+        raise ValueError(f"prepare: precision is {precision!r}, but must be one of {precisions}")
+    if precision is not None and int8_activations:
+        raise ValueError("prepare: give precision or int8_activations, not both")
+    rounding = {"precision": precision, "int8_activations": int8_activations}
     modules: dict[str, Any] = {name: m for name, m in model.named_modules() if _is_experts(m)}
     if not modules:
         raise ValueError(
@@ -156,6 +166,8 @@ def prepare(
         if hasattr(experts, "_halmoe_packed"):
             if quantize is not None:
                 raise _refusal("they cannot be quantised now")
+            if precision is not None:
+                raise _refusal("their precision cannot change now")
             continue
         if obstacle := _obstacle(experts, experts in adapted):
             message = f"prepare: {type(experts).__name__} is not packed, because {obstacle}"
@@ -168,5 +180,5 @@ def prepare(
 
     with torch.no_grad():
         for sharers in tqdm(layers.values(), desc="Packing experts"):
-            _pack(sharers, quantize, int8_activations)
+            _pack(sharers, quantize, rounding)
     return model
