@@ -36,7 +36,6 @@ struct Blocking {
   /// Kernels read staged rows, and depths, in multiples of these.
   int row_granule = 1;
   int depth_granule = kDepthGranule;
-  std::int64_t depth_bytes = kDepthBlockBytes;
   /// Staged rows take `in_place_row_bytes`, in place of kDepthBlockBytes.
   bool has_long_rows = false;
   /// The sums of one task. They pass through the cache once for each depth block, which costs less
@@ -63,7 +62,7 @@ inline constexpr Blocking kBlockBlocking{.note_rows = 1};
 inline constexpr Blocking kPairBlocking{.depth_granule = kAmxTileDepth};
 
 /// AMX multiplies five times as fast, so all that surrounds the products counts for more. A row
-/// block fits the half of L2 that a hyperthread has, and a strip's sums are stored before they push
+/// block leaves most of L2 to the weights, and a strip's sums are stored before they push
 /// the rows out.
 inline constexpr Blocking kAmxBlocking{.row_block = 192,
                                        .row_granule = kPairPanelWidth,

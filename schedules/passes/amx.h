@@ -47,14 +47,14 @@ class SelectAmx : public ir::IRMutator {
   }
 
   ir::Stmt visit(const ir::Free* free) override {
-    return free->name == sums_ ? ir::Evaluate::make(0) : free;
+    return free->name == sums_ ? ir::Evaluate::make(0) : ir::Stmt(free);
   }
 
   /// A hoisted coordinate hides that it starts a panel, which the proofs need to know.
   ir::Stmt visit(const ir::LetStmt* let) override {
     const ir::ScopedValue<TileNest::Lets> outside(lets_);
     const Expr value = ir::lower_intrinsics(let->value);
-    if (value.type().is_int() && ir::is_pure(value) && !value.as<ir::Call>())
+    if (value.type().is_int() && ir::is_pure(value) && value.as<ir::Call>() == nullptr)
       lets_[let->name] = ir::substitute(lets_, value);
     return IRMutator::visit(let);
   }
@@ -109,9 +109,9 @@ class SelectAmx : public ir::IRMutator {
     if (nest.has_depth()) return multiply(nest, value);
 
     const auto* load = value.as<ir::Load>();
-    require_of_tile(
-        load && load->type == Float(32) && (load->name == sums_) != (store.name == sums_),
-        "a tile must be copied to or from the sums", value);
+    require_of_tile(load != nullptr && load->type == Float(32) &&
+                        (load->name == sums_) != (store.name == sums_),
+                    "a tile must be copied to or from the sums", value);
     if (store.name == sums_) {
       const Expr bits = load_tile(*load, nest.place_of(load->index, kRow, kColumn));
       return write(sum_register(nest, store.index), reinterpret(sum_type(), bits));
@@ -135,7 +135,8 @@ class SelectAmx : public ir::IRMutator {
     const ir::Load* before = sum ? sum->a.as<ir::Load>() : nullptr;
     const ir::Load* x = product ? widened_load(product->a) : nullptr;
     const ir::Load* weights = product ? widened_load(product->b) : nullptr;
-    require_of_tile(before && x && weights && x->param.defined() && weights->param.defined(),
+    require_of_tile(before != nullptr && x != nullptr && weights != nullptr && x->param.defined() &&
+                        weights->param.defined(),
                     "a sum must add the product of two bfloat16 inputs", value);
     const std::string sums = sum_register(nest, nest.store().index);
     require_of_tile(nest.store().name == sums_ && before->name == sums_ &&

@@ -49,8 +49,8 @@ class TileNest {
     enter(kTileColumnLoop, layouts::kAmxTileSide);
     if (body_.as<ir::For>()) enter(kTileDepthLoop, layouts::kAmxTileDepth);
     const auto* store = body_.as<ir::Store>();
-    require_of_tile(store && ir::is_const_one(store->predicate), "a nest must hold one store",
-                    body_);
+    require_of_tile(store != nullptr && ir::is_const_one(store->predicate),
+                    "a nest must hold one store", body_);
   }
 
   [[nodiscard]] const ir::Store& store() const { return *body_.as<ir::Store>(); }
@@ -97,7 +97,7 @@ class TileNest {
     if (const auto* product = index.as<ir::Mul>())
       return in_64_bits(product->a) * in_64_bits(product->b);
     const auto* widened = index.as<ir::Cast>();
-    if (widened && widened->type == Int(64) && widened->value.type() == Int(32))
+    if (widened != nullptr && widened->type == Int(64) && widened->value.type() == Int(32))
       return in_64_bits(widened->value);
     return cast<int64_t>(index);
   }
@@ -108,7 +108,7 @@ class TileNest {
 
   void enter(const char* name, int extent) {
     const auto* loop = body_.as<ir::For>();
-    require_of_tile(loop && is_named(loop, name) && ir::is_const_zero(loop->min) &&
+    require_of_tile(loop != nullptr && is_named(loop, name) && ir::is_const_zero(loop->min) &&
                         ir::is_const(loop->extent, extent),
                     "a nest must loop over a whole tile", body_);
     loops_.push_back({loop->name, extent});

@@ -110,6 +110,12 @@ def _behaves_as_named(function: Any, name: str, act_kind: Any, has_limit: bool) 
     return _probe(function, _GATES.get(name, _Gate("none")), act_kind, has_limit, act_code)
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _name_of(function: Any) -> str:
+    """Outside the trace, because torch.compile misreads this attribute in PyTorch 2.11."""
+    return getattr(function, "__qualname__", "")
+
+
 def fused_options(experts: Any, *, has_backward: bool = True) -> dict[str, Any] | None:
     """`moe`'s options for this module, or None if its own functions have to run.
 
@@ -120,7 +126,7 @@ def fused_options(experts: Any, *, has_backward: bool = True) -> dict[str, Any] 
         return None
     if experts.has_gate:
         function = type(experts)._apply_gate
-        name = getattr(function, "__qualname__", "")
+        name = _name_of(function)
         if (
             name not in _GATES
             or not function.__module__.startswith("transformers.")

@@ -21,8 +21,9 @@ MatrixUnits matrix_units() {
   unsigned bits = 0;
   __get_cpuid_count(7, 0, &unused, &unused, &unused, &bits);
   const bool has_amx = (bits & kTilesWithBfloat16) == kTilesWithBfloat16;
+  const bool is_amd = __builtin_cpu_is("amd");
   return {.features = Features::avx512_bf16 | (has_amx ? Features::amx : Features::baseline),
-          .has_fast_dot_products = __builtin_cpu_is("amd") != 0};
+          .has_fast_dot_products = is_amd};
 }
 
 bool is_tile_state_granted() {

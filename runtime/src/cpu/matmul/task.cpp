@@ -126,8 +126,7 @@ class TaskLoops {
       granule = std::max({granule, paths_[part]->blocking->depth_granule,
                           operands_[part].weights.type().block_depth()});
     }
-    const int64_t bytes =
-        has_long_rows() ? in_place_row_bytes(height_) : paths_[0]->blocking->depth_bytes;
+    const int64_t bytes = has_long_rows() ? in_place_row_bytes(height_) : kDepthBlockBytes;
     return even_piece(all_depth_.size(), bytes / size_of(staged_.dtype), granule);
   }
 
