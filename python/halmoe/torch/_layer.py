@@ -161,7 +161,8 @@ def moe(
         None if precision is None else choice("moe", "precision", precision, _PRECISIONS),
     )
     # TorchScript checks that a second trace, under no_grad, gives the same graph.
-    keep = needs_gradient(*inputs) and (x.is_cuda or not torch.jit.is_tracing())
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined]
+    keep = needs_gradient(*inputs) and (x.is_cuda or not is_traced)
     # Under vmap, a tensor does not say whether it needs a gradient.
     if x.is_cuda and (keep or torch._C._are_functorch_transforms_active()):
         rows, weights, *parameters = inputs
