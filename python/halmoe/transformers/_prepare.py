@@ -111,9 +111,11 @@ def _check(name: str, experts: Any, format: WrittenFormat | None) -> None:
 def _pack(sharers: list[Any], format: WrittenFormat | None, rounding: dict[str, Any]) -> None:
     options = fused_options(sharers[0]) or {}
     originals = projections_of(sharers[0])
-    weights = {name: aligned(weight) for name, weight in originals._asdict().items()}
+    weights = originals._asdict()
     if format is not None:
-        weights |= {name: halmoe.quantize(weights[name], format) for name in ("gate_up", "down")}
+        # Experts packs from any address, but quantize does not read from an odd one.
+        for name in ("gate_up", "down"):
+            weights[name] = halmoe.quantize(aligned(weights[name]), format)
     packed = halmoe.Experts(**weights, **options, **rounding)
     page_out(originals.gate_up)
     page_out(originals.down)
