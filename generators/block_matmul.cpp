@@ -1,7 +1,7 @@
 // One piece of the grouped matmul on quantised weights, and the kernels that feed it.
 
 #include "schedules/cpu/block_matmul.h"
-#include "generators/support.h"
+#include "generators/format_params.h"
 
 namespace halmoe::generators {
 namespace {

@@ -1,7 +1,7 @@
 // Floats to blocks and back, on a dense run of whole blocks.
 
 #include "schedules/cpu/quantize.h"
-#include "generators/support.h"
+#include "generators/format_params.h"
 
 namespace halmoe::generators {
 namespace {

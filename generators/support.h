@@ -8,7 +8,6 @@
 
 #include "generators/schedule.h"
 #include "halmoe/dtype.h"
-#include "halmoe/quant_format.h"
 
 namespace halmoe::generators {
 
@@ -34,18 +33,6 @@ class DTypeParam : public GeneratorParam<DType> {
                         {"f64", DType::f64},
                         {"c64", DType::c64},
                         {"c128", DType::c128}}) {}
-};
-
-class FormatParam : public GeneratorParam<QuantFormat> {
- public:
-  explicit FormatParam(const std::string& name)
-      : GeneratorParam(name, QuantFormat::q8_0,
-                       {{"q8_0", QuantFormat::q8_0},
-                        {"q4_0", QuantFormat::q4_0},
-                        {"mxfp4", QuantFormat::mxfp4},
-                        {"q4_k", QuantFormat::q4_k},
-                        {"q5_k", QuantFormat::q5_k},
-                        {"q6_k", QuantFormat::q6_k}}) {}
 };
 
 /// Half-precision data travels as bits: Halide would do even a select on it in float32, and its

@@ -13,6 +13,8 @@ enum class Features : std::uint8_t {
   neon = 1 << 2,
   avx512_bf16 = 1 << 3,  ///< vdpbf16ps
   amx = 1 << 4,          ///< Tiles that multiply bfloat16
+  avx512_vnni = 1 << 5,  ///< vpdpbusd
+  neon_dot = 1 << 6,     ///< sdot
 };
 
 constexpr Features operator|(Features a, Features b) {

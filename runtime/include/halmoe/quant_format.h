@@ -1,4 +1,4 @@
-// GGUF's block formats.
+// The formats of quantised weights.
 #pragma once
 
 #include <cstdint>
@@ -6,9 +6,26 @@
 
 namespace halmoe {
 
-/// All are read. `quantize` writes the first three, whose blocks hold 32 values; the others' hold
-/// 256.
-enum class QuantFormat : std::uint8_t { q8_0, q4_0, mxfp4, q4_k, q5_k, q6_k };
+/// GGUF's block formats, and then those whose scales lie in arrays of their own, as safetensors
+/// checkpoints hold them. mxfp4 comes in both forms.
+enum class QuantFormat : std::uint8_t {
+  q8_0,
+  q4_0,
+  mxfp4,
+  q4_k,
+  q5_k,
+  q6_k,
+  q4_1,
+  q5_0,
+  q5_1,
+  q2_k,
+  q3_k,
+  iq4_nl,
+  iq4_xs,
+  fp8,
+  nvfp4,
+  int4,
+};
 
 /// Such as "q4_k".
 std::string_view name_of(QuantFormat format);
