@@ -1,120 +1,103 @@
-// One piece of the grouped matmul on quantised weights, and the kernels that feed it.
+// One piece of the grouped matmul on quantised weights, and the kernels that stage its rows.
 
 #include "schedules/cpu/block_matmul.h"
-#include "generators/format_params.h"
+#include "generators/block_inputs.h"
 
 namespace halmoe::generators {
 namespace {
 
-/// A block of a panel is its headers and then its words, so the two buffers interleave.
-template <class Words, class Headers>
-void require_panels(Words& words, Headers& headers, QuantFormat format, int width) {
-  const layouts::BlockLayout layout = layouts::layout_of(format);
-  require_dense_rows(words, headers);
-  words.dim(0).set_extent(width).dim(1).set_extent(layout.words).set_stride(width);
-  words.dim(2).set_stride(width * layout.packed_bytes() / 4);
-  headers.dim(0).set_extent(width).dim(1).set_stride(width * layout.packed_bytes() / 2);
-  headers.dim(2).set_stride(2 * words.dim(3).stride());
-}
-
-class PackBlocks : public Generator<PackBlocks> {
- public:
-  FormatParam format{"format"};
-  Input<Buffer<uint8_t, 2>> bytes{"bytes"};        // (byte, column)
-  Output<Buffer<uint32_t, 4>> words{"words"};      // (position, word, block, panel)
-  Output<Buffer<uint16_t, 3>> headers{"headers"};  // (position, block, panel)
-
-  void generate() {
-    const int width = schedules::cpu::registers_of(get_target()).panel_width(DType::f32);
-    auto stages = algorithms::pack_blocks(format, bytes, width, bytes.dim(1).extent());
-    words = stages.words;
-    headers = stages.headers;
-    require_dense_rows(bytes);
-    require_panels(words, headers, format, width);
-    schedule(*this, schedules::cpu::pack_blocks, stages, width, schedules::cpu::Prefetcher(*this),
-             bytes);
-  }
-};
-
 class ScaleRows : public Generator<ScaleRows> {
  public:
-  FormatParam format{"format"};
-  Input<Buffer<float, 2>> x{"x"};             // (depth, row)
-  Output<Buffer<float, 3>> totals{"totals"};  // (kind, group, row)
-  Output<Buffer<float, 3>> scaled{"scaled"};  // (position, group, row); may be x itself.
+  Input<Buffer<float, 2>> x{"x"};  // (depth, row)
+  Input<float> per_byte{"per_byte"};
+  Input<float> total_factor{"total_factor"};
+  Output<Buffer<float, 3>> out{"out"};  // (position, row, slice)
 
   void generate() {
-    const layouts::BlockLayout layout = layouts::layout_of(format);
-    auto stages = algorithms::scale_rows(format, x);
-    totals = stages.totals;
-    scaled = stages.scaled;
-    require_dense_rows(x, totals, scaled);
-    totals.dim(0).set_extent(layout.has_minimum ? 2 : 1);
-    scaled.dim(0).set_extent(layout.group_values);
-    schedule(*this, schedules::cpu::scale_rows, stages, layout);
+    auto stages = algorithms::scale_rows(x, per_byte, total_factor);
+    out = stages.out;
+    require_dense_rows(x, out);
+    out.dim(0).set_extent(layouts::kSliceWords).dim(1).set_stride(layouts::kSliceWords);
+    schedule(*this, schedules::cpu::scale_rows, stages);
   }
 };
 
 class RoundRows : public Generator<RoundRows> {
  public:
-  FormatParam format{"format"};
-  Input<Buffer<float, 2>> x{"x"};             // (depth, row)
-  Output<Buffer<float, 3>> totals{"totals"};  // (kind, group, row)
-  Output<Buffer<int8_t, 3>> codes{"codes"};   // (position, group, row)
+  GeneratorParam<int> group{"group", layouts::kStepValues};
+  GeneratorParam<int> limits_pairs{"limits_pairs", 0};
+  Input<Buffer<float, 2>> x{"x"};  // (depth, row)
+  Input<float> total_factor{"total_factor"};
+  Output<Buffer<uint32_t, 3>> out{"out"};  // (word, row, step)
 
   void generate() {
-    const layouts::BlockLayout layout = layouts::layout_of(format);
-    auto stages = algorithms::round_rows(format, x);
-    totals = stages.totals;
-    codes = stages.codes;
-    require_dense_rows(x, totals, codes);
-    totals.dim(0).set_extent(3);
-    codes.dim(0).set_extent(layout.group_values);
-    schedule(*this, schedules::cpu::round_rows, stages, layout);
+    auto stages = algorithms::round_rows(x, group, limits_pairs != 0, total_factor);
+    out = stages.out;
+    require_dense_rows(x, out);
+    out.dim(0).set_extent(layouts::rounded_step_words(group));
+    schedules::cpu::share_loads(get_pipeline());
+    schedule(*this, schedules::cpu::round_rows, stages);
   }
 };
 
-/// `Row` is float, or uint32_t for four int8 codes.
-template <class Row>
-class MatmulBlocks : public Generator<MatmulBlocks<Row>> {
+layouts::ByteProducts byte_products_of(const Target& target) {
+  using layouts::Features;
+  const auto bit = [](bool is_set, Features feature) {
+    return is_set ? feature : Features::baseline;
+  };
+  return layouts::byte_products_of(
+      bit(target.arch == Target::ARM, Features::neon) |
+      bit(target.has_feature(Target::AVX2), Features::avx2) |
+      bit(target.has_feature(Target::AVX512_Zen4), Features::avx512_vnni));
+}
+
+/// `Row` is float for the output of `scale_rows`, or uint32_t for that of `round_rows`.
+template <class Row, class WeightInputs>
+class MatmulBlocks : public Generator<MatmulBlocks<Row, WeightInputs>> {
  public:
-  FormatParam format{"format"};
-  GeneratorInput<Buffer<Row, 3>> x{"x"};              // (depth, row, tile)
-  GeneratorInput<Buffer<float, 4>> totals{"totals"};  // (kind, group, row, tile)
-  GeneratorInput<Buffer<uint32_t, 4>> words{"words"};
-  GeneratorInput<Buffer<uint16_t, 3>> headers{"headers"};
-  GeneratorInput<Buffer<float, 3>> start{"start"};  // As out, and may be out itself.
-  GeneratorOutput<Buffer<float, 3>> out{"out"};     // (column, row, tile)
+  EncodingParam encoding{"encoding"};
+  GeneratorInput<Buffer<Row, 3>> x{"x"};
+  GeneratorInput<Buffer<float, 2>> start{"start"};  // As out, and may be out itself.
+  GeneratorOutput<Buffer<float, 2>> out{"out"};     // (column, row), with up to kBlockTileRows rows
+
+  void configure() { inputs_.add(*this, encoding); }
 
   void generate() {
+    const algorithms::BlockWeights weights = inputs_.weights(this->get_target());
     if constexpr (std::is_same_v<Row, float>) {
-      define(algorithms::float_block_matmul, schedules::cpu::matmul_blocks,
-             layouts::kStagedRowBytes / 4);
+      const Expr steps = x.dim(2).extent() / (layouts::kStepValues / layouts::kSliceValues);
+      finish(algorithms::float_block_matmul(weights, x, start, steps), layouts::kSliceWords,
+             schedules::cpu::matmul_blocks);
     } else {
-      define(algorithms::int8_block_matmul, schedules::cpu::matmul_blocks_int8, layouts::kRowNotes);
+      finish(algorithms::int8_block_matmul(weights, byte_products_of(this->get_target()), x, start,
+                                           x.dim(2).extent()),
+             layouts::rounded_step_words(weights.format->scales.group_values),
+             schedules::cpu::matmul_blocks_int8);
     }
   }
 
  private:
-  void define(const auto& algorithm, const auto& written, int row_stride) {
-    const auto registers = schedules::cpu::registers_of(this->get_target());
-    const int width = registers.panel_width(DType::f32);
-    auto stages = algorithm(format, x, totals, words, headers, width, start, words.dim(2).extent());
+  void finish(auto stages, int row_words, const auto& written) {
     out = stages.out;
-    require_dense_rows(x, totals, start, out);
-    require_panels(words, headers, format, width);
-    x.dim(1).set_stride(row_stride);
-    totals.dim(1).set_stride(layouts::kGroupNotes).dim(2).set_stride(layouts::kRowNotes);
-    schedule(*this, written, stages, registers, layouts::layout_of(format),
-             schedules::cpu::Prefetcher(*this), words);
+    require_dense_rows(x, start, out);
+    x.dim(1).set_stride(row_words);
+    schedule(*this, written, stages, schedules::cpu::BlockPasses(*this, inputs_.buffers()));
   }
+
+  WeightInputs inputs_;
 };
+
+using MatmulPanels = MatmulBlocks<float, PanelInputs>;
+using MatmulPanelsInt8 = MatmulBlocks<uint32_t, PanelInputs>;
+using MatmulStored = MatmulBlocks<float, StoredInputs>;
+using MatmulStoredInt8 = MatmulBlocks<uint32_t, StoredInputs>;
 
 }  // namespace
 }  // namespace halmoe::generators
 
-HALIDE_REGISTER_GENERATOR(halmoe::generators::PackBlocks, pack_blocks)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::ScaleRows, scale_rows)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::RoundRows, round_rows)
-HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulBlocks<float>, matmul_blocks)
-HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulBlocks<uint32_t>, matmul_blocks_int8)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulPanels, matmul_blocks)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulPanelsInt8, matmul_blocks_int8)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulStored, matmul_stored)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulStoredInt8, matmul_stored_int8)

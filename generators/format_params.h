@@ -2,21 +2,26 @@
 #pragma once
 
 #include "generators/support.h"
-#include "halmoe/quant_format.h"
+#include "layouts/block_layout.h"
 
 namespace halmoe::generators {
 
-class FormatParam : public GeneratorParam<QuantFormat> {
+/// `Name` is QuantFormat or layouts::Encoding, which both number the rows of the table.
+template <class Name>
+class RowParam : public GeneratorParam<Name> {
  public:
-  explicit FormatParam(const std::string& name)
-      : GeneratorParam(name, QuantFormat::q8_0,
-                       {{"q8_0", QuantFormat::q8_0},
-                        {"q4_0", QuantFormat::q4_0},
-                        {"mxfp4", QuantFormat::mxfp4},
-                        {"q4_k", QuantFormat::q4_k},
-                        {"q5_k", QuantFormat::q5_k},
-                        {"q6_k", QuantFormat::q6_k},
-                        {"q5_0", QuantFormat::q5_0}}) {}
+  explicit RowParam(const std::string& name) : GeneratorParam<Name>(name, Name::q8_0, rows()) {}
+
+ private:
+  static std::map<std::string, Name> rows() {
+    std::map<std::string, Name> named;
+    for (const layouts::Format& format : layouts::kFormats)
+      named.emplace(format.name, static_cast<Name>(named.size()));
+    return named;
+  }
 };
+
+using FormatParam = RowParam<QuantFormat>;
+using EncodingParam = RowParam<layouts::Encoding>;
 
 }  // namespace halmoe::generators

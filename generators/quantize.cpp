@@ -1,26 +1,10 @@
-// Floats to blocks and back, on a dense run of whole blocks.
+// Floats to blocks, on a dense run of whole blocks.
 
 #include "schedules/cpu/quantize.h"
 #include "generators/format_params.h"
 
 namespace halmoe::generators {
 namespace {
-
-class Dequantize : public Generator<Dequantize> {
- public:
-  FormatParam format{"format"};
-  Input<Buffer<uint8_t, 1>> bytes{"bytes"};
-  Output<Buffer<float, 4>> out{"out"};  // (byte, quad, group, block)
-
-  void generate() {
-    const layouts::BlockLayout layout = layouts::layout_of(format);
-    auto stages = algorithms::dequantize(format, bytes);
-    out = stages.out;
-    require_dense_rows(bytes, out);
-    out.dim(0).set_extent(4).dim(1).set_stride(4).set_extent(layout.group_values / 4);
-    schedule(*this, schedules::cpu::dequantize, stages);
-  }
-};
 
 class LargestMagnitude : public Generator<LargestMagnitude> {
  public:
@@ -45,7 +29,7 @@ class Quantize : public Generator<Quantize> {
     auto stages = algorithms::quantize(format, values);
     out = stages.out;
     require_dense_rows(values, out);
-    out.dim(0).set_extent(layouts::layout_of(format).bytes());
+    out.dim(0).set_extent(layouts::format_of(format).block_bytes);
     schedule(*this, schedules::cpu::quantize, stages, schedules::cpu::registers_of(get_target()));
   }
 };
@@ -53,6 +37,5 @@ class Quantize : public Generator<Quantize> {
 }  // namespace
 }  // namespace halmoe::generators
 
-HALIDE_REGISTER_GENERATOR(halmoe::generators::Dequantize, dequantize)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::LargestMagnitude, largest_magnitude)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Quantize, quantize)

@@ -1,74 +1,150 @@
-// The sizes of each quantised format.
+// The table of quantised formats. A format is a row here, and a reader in
+// generators/algorithms/block_formats.h.
 //
-// A block is a header of one or two bytes, and 32-bit words. Its values fall into groups, each with
-// a scale. A value is scale * (level - zero) - minimum, where the level is a small unsigned number.
+// Every format stores a small code for each weight. The code stands for a level, and
+//
+//   weight = scale * (level - zero) + offset.
+//
+// Scales and offsets are shared along the depth. Each is the product of two factors, either of
+// which may be absent: one for a group of 16 or 32 weights, and one for a block of up to 256.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <string_view>
 
 #include "halmoe/quant_format.h"
 
 namespace halmoe::layouts {
 
-struct BlockLayout {
-  int values;
-  int group_values = 32;
-  int header_bytes = 2;
-  int first_header_byte = 0;
-  int words;
-  int first_word_byte = 2;
-  int value_bits;      ///< That a level can take.
-  int level_bits = 8;  ///< That a level is given in its quad.
-  int zero = 0;
-  bool has_minimum = false;
-  /// Nonzero where levels are whole bytes or nibbles of the stored words, which the matmul then
-  /// reads as they are. Panels flip these bits, so that only a word's top level is signed.
-  std::uint32_t flipped_bits = 0;
-
-  [[nodiscard]] constexpr int groups() const { return values / group_values; }
-  [[nodiscard]] constexpr bool is_direct() const { return flipped_bits != 0; }
-  /// A pair of products with int8 rows must fit 16 bits.
-  [[nodiscard]] constexpr bool takes_int8_rows() const { return value_bits < 8; }
-  /// The k formats with a minimum keep their header in their first word.
-  [[nodiscard]] constexpr int bytes() const { return 4 * words + (has_minimum ? 0 : header_bytes); }
-  /// For one column of a panel, where a header always takes two bytes.
-  [[nodiscard]] constexpr int packed_bytes() const { return 4 * words + 2; }
+enum class Codebook : std::uint8_t {
+  linear,  ///< A code is its level.
+  e2m1,    ///< A 4-bit float. Its level is twice its value, plus the zero.
+  iq4,     ///< Sixteen unevenly spaced levels.
+  e4m3,    ///< An 8-bit float, which is no integer level at all.
 };
 
-constexpr BlockLayout layout_of(QuantFormat format) {
-  constexpr std::uint32_t kTopBit = 0x80000000;
-  constexpr std::array<BlockLayout, 6> kLayouts{{
-      {.values = 32, .words = 8, .value_bits = 8, .zero = 128, .flipped_bits = 0x00808080},
-      {.values = 32,
-       .words = 4,
-       .value_bits = 4,
-       .level_bits = 4,
-       .zero = 8,
-       .flipped_bits = kTopBit},
-      {.values = 32,
-       .header_bytes = 1,
-       .words = 4,
-       .first_word_byte = 1,
-       .value_bits = 5,
-       .zero = 16},
-      {.values = 256,
-       .words = 36,
-       .first_word_byte = 0,
-       .value_bits = 4,
-       .level_bits = 4,
-       .has_minimum = true,
-       .flipped_bits = kTopBit},
-      {.values = 256, .words = 44, .first_word_byte = 0, .value_bits = 5, .has_minimum = true},
-      {.values = 256,
-       .group_values = 16,
-       .first_header_byte = 208,
-       .words = 52,
-       .first_word_byte = 0,
-       .value_bits = 6,
-       .zero = 32},
-  }};
-  return kLayouts.at(static_cast<int>(format));
+struct Codes {
+  int bits;
+  int zero = 0;
+  Codebook book = Codebook::linear;
+
+  [[nodiscard]] constexpr bool has_table() const {
+    return book == Codebook::e2m1 || book == Codebook::iq4;
+  }
+  [[nodiscard]] constexpr int largest_level() const {
+    return has_table() ? 2 * zero - (book == Codebook::iq4 ? 1 : 0) : (1 << bits) - 1;
+  }
+};
+
+inline constexpr Codes kE2m1Codes{.bits = 4, .zero = 12, .book = Codebook::e2m1};
+inline constexpr Codes kIq4Codes{.bits = 4, .zero = 128, .book = Codebook::iq4};
+
+/// How a factor is stored. The last two count for half their value, as e2m1's levels are doubled.
+enum class Number : std::uint8_t { none, u8, i8, f16, bf16, f32, half_e8m0, half_e4m3 };
+
+enum Factor : std::uint8_t { kGroupScale, kBlockScale, kGroupOffset, kBlockOffset };
+inline constexpr std::array kFactors{kGroupScale, kBlockScale, kGroupOffset, kBlockOffset};
+
+constexpr bool is_of_group(Factor factor) {
+  return factor == kGroupScale || factor == kGroupOffset;
+}
+
+struct Scales {
+  std::array<Number, kFactors.size()> numbers;  ///< By Factor.
+  int group_values = 32;
+  /// The offset's factor is a zero of its own: offset = -factor * scale.
+  bool has_zero_points = false;
+
+  [[nodiscard]] constexpr bool has(Factor factor) const { return numbers[factor] != Number::none; }
+  [[nodiscard]] constexpr bool has_offset() const { return has(kGroupOffset) || has(kBlockOffset); }
+};
+
+/// Kernels read a stored block 16 bytes at a time: once for its header, and then along its body.
+struct BlockParts {
+  int header_byte = 0;
+  int body_byte = 0;
+  int body_bytes = 16;
+};
+
+struct Format {
+  std::string_view name;
+  /// A GGUF block. Where scales lie apart, the fewest values that a row can hold, and their codes.
+  int block_values;
+  int block_bytes;
+  BlockParts parts;
+  Codes codes;
+  Scales scales;
+};
+
+/// The rows of the table: QuantFormat's, and two more for int4 with a 16-bit scale for every 32
+/// weights. Its own row would widen those scales, and take a ninth more memory.
+enum class Encoding : std::uint8_t {
+  q8_0,
+  q4_0,
+  mxfp4,
+  q4_k,
+  q5_k,
+  q6_k,
+  q4_1,
+  q5_0,
+  q5_1,
+  q2_k,
+  q3_k,
+  iq4_nl,
+  iq4_xs,
+  fp8,
+  nvfp4,
+  int4,
+  int4_f16,
+  int4_bf16,
+};
+
+inline constexpr auto kFormats = [] {
+  using enum Number;
+  constexpr Scales kFlat{{f16}};
+  constexpr Scales kFlatWithOffset{{f16, none, f16}};
+  const auto nested = [](int group) { return Scales{{i8, f32}, group}; };
+  const auto nested_with_offset = [](int group) { return Scales{{u8, f32, u8, f32}, group}; };
+  return std::to_array<Format>({
+      // name, values, bytes, {header, body, its size}, {bits, zero}, scales
+      {"q8_0", 32, 34, {0, 2, 32}, {8, 128}, kFlat},
+      {"q4_0", 32, 18, {0, 2}, {4, 8}, kFlat},
+      {"mxfp4", 32, 17, {0, 1}, kE2m1Codes, {{half_e8m0}}},
+      {"q4_k", 256, 144, {0, 16, 128}, {4}, nested_with_offset(32)},
+      {"q5_k", 256, 176, {0, 16, 160}, {5}, nested_with_offset(32)},
+      {"q6_k", 256, 210, {194, 0, 208}, {6, 32}, nested(16)},
+      {"q4_1", 32, 20, {0, 4}, {4}, kFlatWithOffset},
+      {"q5_0", 32, 22, {0, 6}, {5, 16}, kFlat},
+      {"q5_1", 32, 24, {0, 8}, {5}, kFlatWithOffset},
+      {"q2_k", 256, 84, {68, 0, 80}, {2}, nested_with_offset(16)},
+      {"q3_k", 256, 110, {94, 0, 96}, {3, 4}, nested(16)},
+      {"iq4_nl", 32, 18, {0, 2}, kIq4Codes, kFlat},
+      {"iq4_xs", 256, 136, {0, 8, 128}, kIq4Codes, nested(32)},
+      {"fp8", 1, 1, {0, 0, 32}, {8, 0, Codebook::e4m3}, {{none, f32}}},
+      {"nvfp4", 16, 8, {}, kE2m1Codes, {{half_e4m3, f32}, 16}},
+      {"int4", 2, 1, {}, {4}, {{none, f32, none, u8}, 32, true}},
+      {"int4_f16", 2, 1, {}, {4}, {{f16, none, u8}, 32, true}},
+      {"int4_bf16", 2, 1, {}, {4}, {{bf16, none, u8}, 32, true}},
+  });
+}();
+
+constexpr Encoding encoding_of(QuantFormat format) {
+  static_assert(static_cast<int>(QuantFormat::int4) == static_cast<int>(Encoding::int4));
+  return static_cast<Encoding>(format);
+}
+
+constexpr const Format& format_of(Encoding encoding) {
+  return kFormats.at(static_cast<int>(encoding));
+}
+
+constexpr const Format& format_of(QuantFormat format) {
+  return format_of(encoding_of(format));
+}
+
+/// Whether GGUF has the format, as blocks that hold their own scales.
+constexpr bool has_blocks(Encoding encoding) {
+  return encoding < Encoding::fp8;
 }
 
 }  // namespace halmoe::layouts

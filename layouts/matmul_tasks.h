@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "layouts/block_panels.h"
 #include "layouts/pair_panels.h"
 #include "layouts/tile_budget.h"
 
@@ -43,7 +44,7 @@ struct Blocking {
   std::int64_t sum_bytes = 4 * kTileBudget;
   /// The sums that are finished and stored together.
   std::int64_t strip_bytes = sum_bytes;
-  /// How many rows of notes the path keeps for each staged row.
+  /// How many rows of notes the path keeps for each kStagedRowBytes of staged rows.
   int note_rows = 0;
   std::int64_t most_in_place_rows = kInPlacePasses * kInPlaceRows;
   /// Enough that the last task to finish keeps the other cores waiting for a few percent at most.
@@ -58,7 +59,10 @@ struct Blocking {
 
 inline constexpr Blocking kFloatBlocking{};
 inline constexpr Blocking kInPlaceBlocking{.has_long_rows = true};
-inline constexpr Blocking kBlockBlocking{.note_rows = 1};
+/// Quantised weights are decoded once for all rows of a block, which then stream from L2.
+inline constexpr Blocking kBlockBlocking{.row_block = 48, .has_long_rows = true, .note_rows = 3};
+inline constexpr Blocking kInt8Blocking{
+    .row_block = kBlockTileRows, .has_long_rows = true, .note_rows = 1};
 inline constexpr Blocking kPairBlocking{.depth_granule = kAmxTileDepth};
 
 /// AMX multiplies five times as fast, so all that surrounds the products counts for more. A row
@@ -73,6 +77,9 @@ inline constexpr Blocking kAmxBlocking{.row_block = 192,
                                        .starts_with_large_tasks = true,
                                        .smallest_task = 8'000'000,
                                        .fetch_rows = 64};
+
+/// The sums of a weight tile's last rows pass through rows of notes.
+inline constexpr std::int64_t kAmxMostColumns = kRowNotes / kColumnGranule * kColumnGranule;
 
 /// How many bytes ahead AMX fetches packed weights that it reads only once.
 inline constexpr std::int64_t kAmxStreamLead = 16 * 1024;

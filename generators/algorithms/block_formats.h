@@ -1,148 +1,189 @@
-// One decode function for each quantised format; block_layout.h has the terms. They work on whole
-// words: a quad is four consecutive levels of a group, one in each byte.
+// One reader for each stored format. layouts/block_layout.h and block_panels.h have the terms.
 #pragma once
 
 #include <functional>
 
-#include "generators/algorithms/floats.h"
-#include "layouts/block_layout.h"
+#include "generators/algorithms/small_floats.h"
+#include "layouts/block_panels.h"
 
 namespace halmoe::algorithms {
 
-using layouts::BlockLayout;
-using layouts::layout_of;
+using layouts::Encoding;
+using layouts::Format;
+using layouts::format_of;
+using layouts::kStepQuads;
+using layouts::kStepValues;
 
-/// One block, wherever it lies.
-struct Block {
-  Expr header;  ///< uint16
-  std::function<Expr(const Expr&)> word;
+/// The 32-bit words of one block, wherever it lies.
+struct StoredBlock {
+  std::function<Expr(const Expr&)> header, body;
 };
 
-struct Decoded {
-  Expr quad;  ///< Its levels start at `low_bit` of each byte.
-  Expr scale;
-  Expr minimum;
+/// One quad of a step, and the factors of one of its groups in the types that panels store.
+struct Coded {
+  Expr quad;
+  std::array<Expr, layouts::kFactors.size()> factors;
 };
 
-namespace detail {
-
-inline Expr in_each_byte(std::uint32_t value) {
-  return Expr(value * 0x01010101);
-}
+/// Where in a block to read.
+struct BlockPlace {
+  Expr step, quad, group;
+};
 
 /// `bits` bits of each byte, from `first` up.
 inline Expr field_of(const Expr& word, const Expr& first, int bits) {
-  return (word >> cast<uint32_t>(first)) & in_each_byte((1U << bits) - 1);
+  return (word >> cast<uint32_t>(first)) & Expr(((1U << bits) - 1) * 0x01010101);
 }
 
-inline Expr byte_of(const Expr& word, const Expr& index) {
-  return cast<float>(cast<int32_t>((word >> cast<uint32_t>(8 * index)) & 0xff));
+namespace readers {
+
+inline Expr bits_of(const Expr& word, const Expr& first, int bits) {
+  return (word >> cast<uint32_t>(first)) & Expr((1U << bits) - 1);
 }
 
-inline Decoded q8_0(const Block& b, const Expr& quad) {
-  return {.quad = b.word(quad) ^ in_each_byte(0x80), .scale = widen(DType::f16, b.header)};
+inline Expr byte_of(const std::function<Expr(const Expr&)>& words, const Expr& index) {
+  return bits_of(words(index / 4), index % 4 * 8, 8);
 }
 
-inline Decoded q4_0(const Block& b, const Expr& quad) {
-  return {.quad = b.word(quad % 4), .scale = widen(DType::f16, b.header)};
+inline Expr low_half(const Expr& word) {
+  return cast<uint16_t>(word);
 }
 
-/// A code is a sign and three bits, which stand for 0, 1, 2, 3, 4, 6, 8 or 12 halves.
-inline Decoded mxfp4(const Block& b, const Expr& quad) {
-  const auto in_each_nibble = [](std::uint32_t value) { return in_each_byte(value * 0x11); };
-  const Expr codes = b.word(quad % 4);
-  const Expr low = codes & in_each_nibble(3);
-  const Expr four = codes & in_each_nibble(4);
-  const Expr excess = low + (((low + in_each_nibble(1)) >> 1) & in_each_nibble(2));
-  const Expr sizes = (codes & in_each_nibble(7)) + (excess & ((four << 1) - (four >> 2)));
-  // 16 + size, or its complement in five bits plus one, which is 16 - size.
-  const Expr sign = field_of(codes, quad / 4 * 4 + 3, 1);
-  const Expr raised = field_of(sizes, quad / 4 * 4, 4) | in_each_byte(16);
-  const Expr power = cast<uint32_t>(b.header);
-  return {.quad = (raised ^ ((sign << 5) - sign)) + sign,
-          .scale = reinterpret<float>(select(power < 2, (power + 1) << 21, (power - 1) << 23))};
+inline Expr high_half(const Expr& word) {
+  return cast<uint16_t>(word >> 16);
 }
 
-/// Words 1 to 3 hold a scale and a minimum of six bits for each group.
-inline Decoded with_k_scales(const Block& b, const Expr& group, const Expr& quad) {
+/// 16 bytes, of which byte j holds codes j and j + 16.
+inline Expr nibbles(const StoredBlock& b, const BlockPlace& at) {
+  return field_of(b.body(4 * at.step + at.quad % 4), at.quad / 4 * 4, 4);
+}
+
+/// Bit j of `tops` is the fifth bit of code j. The product puts each of four into its own byte.
+inline Expr with_fifth_bits(const Expr& low, const Expr& tops, const Expr& quad) {
+  return low | ((bits_of(tops, 4 * quad, 4) * 0x02040810) & 0x10101010);
+}
+
+/// Each 32 bytes hold `bits` bits of every code of several steps.
+inline Expr across_steps(const StoredBlock& b, int first_word, const BlockPlace& at, int bits) {
+  const int steps = 8 / bits;
+  return field_of(b.body(first_word + at.step / steps * 8 + at.quad), at.step % steps * bits, bits);
+}
+
+/// The header of q4_k and q5_k: two float16, and six bits of scale and of minimum for each step.
+inline Coded with_k_header(const StoredBlock& b, const BlockPlace& at, const Expr& quad) {
   const auto six_bits = [&](int which) {
-    const Expr early = b.word(1 + which);
-    const Expr late = field_of(b.word(3), 4 * which, 4) | ((early >> 2) & in_each_byte(0x30));
-    return byte_of(select(group < 4, early & in_each_byte(0x3f), late), group % 4);
+    const Expr early = b.header(1 + which);
+    const Expr late = field_of(b.header(3), 4 * which, 4) | (field_of(early, 6, 2) << 4);
+    return cast<uint8_t>(bits_of(select(at.step < 4, early, late), at.step % 4 * 8, 6));
   };
-  return {.quad = quad,
-          .scale = widen(DType::f16, b.header) * six_bits(0),
-          .minimum = widen(DType::f16, cast<uint16_t>(b.word(0) >> 16)) * six_bits(1)};
+  return {quad,
+          {six_bits(0), widen(DType::f16, low_half(b.header(0))), six_bits(1),
+           -widen(DType::f16, high_half(b.header(0)))}};
 }
 
-inline Decoded q4_k(const Block& b, const Expr& group, const Expr& quad) {
-  return with_k_scales(b, group, b.word(4 + group / 2 * 8 + quad));
+inline Coded q6_k(const StoredBlock& b, const BlockPlace& at) {
+  const Expr low =
+      field_of(b.body(at.step / 4 * 16 + at.step % 2 * 8 + at.quad), at.step / 2 % 2 * 4, 4);
+  return {low | (across_steps(b, 32, at, 2) << 4),
+          {cast<int8_t>(byte_of(b.body, 192 + 2 * at.step + at.group)),
+           widen(DType::f16, high_half(b.header(3)))}};
 }
 
-inline Decoded q5_k(const Block& b, const Expr& group, const Expr& quad) {
-  const Expr low = field_of(b.word(12 + group / 2 * 8 + quad), group % 2 * 4, 4);
-  return with_k_scales(b, group, low | (field_of(b.word(4 + quad), group, 1) << 4));
+inline Coded q2_k(const StoredBlock& b, const BlockPlace& at) {
+  const Expr both = byte_of(b.body, 2 * at.step + at.group);
+  return {across_steps(b, 4, at, 2),
+          {cast<uint8_t>(both & 15), widen(DType::f16, low_half(b.header(3))),
+           cast<uint8_t>(both >> 4), -widen(DType::f16, high_half(b.header(3)))}};
 }
 
-/// q6_k's words are numbered in the order that they are used, so that a panel is read straight
-/// through: four of scales, and then for each half of the block, 8 of high and 16 of low bits.
-inline Expr stored_q6_k_word(const Expr& index) {
-  const Expr half = (index / 4 - 1) / 6;
-  const Expr four = (index / 4 - 1) % 6;
-  const Expr stored =
-      select(index / 4 == 0, 12, four < 2, 8 + 2 * half + four, 4 * half + four - 2);
-  return 4 * clamp(stored, 0, 12) + index % 4;
+/// A scale of six bits, in two pieces, with a zero of 32.
+inline Expr signed_scale(const Expr& low, const Expr& high) {
+  return cast<int8_t>((low | (high << 4)) - 32);
 }
 
-inline Decoded q6_k(const Block& b, const Expr& group, const Expr& quad) {
-  const Expr first = 4 + group / 8 * 24 + quad;
-  const Expr high = field_of(b.word(first + group % 2 * 4), group / 2 % 4 * 2, 2);
-  const Expr low = field_of(b.word(first + 8 + group % 4 * 4), group / 4 % 2 * 4, 4);
-  const Expr on_top = b.word(group / 4) << cast<uint32_t>(24 - group % 4 * 8);
-  return {.quad = low | (high << 4),
-          .scale = widen(DType::f16, b.header) * cast<float>(reinterpret<int32_t>(on_top) >> 24)};
+inline Coded q3_k(const StoredBlock& b, const BlockPlace& at) {
+  const Expr group = 2 * at.step + at.group;
+  return {across_steps(b, 8, at, 2) | (across_steps(b, 0, at, 1) << 2),
+          {signed_scale(bits_of(byte_of(b.header, 2 + group % 8), group / 8 * 4, 4),
+                        bits_of(byte_of(b.header, 10 + group % 4), group / 4 * 2, 2)),
+           widen(DType::f16, high_half(b.header(3)))}};
 }
 
-}  // namespace detail
+inline Coded iq4_xs(const StoredBlock& b, const BlockPlace& at) {
+  return {nibbles(b, at),
+          {signed_scale(bits_of(b.header(1), 4 * at.step, 4),
+                        bits_of(b.header(0), 16 + 2 * at.step, 2)),
+           widen(DType::f16, low_half(b.header(0)))}};
+}
 
-inline Decoded decode(QuantFormat format, const Block& block, const Expr& group, const Expr& quad) {
-  switch (format) {
-    case QuantFormat::q8_0:
-      return detail::q8_0(block, quad);
-    case QuantFormat::q4_0:
-      return detail::q4_0(block, quad);
-    case QuantFormat::mxfp4:
-      return detail::mxfp4(block, quad);
-    case QuantFormat::q4_k:
-      return detail::q4_k(block, group, quad);
-    case QuantFormat::q5_k:
-      return detail::q5_k(block, group, quad);
-    default:
-      return detail::q6_k(block, group, quad);
+/// Safetensors' order, in which a byte holds two consecutive codes.
+inline Expr consecutive_nibbles(const StoredBlock& b, const BlockPlace& at) {
+  const Expr four = bits_of(b.body(at.quad / 2), at.quad % 2 * 16, 16);
+  const Expr in_pairs = (four | (four << 8)) & 0x00ff00ff;
+  return (in_pairs | (in_pairs << 4)) & 0x0f0f0f0f;
+}
+
+}  // namespace readers
+
+/// Where scales lie apart, a block is the codes of one step, and has no factors.
+inline Coded read_block(Encoding encoding, const StoredBlock& b, const BlockPlace& at) {
+  using namespace readers;
+  using enum Encoding;
+  const auto flat = [&](const Expr& quad) { return Coded{quad, {low_half(b.header(0))}}; };
+  const auto with_offset = [&](const Expr& quad) {
+    return Coded{quad, {low_half(b.header(0)), Expr(), high_half(b.header(0))}};
+  };
+  switch (encoding) {
+    case q8_0:
+      return flat(b.body(at.quad) ^ Expr(0x80808080U));
+    case q4_0:
+    case iq4_nl:
+      return flat(nibbles(b, at));
+    case mxfp4:
+      return {nibbles(b, at), {cast<uint8_t>(b.header(0))}};
+    case q4_1:
+      return with_offset(nibbles(b, at));
+    case q5_0:
+      return flat(
+          with_fifth_bits(nibbles(b, at), (b.header(0) >> 16) | (b.header(1) << 16), at.quad));
+    case q5_1:
+      return with_offset(with_fifth_bits(nibbles(b, at), b.header(1), at.quad));
+    case q4_k:
+      return with_k_header(b, at, across_steps(b, 0, at, 4));
+    case q5_k:
+      return with_k_header(b, at, across_steps(b, 8, at, 4) | (across_steps(b, 0, at, 1) << 4));
+    case q6_k:
+      return readers::q6_k(b, at);
+    case q2_k:
+      return readers::q2_k(b, at);
+    case q3_k:
+      return readers::q3_k(b, at);
+    case iq4_xs:
+      return readers::iq4_xs(b, at);
+    case fp8:
+      return {b.body(at.quad)};
+    case nvfp4:
+    case int4:
+    case int4_f16:
+    case int4_bf16:
+      return {consecutive_nibbles(b, at)};
   }
+  throw std::invalid_argument("halmoe: the format has no reader");
 }
 
-/// Where in its quad's word the level of one byte starts. Two 4-bit quads share a word.
-inline Expr low_bit(QuantFormat format, const Expr& group, const Expr& quad, const Expr& byte) {
-  if (format == QuantFormat::q4_0) return 8 * byte + quad / 4 * 4;
-  return format == QuantFormat::q4_k ? 8 * byte + group % 2 * 4 : 8 * byte;
+/// The steps and the bytes of what `read_block` calls a block.
+inline int steps_of_block(Encoding encoding) {
+  return layouts::has_blocks(encoding) ? format_of(encoding).block_values / kStepValues : 1;
 }
 
-/// A block as a file stores it, in a row of bytes.
-inline Block stored_block(QuantFormat format, const std::function<Expr(const Expr&)>& byte,
-                          const Expr& block) {
-  const BlockLayout layout = layout_of(format);
-  const auto joined = [=](const Expr& first, int count) {
-    std::vector<Expr> bytes(count);
-    for (int i = 0; i < count; ++i) bytes[i] = byte(block * layout.bytes() + first + i);
-    return count == 1 ? bytes[0] : concat_bits(bytes);
-  };
-  return {.header = cast<uint16_t>(joined(layout.first_header_byte, layout.header_bytes)),
-          .word = [=](const Expr& index) {
-            const Expr stored =
-                format == QuantFormat::q6_k ? detail::stored_q6_k_word(index) : index;
-            return joined(layout.first_word_byte + 4 * stored, 4);
-          }};
+inline int bytes_of_block(Encoding encoding) {
+  const Format& format = format_of(encoding);
+  return layouts::has_blocks(encoding) ? format.block_bytes : format.parts.body_bytes;
+}
+
+/// The word at any byte of a row. It becomes one load.
+inline Expr word_at(const std::function<Expr(const Expr&)>& byte, const Expr& first) {
+  return concat_bits({byte(first), byte(first + 1), byte(first + 2), byte(first + 3)});
 }
 
 }  // namespace halmoe::algorithms

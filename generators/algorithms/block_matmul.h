@@ -1,44 +1,45 @@
-// The matmul on quantised weights: each group's levels meet the rows first, and its scale and
-// minimum afterwards. float_levels.h and int8_levels.h give the two ways to sum a group.
+// The matmul on quantised weights. Levels meet the rows first, and their scale afterwards.
+// float_levels.h and int8_levels.h give the two ways to sum those products.
+//
+// A level's zero and a group's offset only ever multiply a sum of the row's values, which is staged
+// with the row as its `total`. No format has both, so under a zero the total is times minus that.
 #pragma once
 
-#include "generators/algorithms/block_panels.h"
+#include "generators/algorithms/block_weights.h"
 
 namespace halmoe::algorithms {
 
-/// What a row has for each group, along the first axis of its totals.
-enum RowTotal : std::uint8_t {
-  kConstant,  ///< What the levels' offsets add to the group's sum.
-  kNegated,   ///< Minus the sum of the values, for the minimum.
-  kRowScale,  ///< Of int8 rows alone.
-};
-
 struct BlockMatmul {
-  Var column{"column"}, row{"row"}, tile{"tile"}, quad{"quad"}, group{"group"}, block{"block"};
-  RDom groups, minima;  ///< (group, block)
-  Func scale{"scale"}, minimum{"minimum"};
-  Func group_sum{"group_sum"};  ///< (column, row, tile, group, block)
+  BlockWeights weights;
+  Var column{"column"}, row{"row"}, part{"part"}, step{"step"}, block{"block"};
+  RDom parts;                 ///< (part, step, block). A part is a group, or a slice of one.
+  Func part_sum{"part_sum"};  ///< (column, row, part, step, block)
   Func sum{"sum"}, out{"product"};
+
+  explicit BlockMatmul(BlockWeights weights) : weights(std::move(weights)) {}
+
+  /// Counted through all blocks.
+  [[nodiscard]] Expr step_number() const { return block * weights.steps_in_block + step; }
+  [[nodiscard]] bool has_offset() const { return weights.format->scales.has_offset(); }
 };
 
-/// Given `s.group_sum`, defines out = start + x * weights. `weights` is at (s.column, s.group,
-/// s.block), and totals(kind, group, row, tile) counts groups through all blocks.
-inline void sum_groups(BlockMatmul& s, const BlockLayout& layout, const Decoded& weights,
-                       const Func& totals, const Func& start, const Expr& blocks) {
-  s.groups = RDom(0, layout.groups(), 0, blocks, "groups");
-  s.scale(s.column, s.group, s.block) = weights.scale;
-  s.sum(s.column, s.row, s.tile) = start(s.column, s.row, s.tile);
-  s.sum(s.column, s.row, s.tile) += s.scale(s.column, s.groups.x, s.groups.y) *
-                                    s.group_sum(s.column, s.row, s.tile, s.groups.x, s.groups.y);
-  if (layout.has_minimum) {
-    // Apart from the scales: the compiler may order a sum of three terms as it likes.
-    s.minima = RDom(0, layout.groups(), 0, blocks, "minima");
-    s.minimum(s.column, s.group, s.block) = weights.minimum;
-    s.sum(s.column, s.row, s.tile) +=
-        s.minimum(s.column, s.minima.x, s.minima.y) *
-        totals(int{kNegated}, s.minima.y * layout.groups() + s.minima.x, s.row, s.tile);
+/// Given `s.part_sum`, defines out = start + x * weights, with totals(row, part, step number).
+inline void sum_parts(BlockMatmul& s, int parts_in_step, const Func& totals, const Func& start,
+                      const Expr& steps) {
+  const BlockWeights& w = s.weights;
+  s.parts = RDom(0, parts_in_step, 0, w.steps_in_block, 0, steps / w.steps_in_block, "parts");
+  const RDom& at = s.parts;
+  const Expr group = at.x / (parts_in_step / groups_of_step(*w.format));
+  const Expr added =
+      w.scale(s.column, group, at.y, at.z) * s.part_sum(s.column, s.row, at.x, at.y, at.z);
+  s.sum(s.column, s.row) = start(s.column, s.row);
+  Expr sum = s.sum(s.column, s.row) + added;
+  if (s.has_offset()) {
+    sum +=
+        w.offset(s.column, group, at.y, at.z) * totals(s.row, at.x, at.z * w.steps_in_block + at.y);
   }
-  s.out(s.column, s.row, s.tile) = s.sum(s.column, s.row, s.tile);
+  s.sum(s.column, s.row) = sum;
+  s.out(s.column, s.row) = s.sum(s.column, s.row);
 }
 
 }  // namespace halmoe::algorithms

@@ -1,31 +1,10 @@
-// Floats to blocks and back, on a run of whole blocks. These need strict floats.
+// Floats to blocks, on a run of whole blocks. These need strict floats.
 #pragma once
 
-#include "generators/algorithms/block_formats.h"
+#include "generators/algorithms/floats.h"
+#include "layouts/block_layout.h"
 
 namespace halmoe::algorithms {
-
-struct Dequantize {
-  Var byte{"byte"}, quad{"quad"}, group{"group"}, block{"block"};
-  Func scale{"scale"}, quads{"quads"}, out{"values"};
-};
-
-/// values(byte, quad, group, block), from bytes(byte).
-inline Dequantize dequantize(QuantFormat format, const Func& bytes) {
-  Dequantize s;
-  const BlockLayout layout = layout_of(format);
-  const Block stored = stored_block(format, [&](const Expr& i) { return bytes(i); }, s.block);
-  const Decoded decoded = decode(format, stored, s.group, s.quad);
-  s.scale(s.group, s.block) =
-      Tuple(decoded.scale, layout.has_minimum ? decoded.minimum : Expr(0.0f));
-  s.quads(s.quad, s.group, s.block) = decoded.quad;
-  const Expr bit = cast<uint32_t>(low_bit(format, s.group, s.quad, s.byte));
-  const Expr level = (s.quads(s.quad, s.group, s.block) >> bit) & ((1 << layout.level_bits) - 1);
-  s.out(s.byte, s.quad, s.group, s.block) =
-      s.scale(s.group, s.block)[0] * cast<float>(cast<int32_t>(level) - layout.zero) -
-      s.scale(s.group, s.block)[1];
-  return s;
-}
 
 struct Largest {
   RDom all;
@@ -118,7 +97,7 @@ inline Quantize quantize(QuantFormat format, const Func& values) {
   Expr byte = s.codes(s.position, s.block);
   if (format != QuantFormat::q8_0) byte = byte | (s.codes(s.position + 16, s.block) << 4);
   s.level_bytes(s.position, s.block) = cast<uint8_t>(byte & 0xff);
-  const int first = layout_of(format).header_bytes;
+  const int first = layouts::format_of(format).parts.body_byte;
   const Expr header = select(s.position == 0, s.header(s.block), s.header(s.block) >> 8);
   s.out(s.position, s.block) = select(s.position < first, cast<uint8_t>(header),
                                       s.level_bytes(max(s.position - first, 0), s.block));

@@ -1,16 +1,10 @@
-// Quantising and dequantising run inside tasks, a block at a time.
+// Quantising runs inside tasks, a block at a time.
 #pragma once
 
 #include "generators/algorithms/quantize.h"
 #include "schedules/cpu/tiles.h"
 
 namespace halmoe::schedules::cpu {
-
-inline void dequantize(algorithms::Dequantize& s) {
-  s.out.reorder(s.byte, s.quad).unroll(s.byte).vectorize(s.quad, 4).unroll(s.quad);
-  s.scale.compute_at(s.out, s.group);
-  s.quads.compute_at(s.out, s.group).vectorize(s.quad, 4).unroll(s.quad);
-}
 
 inline void largest_magnitude(algorithms::Largest& s) {
   const RVar inner("inner");

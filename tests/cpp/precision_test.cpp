@@ -114,7 +114,7 @@ TEST_P(Precisions, ProductsOfBfloat16AreExactAtEveryEdge) {
 }
 
 TEST_P(Precisions, LetAnExpertsRunWithOrWithoutTheMatrixUnits) {
-  if (GetParam() < Isa::avx512_bf16) GTEST_SKIP() << "this level has no matrix unit";
+  if (!has_bfloat16_unit(GetParam())) GTEST_SKIP() << "this level has no matrix unit";
   const LayerCase c(random, {20, 70, 50, 2, 2, bf16, bf16});
   Context vectors({.max_isa = Isa::avx512});
   for (const auto& [packer, runner] :

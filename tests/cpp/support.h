@@ -25,10 +25,10 @@ inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr std::array kFloats{f32, f16, bf16};
 inline constexpr std::array kIntegers{i8, i16, i32, i64, u8, u16, u32, u64};
 #ifdef __aarch64__
-inline constexpr std::array kIsas{Isa::neon};
+inline constexpr std::array kIsas{Isa::neon, Isa::neon_dot};
 #else
-inline constexpr std::array kIsas{Isa::baseline, Isa::avx2, Isa::avx512, Isa::avx512_bf16,
-                                  Isa::amx};
+inline constexpr std::array kIsas{Isa::baseline,    Isa::avx2,        Isa::avx512,
+                                  Isa::avx512_vnni, Isa::avx512_bf16, Isa::amx};
 #endif
 
 /// A fixture whose tests run on each instruction set, with three threads.
@@ -56,9 +56,13 @@ class OnEachIsa : public testing::TestWithParam<Isa> {
                            [](const auto& info) { return std::string(name_of(info.param)); })
 // NOLINTEND(bugprone-macro-parentheses)
 
+inline bool has_bfloat16_unit(Isa isa) {
+  return isa == Isa::avx512_bf16 || isa == Isa::amx;
+}
+
 /// Whether the layer may round its activations to bfloat16 here.
 inline bool may_round(const Context& context, DType x, std::optional<Precision> precision) {
-  return context.isa() >= Isa::avx512_bf16 &&
+  return has_bfloat16_unit(context.isa()) &&
          (precision ? precision != Precision::float32 : x == bf16);
 }
 

@@ -18,10 +18,20 @@ struct Access;
 /// "major.minor.patch".
 std::string_view version();
 
-/// neon is 64-bit Arm's. The rest are x86-64's, lowest first: avx512_bf16 adds bfloat16 dot
-/// products, and amx the matrix units. The dot products are slower than float32 on Intel's cores,
-/// so there a Context takes avx512_bf16 only if its cap names it.
-enum class Isa : std::uint8_t { baseline, avx2, avx512, neon, avx512_bf16, amx };
+/// x86-64's levels, lowest first, are baseline, avx2, avx512, avx512_vnni (dot products of bytes),
+/// avx512_bf16 (of bfloat16) and amx (matrix units). The bfloat16 ones are slower than float32 on
+/// Intel's cores, so there a Context takes them only if its cap names them. 64-bit Arm's levels are
+/// neon and neon_dot (dot products of bytes).
+enum class Isa : std::uint8_t {
+  baseline,
+  avx2,
+  avx512,
+  neon,
+  avx512_bf16,
+  amx,
+  avx512_vnni,
+  neon_dot
+};
 
 std::string_view name_of(Isa isa);
 

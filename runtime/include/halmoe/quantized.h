@@ -1,5 +1,8 @@
-// Quantised weights, byte for byte as a GGUF file stores them.
+// Quantised weights, byte for byte as a GGUF file or a safetensors checkpoint stores them.
 #pragma once
+
+#include <cstdint>
+#include <optional>
 
 #include "halmoe/context.h"
 #include "halmoe/quant_format.h"
@@ -7,25 +10,66 @@
 
 namespace halmoe {
 
-/// A view of blocks that run along the last axis of `shape`.
+/// The weights that share a scale which lies apart from them.
+struct ScaleBlock {
+  std::int64_t rows = 1;
+  std::int64_t columns = 1;
+};
+
+/// A view of GGUF blocks that run along the last axis of `shape`, or of codes and their scales.
 class QuantizedTensor {
  public:
   /// `data` is uint8: either of `quantized_shape(shape, format)`, with each row contiguous, or
   /// contiguous and of any shape with that many bytes.
   QuantizedTensor(const ConstTensor& data, QuantFormat format, const Dims& shape);
 
-  /// Of `quantized_shape(shape(), format())`.
+  // Codes are uint8 with contiguous rows, and of two 4-bit codes the low one is the even column.
+  // Scales may have any strides. A float scale is float32, float16 or bfloat16.
+
+  /// weight = value * scale. `values` [..., N, K] are the bits of e4m3fn. `scales` [..., ceil(N /
+  /// rows), ceil(K / columns)] are floats, or uint8 for 2^(scale - 127). `block` may be left out
+  /// where the shapes give 1, a whole axis or a power of two.
+  static QuantizedTensor from_fp8(const ConstTensor& values, const ConstTensor& scales,
+                                  std::optional<ScaleBlock> block = std::nullopt);
+  /// weight = e2m1(code) * 2^(scale - 127). `codes` are [..., N, K/2] or [..., N, K/32, 16], and
+  /// `scales` uint8 [..., N, K/32].
+  static QuantizedTensor from_mxfp4(const ConstTensor& codes, const ConstTensor& scales);
+  /// weight = e2m1(code) * scale * global_scale. `codes` are [..., N, K/2], `scales` [..., N, K/16]
+  /// the bits of e4m3fn, and `global_scale` a float for each matrix, or one for all.
+  static QuantizedTensor from_nvfp4(const ConstTensor& codes, const ConstTensor& scales,
+                                    const ConstTensor& global_scale);
+  /// weight = (code - zero) * scale. `codes` are [..., N, K/2], `scales` floats [..., N, K/g], and
+  /// `zeros` uint8 of that shape. Without them, each zero is 8.
+  static QuantizedTensor from_int4(const ConstTensor& codes, const ConstTensor& scales,
+                                   const std::optional<ConstTensor>& zeros = std::nullopt);
+
+  /// One entry of the first axis, such as an expert. With scales apart, it must be a matrix or
+  /// more.
+  [[nodiscard]] QuantizedTensor operator[](std::int64_t index) const;
+
+  /// Blocks, of `quantized_shape(shape(), format())`. With scales apart, the rows of codes.
   [[nodiscard]] const ConstTensor& data() const { return data_; }
   [[nodiscard]] QuantFormat format() const { return format_; }
   [[nodiscard]] const Dims& shape() const { return shape_; }
+  /// These are unset where blocks hold their own scales, or the format has none.
+  [[nodiscard]] const std::optional<ConstTensor>& scales() const { return scales_; }
+  [[nodiscard]] const std::optional<ConstTensor>& zeros() const { return zeros_; }
+  [[nodiscard]] const std::optional<ConstTensor>& global_scale() const { return global_scale_; }
+  /// Of `scales()`.
+  [[nodiscard]] ScaleBlock scale_block() const { return block_; }
 
  private:
+  QuantizedTensor(const ConstTensor& codes, QuantFormat format, const Dims& shape,
+                  const ConstTensor& scales, ScaleBlock block);
+
   ConstTensor data_;
   QuantFormat format_;
   Dims shape_;
+  std::optional<ConstTensor> scales_, zeros_, global_scale_;
+  ScaleBlock block_;
 };
 
-/// `shape`, with its last axis counted in bytes.
+/// `shape`, with its last axis counted in bytes: of blocks, or for fp8, nvfp4 and int4, of codes.
 Dims quantized_shape(const Dims& shape, QuantFormat format);
 
 /// Writes q8_0, q4_0 or mxfp4 blocks. `out` is uint8, of `quantized_shape(w.shape(), format)`.

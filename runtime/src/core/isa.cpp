@@ -1,5 +1,8 @@
 #ifdef __x86_64__
 #include <cpuid.h>
+#else
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
 #endif
 
 #include <array>
@@ -24,9 +27,15 @@ struct Level {
 constexpr std::array kLevels{Level{Isa::baseline, "baseline", Features::baseline},
                              Level{Isa::avx2, "avx2", Features::avx2},
                              Level{Isa::avx512, "avx512", Features::avx512},
-                             Level{Isa::neon, "neon", Features::neon},
+                             Level{Isa::avx512_vnni, "avx512_vnni", Features::avx512_vnni},
                              Level{Isa::avx512_bf16, "avx512_bf16", Features::avx512_bf16},
-                             Level{Isa::amx, "amx", Features::amx}};
+                             Level{Isa::amx, "amx", Features::amx},
+                             Level{Isa::neon, "neon", Features::neon},
+                             Level{Isa::neon_dot, "neon_dot", Features::neon_dot}};
+
+bool is_of_arm(Isa isa) {
+  return isa == Isa::neon || isa == Isa::neon_dot;
+}
 
 bool is_built(Isa isa) {
   using enum Isa;
@@ -37,7 +46,8 @@ bool is_built(Isa isa) {
 /// The compiler's tests cover the operating system's support too.
 Features vector_features() {
 #ifdef __aarch64__
-  return Features::neon;
+  const bool has_dot_products = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+  return Features::neon | (has_dot_products ? Features::neon_dot : Features::baseline);
 #else
   __builtin_cpu_init();
   // The AVX2 target is all of Haswell. Not every compiler knows F16C, MOVBE and LZCNT by name.
@@ -54,7 +64,9 @@ Features vector_features() {
                           __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
   if (!has_avx2) return Features::baseline;
-  return has_avx512 ? Features::avx2 | Features::avx512 : Features::avx2;
+  if (!has_avx512) return Features::avx2;
+  return Features::avx2 | Features::avx512 |
+         (__builtin_cpu_supports("avx512vnni") ? Features::avx512_vnni : Features::baseline);
 #endif
 }
 
@@ -69,8 +81,9 @@ std::optional<Isa> cap_from_environment(const internal::Checker& check) {
   const char* text = std::getenv("HALMOE_ISA");
   if (text == nullptr || *text == '\0') return std::nullopt;
   const auto* found = std::ranges::find(kLevels, text, &Level::name);
-  check.require(found != kLevels.end(), "HALMOE_ISA is '", text,
-                "', but must be baseline, avx2, avx512, avx512_bf16, amx or neon");
+  check.require(
+      found != kLevels.end(), "HALMOE_ISA is '", text,
+      "', but must be baseline, avx2, avx512, avx512_vnni, avx512_bf16, amx, neon or neon_dot");
   return found->isa;
 }
 
@@ -95,9 +108,9 @@ internal::InstructionSet internal::choose_isa(std::optional<Isa> cap) {
   if (!cap) cap = cap_from_environment(kCheck);
   const auto* lowest = std::ranges::find_if(kLevels, is_available);
   kCheck.require(lowest != kLevels.end(), "this build holds no instruction set that this CPU runs");
-  const bool is_capped = cap && (cap == Isa::neon) == (lowest->isa == Isa::neon);
-  const Isa highest = is_capped ? *cap : kLevels.back().isa;
-  kCheck.require(lowest->isa <= highest, source, " is ", name_of(highest),
+  const bool is_capped = cap && is_of_arm(*cap) == is_of_arm(lowest->isa);
+  const auto* highest = is_capped ? std::ranges::find(kLevels, *cap, &Level::isa) : kLevels.end();
+  kCheck.require(lowest <= highest, source, " is ", name_of(cap.value_or(lowest->isa)),
                  ", but the lowest instruction set in this build is ", lowest->name);
 
   static const bool has_fast_dot_products = matrix_units().has_fast_dot_products;
@@ -105,8 +118,8 @@ internal::InstructionSet internal::choose_isa(std::optional<Isa> cap) {
   for (const Level& level : kLevels) {
     // Slow dot products run only for a caller who names them.
     const bool is_slow =
-        level.isa == Isa::avx512_bf16 && !has_fast_dot_products && highest != level.isa;
-    if (level.isa > highest || is_slow || !is_available(level)) continue;
+        level.isa == Isa::avx512_bf16 && !has_fast_dot_products && highest != &level;
+    if (&level > highest || is_slow || !is_available(level)) continue;
     chosen = {level.isa, chosen.features | level.adds};
   }
   return chosen;

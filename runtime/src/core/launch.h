@@ -9,10 +9,12 @@
 #include <type_traits>
 
 #include "halmoe/dtype.h"
-#include "halmoe/quant_format.h"
+#include "layouts/block_layout.h"
 #include "runtime/src/core/executor.h"
 
 namespace halmoe::internal {
+
+using layouts::Encoding;
 
 /// One axis of a kernel's buffer. Both numbers must fit 32 bits; their product need not.
 struct Axis {

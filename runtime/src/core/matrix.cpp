@@ -40,4 +40,14 @@ Matrix Matrix::of(const ConstTensor& tensor, int64_t offset) {
   return matrix;
 }
 
+int64_t offset_of_entry(const ConstTensor& tensor, int axes, int64_t index) {
+  if (element_count(tensor.shape()) == 0) return 0;
+  int64_t offset = 0;
+  for (int axis = axes - 1; axis >= 0; --axis) {
+    offset += index % tensor.shape()[axis] * tensor.strides()[axis];
+    index /= tensor.shape()[axis];
+  }
+  return offset;
+}
+
 }  // namespace halmoe::internal

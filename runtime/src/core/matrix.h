@@ -53,4 +53,7 @@ struct Matrix {
   [[nodiscard]] Buffer<1> row_buffer() const { return {data, dtype, {{columns, column_stride}}}; }
 };
 
+/// In elements, to the entry `index` of a tensor's first `axes` axes.
+int64_t offset_of_entry(const ConstTensor& tensor, int axes, int64_t index);
+
 }  // namespace halmoe::internal

@@ -1,4 +1,4 @@
-// quantize and dequantize. A task takes one piece of a row through a dense float32 tile.
+// quantize. A task takes one piece of a row through a dense float32 tile.
 
 #include "kernels/quantize.h"
 
@@ -7,7 +7,6 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/dequantize.h"
 #include "kernels/largest_magnitude.h"
 #include "layouts/block_layout.h"
 #include "layouts/tile_budget.h"
@@ -24,7 +23,7 @@ class Pieces {
   Pieces(Call& call, const ConstTensor& floats, const ConstTensor& blocks, QuantFormat format)
       : floats_(floats),
         blocks_(blocks),
-        layout_(layouts::layout_of(format)),
+        layout_(layouts::format_of(format)),
         row_{0, floats.shape()[floats.rank() - 1]},
         per_row_(divide_up(row_.end, kValues)),
         tiles_(scratch_matrix(call, DType::f32, int64_t{2} * call.executor().threads(), kValues)) {}
@@ -44,8 +43,8 @@ class Pieces {
   [[nodiscard]] Matrix blocks(int64_t piece) const {
     const Range range = values(piece);
     return row_of(blocks_, piece)
-        .column_block({range.begin / layout_.values * layout_.bytes(),
-                       range.end / layout_.values * layout_.bytes()});
+        .column_block({range.begin / layout_.block_values * layout_.block_bytes,
+                       range.end / layout_.block_values * layout_.block_bytes});
   }
   /// A worker's own dense row, as long as `like`, of float32 or of bytes.
   [[nodiscard]] Matrix tile(int worker, const Matrix& like) const {
@@ -74,7 +73,7 @@ class Pieces {
 
   const ConstTensor& floats_;
   const ConstTensor& blocks_;
-  layouts::BlockLayout layout_;
+  layouts::Format layout_;
   Range row_;
   int64_t per_row_;
   Matrix tiles_;
@@ -116,32 +115,15 @@ void quantize(Call& call, const ConstTensor& w, QuantFormat format, const Tensor
   check_values(call, pieces, w.shape(), format);
 
   const Executor serial = call.executor().serial();
-  const layouts::BlockLayout layout = layouts::layout_of(format);
+  const layouts::Format layout = layouts::format_of(format);
   call.executor().parallel(pieces.count(), [&](int64_t piece, int worker) {
     const Matrix values = pieces.widened(serial, piece, worker);
     const Matrix blocks = pieces.tile(worker, pieces.blocks(piece));
-    const int64_t count = values.columns / layout.values;
+    const int64_t count = values.columns / layout.block_values;
     launch(serial, kernels::quantize(serial.features(), format),
-           Matrix::dense(values.data, DType::f32, count, layout.values).buffer(),
-           Matrix::dense(blocks.data, DType::u8, count, layout.bytes()).buffer());
+           Matrix::dense(values.data, DType::f32, count, layout.block_values).buffer(),
+           Matrix::dense(blocks.data, DType::u8, count, layout.block_bytes).buffer());
     copy(serial, blocks, pieces.blocks(piece));
-  });
-}
-
-void dequantize(Call& call, const QuantizedTensor& w, const Tensor& out) {
-  const Pieces pieces(call, out, w.data(), w.format());
-  const Executor serial = call.executor().serial();
-  const layouts::BlockLayout layout = layouts::layout_of(w.format());
-  call.executor().parallel(pieces.count(), [&](int64_t piece, int worker) {
-    const Matrix blocks = pieces.blocks(piece);
-    const Matrix values = pieces.tile(worker, pieces.floats(piece));
-    launch(serial, kernels::dequantize(serial.features(), w.format()), blocks.row_buffer(),
-           Buffer(values.data, DType::f32,
-                  {{4},
-                   {layout.group_values / 4, 4},
-                   {layout.groups(), layout.group_values},
-                   {values.columns / layout.values, layout.values}}));
-    copy(serial, values, pieces.floats(piece));
   });
 }
 

@@ -7,6 +7,5 @@
 namespace halmoe::internal::cpu {
 
 void quantize(Call& call, const ConstTensor& w, QuantFormat format, const Tensor& out);
-void dequantize(Call& call, const QuantizedTensor& w, const Tensor& out);
 
 }  // namespace halmoe::internal::cpu

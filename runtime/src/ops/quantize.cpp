@@ -1,5 +1,6 @@
 #include "runtime/src/cpu/quantize.h"
 #include "runtime/src/core/arguments/formats.h"
+#include "runtime/src/cpu/dequantize.h"
 
 namespace halmoe {
 
@@ -18,7 +19,8 @@ void quantize(Context& context, const ConstTensor& w, QuantFormat format, const 
 
 void dequantize(Context& context, const QuantizedTensor& w, const Tensor& out) {
   constexpr Checker kCheck("dequantize");
-  kCheck.output("out", out, DType::f32, w.shape(), {{"w", w.data()}});
+  kCheck.output("out", out, DType::f32, w.shape(), {});
+  check_apart(kCheck, "out", out, "w", w);
   Call call(context, kCheck);
   cpu::dequantize(call, w, out);
 }

@@ -1,5 +1,3 @@
-#include <array>
-
 #include "runtime/src/core/arguments/formats.h"
 
 namespace halmoe {
@@ -11,6 +9,8 @@ constexpr Checker kCheck("QuantizedTensor");
 
 ConstTensor as_rows(const ConstTensor& data, QuantFormat format, const Dims& shape) {
   const Dims rows = stored_shape(kCheck, "shape is ", shape, format);
+  kCheck.require(layouts::has_blocks(layouts::encoding_of(format)), "format is ", name_of(format),
+                 ", whose scales lie apart: use from_", name_of(format));
   if (data.dtype() != DType::u8) {
     kCheck.fail(ErrorKind::type, "data is ", data.dtype(), ", but must be uint8");
   }
@@ -33,29 +33,34 @@ ConstTensor as_rows(const ConstTensor& data, QuantFormat format, const Dims& sha
   return view;
 }
 
+ConstTensor entry_of(const ConstTensor& tensor, int64_t index) {
+  const auto rest = [](const Dims& axes) { return Dims(std::span(axes.begin() + 1, axes.end())); };
+  const int64_t offset = element_count(tensor.shape()) == 0 ? 0 : index * tensor.strides()[0];
+  return {static_cast<const std::byte*>(tensor.data()) + offset * size_of(tensor.dtype()),
+          tensor.dtype(), rest(tensor.shape()), rest(tensor.strides()), tensor.device()};
+}
+
 }  // namespace
 
 Dims internal::stored_shape(const Checker& check, const char* subject, const Dims& shape,
                             QuantFormat format) {
-  check.require(format <= QuantFormat::q6_k, "format is unknown");
-  const layouts::BlockLayout layout = layouts::layout_of(format);
+  check.require(format <= QuantFormat::int4, "format is unknown");
+  const layouts::Format& layout = layouts::format_of(format);
   for (const int64_t size : shape) {
     check.require(size >= 0 && size <= kMaxExtent, subject, shape,
                   ", but each axis must be in [0, 2^31)");
   }
   const int last = shape.size() - 1;
-  check.require(last >= 0 && shape[last] % layout.values == 0, subject, shape, ", but ",
-                name_of(format), " needs a last axis that is a multiple of ", layout.values);
+  check.require(last >= 0 && shape[last] % layout.block_values == 0, subject, shape, ", but ",
+                name_of(format), " needs a last axis that is a multiple of ", layout.block_values);
   Dims rows = shape;
-  rows[last] = shape[last] / layout.values * layout.bytes();
+  rows[last] = shape[last] / layout.block_values * layout.block_bytes;
   check.count("the number of bytes in a row", rows[last]);
   return rows;
 }
 
 std::string_view name_of(QuantFormat format) {
-  constexpr std::array<std::string_view, 6> kNames{"q8_0", "q4_0", "mxfp4", "q4_k", "q5_k", "q6_k"};
-  const auto position = static_cast<std::size_t>(format);
-  return position < kNames.size() ? kNames[position] : "unknown";
+  return format <= QuantFormat::int4 ? layouts::format_of(format).name : "unknown";
 }
 
 Dims quantized_shape(const Dims& shape, QuantFormat format) {
@@ -64,5 +69,19 @@ Dims quantized_shape(const Dims& shape, QuantFormat format) {
 
 QuantizedTensor::QuantizedTensor(const ConstTensor& data, QuantFormat format, const Dims& shape)
     : data_(as_rows(data, format, shape)), format_(format), shape_(shape) {}
+
+QuantizedTensor QuantizedTensor::operator[](int64_t index) const {
+  kCheck.require(shape_.size() > (scales_ ? 2 : 1), "shape is ", shape_,
+                 ", which has no axis to index before its ", scales_ ? "matrices" : "rows");
+  if (index < 0 || index >= shape_[0])
+    kCheck.fail(ErrorKind::index, "index is ", index, ", but must be in [0, ", shape_[0], ")");
+  QuantizedTensor entry = *this;
+  entry.shape_ = std::span(shape_.begin() + 1, shape_.end());
+  entry.data_ = entry_of(data_, index);
+  for (std::optional<ConstTensor>* plane : {&entry.scales_, &entry.zeros_, &entry.global_scale_}) {
+    if (*plane) *plane = entry_of(**plane, index);
+  }
+  return entry;
+}
 
 }  // namespace halmoe

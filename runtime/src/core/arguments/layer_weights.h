@@ -24,7 +24,8 @@ struct LayerSpec {
   /// What may happen to the activations, for an `x` of this type.
   [[nodiscard]] Rounding rounding(DType x) const {
     return {.to_bfloat16 = precision ? *precision != Precision::float32 : x == DType::bf16,
-            .to_int8 = int8_activations || precision == Precision::int8};
+            .to_int8 = int8_activations || precision == Precision::int8,
+            .spares_8_bit_weights = int8_activations};
   }
 
   /// Gate and up are two operands, but for interleaved ones, which are one of twice the width.

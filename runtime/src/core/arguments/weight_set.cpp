@@ -12,6 +12,15 @@ std::string_view kind_of(const QuantizedTensor& tensor) {
   return name_of(tensor.format());
 }
 
+bool has_same_scales(const QuantizedTensor& a, const QuantizedTensor& b) {
+  const auto traits = [](const QuantizedTensor& tensor) {
+    const auto& scales = tensor.scales();
+    return std::pair(scales ? std::optional(scales->dtype()) : std::nullopt,
+                     tensor.scale_block().columns);
+  };
+  return traits(a) == traits(b);
+}
+
 }  // namespace
 
 template <class Entry>
@@ -32,6 +41,10 @@ void WeightSet::check_entries(const Checker& check, std::span<const Entry> entri
     if (kind_of(entry) != kind_of(first)) {
       check.fail(ErrorKind::type, name, " is ", kind_of(entry), ", but ", name_at(0), " is ",
                  kind_of(first));
+    }
+    if constexpr (std::same_as<Entry, QuantizedTensor>) {
+      check.require(has_same_scales(entry, first), name, " and ", name_at(0),
+                    " differ in the dtype or the blocks of their scales");
     }
   }
   shape_ = is_list_ ? Dims{std::ssize(entries), first.shape()[0], first.shape()[1]} : first.shape();
@@ -71,9 +84,10 @@ void WeightSet::refuse_quantized(const Checker& check, const char* why) const {
 }
 
 void WeightSet::check_apart(const Checker& check, Name out_name, const ConstTensor& out) const {
-  for (std::size_t position = 0; position < tensors_.size() + quantized_.size(); ++position) {
-    check.apart(out_name, out, {name_at(position), stored(position)});
-  }
+  for (std::size_t position = 0; position < tensors_.size(); ++position)
+    check.apart(out_name, out, {name_at(position), tensors_[position]});
+  for (std::size_t position = 0; position < quantized_.size(); ++position)
+    internal::check_apart(check, out_name, out, name_at(position), quantized_[position]);
 }
 
 Name WeightSet::name_at(std::size_t position) const {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "halmoe/weights.h"
-#include "runtime/src/core/matrix.h"
+#include "runtime/src/core/arguments/quantized_matrix.h"
 
 namespace halmoe::internal {
 
@@ -19,8 +19,11 @@ class WeightSet {
   [[nodiscard]] const Dims& shape() const { return shape_; }
   [[nodiscard]] DType dtype() const { return stored(0).dtype(); }
   [[nodiscard]] std::optional<QuantFormat> format() const;
-  /// Of a quantised weight, the rows of bytes.
+  /// The first is for floats, and the second for a weight that has a format.
   [[nodiscard]] Matrix matrix(int64_t expert) const;
+  [[nodiscard]] QuantizedMatrix quantized(int64_t expert) const {
+    return QuantizedMatrix::of(quantized_[is_list_ ? expert : 0], is_list_ ? 0 : expert);
+  }
   /// On a device, where the weights are one tensor of floats.
   [[nodiscard]] const ConstTensor& stacked() const { return tensors_.front(); }
 

@@ -10,15 +10,15 @@ std::optional<Matrix> bias_of(const std::optional<ConstTensor>& bias, int64_t ex
 }
 
 /// Weights are stored with a row for each column of the product.
-Operand operand_of(const WeightSet& weights, const Matrix& rows,
-                   const std::optional<Matrix>& bias) {
-  if (const auto format = weights.format()) return {Blocks{rows, *format}, bias};
-  return {rows.transposed(), bias};
+WeightView view_of(const WeightSet& weights, int64_t expert, Range columns) {
+  if (!weights.format()) return weights.matrix(expert).row_block(columns).transposed();
+  const Blocks whole(weights.quantized(expert));
+  return whole.block({0, whole.depth()}, columns);
 }
 
 WeightType type_of(const WeightSet& weights) {
-  const auto format = weights.format();
-  return format ? WeightType::of_blocks(*format) : WeightType::in_place(weights.dtype());
+  return weights.format() ? Blocks(weights.quantized(0)).type()
+                          : WeightType::in_place(weights.dtype());
 }
 
 }  // namespace
@@ -32,7 +32,7 @@ LayerPaths choose_paths(Features features, const LayerOperands& layer, Rounding 
   Paths input = for_inputs(allowed);
   // Gate and up share their staged rows.
   if (input[0]->staged_type() != input[1]->staged_type())
-    input = for_inputs({.to_int8 = allowed.to_int8});
+    input = for_inputs({false, allowed.to_int8, allowed.spares_8_bit_weights});
   return {input, &choose_path(features, layer.output_type(), allowed)};
 }
 
@@ -46,15 +46,14 @@ WeightType OperandsInPlace::output_type() const {
 
 Operand OperandsInPlace::input_projection(int64_t expert, int part) const {
   const Range columns{part * spec().input_columns(), (part + 1) * spec().input_columns()};
-  const Matrix stored = layer_.input(part).matrix(expert);
-  return operand_of(layer_.input(part),
-                    layer_.input_matrices() == 2 ? stored : stored.row_block(columns),
-                    bias_of(layer_.gate_up_bias(), expert, columns));
+  const Range stored = layer_.input_matrices() == 2 ? Range{0, columns.size()} : columns;
+  return {view_of(layer_.input(part), expert, stored),
+          bias_of(layer_.gate_up_bias(), expert, columns)};
 }
 
 Operand OperandsInPlace::output_projection(int64_t expert) const {
-  return operand_of(layer_.down(), layer_.down().matrix(expert),
-                    bias_of(layer_.down_bias(), expert, {0, spec().model_width}));
+  const Range columns{0, spec().model_width};
+  return {view_of(layer_.down(), expert, columns), bias_of(layer_.down_bias(), expert, columns)};
 }
 
 }  // namespace halmoe::internal::cpu

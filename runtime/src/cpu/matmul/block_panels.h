@@ -1,63 +1,67 @@
-// Quantised weights, as they are stored and in the matmul's own layout;
-// generators/algorithms/block_matmul.h describes that.
+// Quantised weights in the layout of layouts/block_panels.h.
 #pragma once
 
-#include "layouts/block_layout.h"
-#include "runtime/src/cpu/matmul/upcoming.h"
-#include "runtime/src/cpu/matmul/weight_type.h"
+#include <bit>
+
+#include "layouts/block_panels.h"
+#include "runtime/src/cpu/matmul/blocks.h"
 
 namespace halmoe::internal::cpu {
 
-using layouts::BlockLayout;
-using layouts::layout_of;
-
-/// A view of stored blocks, depth x columns.
-struct Blocks {
-  Matrix bytes;  ///< One dense row for each column.
-  QuantFormat format;
-
-  [[nodiscard]] int64_t depth() const {
-    return bytes.columns / layout_of(format).bytes() * layout_of(format).values;
-  }
-  [[nodiscard]] int64_t columns() const { return bytes.rows; }
-  [[nodiscard]] WeightType type() const { return WeightType::of_blocks(format); }
-  /// Their kernels fetch ahead by themselves.
-  [[nodiscard]] static Upcoming upcoming() { return {}; }
-  /// `depth` is whole blocks.
-  [[nodiscard]] Blocks block(Range depth, Range columns) const;
-};
-
-/// A view of packed blocks, depth x columns. Its last granule of columns is filled up.
+/// A view of packed weights, depth x columns. Its last panel is filled up.
 class BlockPanels {
  public:
-  static int64_t bytes(QuantFormat format, int64_t depth, int64_t columns);
+  static int64_t bytes(const WeightType& type, int64_t depth, int64_t columns);
 
-  BlockPanels(Features features, std::byte* data, QuantFormat format, int64_t depth,
+  BlockPanels(Features features, std::byte* data, const WeightType& type, int64_t depth,
               int64_t columns);
 
-  /// Fills the panels from blocks of their shape and format.
-  void pack(const Executor& executor, const Blocks& weights) const;
+  /// Fills the panels from blocks of their shape and type.
+  void pack(const Executor& serial, const Blocks& weights) const;
+  /// As `Blocks::widen`.
+  void widen(const Executor& serial, const Matrix& out) const;
 
-  /// `depth` is whole blocks, and `columns` starts at a granule.
+  /// `depth` starts at a multiple of the type's `block_depth`, and `columns` at a panel.
   [[nodiscard]] BlockPanels block(Range depth, Range columns) const;
-  [[nodiscard]] Buffer<4> words() const;
-  [[nodiscard]] Buffer<3> headers() const;
-  [[nodiscard]] WeightType type() const { return WeightType::of_blocks(format_); }
+  [[nodiscard]] WeightType type() const { return type_; }
+  [[nodiscard]] Encoding encoding() const { return encoding_; }
+  /// Their kernels fetch ahead by themselves.
   [[nodiscard]] static Upcoming upcoming() { return {}; }
+  /// Of the codes, which are most of the bytes.
+  [[nodiscard]] Upcoming upcoming_codes() const;
   [[nodiscard]] int64_t columns() const { return columns_; }
-  [[nodiscard]] QuantFormat format() const { return format_; }
-  [[nodiscard]] int64_t depth() const { return blocks_ * layout_of(format_).values; }
+  [[nodiscard]] int64_t depth() const { return depth_; }
+  [[nodiscard]] int64_t width() const { return width_; }
+  [[nodiscard]] int64_t panels() const { return divide_up(columns_, width_); }
+
+  /// Calls `use` with the arguments by which a kernel takes these weights.
+  void with_arguments(const auto& use) const {
+    using enum layouts::Factor;
+    use(codes(), factor(kGroupScale), factor(kBlockScale), factor(kGroupOffset),
+        factor(kBlockOffset), std::countr_zero(unsigned(type_.block_depth / layouts::kStepValues)));
+  }
 
  private:
-  [[nodiscard]] int64_t block_bytes() const { return width_ * layout_of(format_).packed_bytes(); }
-  [[nodiscard]] int64_t panels() const;
+  /// The four factors', and then the codes'.
+  static constexpr int kCodePlane = layouts::kFactors.size();
+  struct Plane {
+    std::byte* data = nullptr;
+    int64_t panel_bytes = 0;
+  };
 
-  std::byte* data_;
-  QuantFormat format_;
+  [[nodiscard]] Buffer<4> codes() const;
+  /// It is empty if the encoding lacks the factor.
+  [[nodiscard]] Buffer<3> factor(layouts::Factor which) const;
+  void pack_whole_panels(const Executor& serial, const Matrix& bytes, bool are_scales_apart) const;
+  void pack_last_panel(const Executor& serial, const Blocks& weights) const;
+  void pack_scales(const Executor& serial, const ScalesApart& apart) const;
+
+  WeightType type_;
+  Encoding encoding_;
   int64_t width_;
-  int64_t blocks_;
+  int64_t depth_;
   int64_t columns_;
-  int64_t panel_bytes_;
+  std::array<Plane, kCodePlane + 1> planes_;
 };
 
 }  // namespace halmoe::internal::cpu

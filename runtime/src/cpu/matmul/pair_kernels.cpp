@@ -23,32 +23,6 @@ void multiply_in_vectors(const Executor& serial, auto kernel, const Piece& piece
                         kAvx512Registers.tile_rows(), buffer_of);
 }
 
-/// Multiplies by one weight tile, while it fetches the bytes `fetched` of `next`.
-void multiply_tile_on_amx(const Executor& serial, const Piece& piece, const PairPanels& weights,
-                          const Upcoming& next, Range fetched) {
-  const auto multiply = [&](const Piece& part, Tiles tiles, Range share) {
-    launch_fetching(serial, kernels::matmul_amx(serial.features()), part, kPairPanelWidth, tiles,
-                    weights.halves(), next, share);
-  };
-  const int64_t rows = piece.x.rows;
-  const Range rest{rows / kAmxTileSide * kAmxTileSide, rows};
-  const int64_t middle = fetched.begin + fetched.size() * rest.begin / round_up(rows, kAmxTileSide);
-  if (rest.begin > 0)
-    multiply(piece, {0, kAmxTileSide, rows / kAmxTileSide}, {fetched.begin, middle});
-  if (rest.size() == 0) return;
-
-  // A tile is written whole, so the last rows' sums pass through the notes. Whatever lies below
-  // the staged rows only changes sums that nobody reads.
-  const Matrix spare = piece.notes.block({0, rest.size()}, {0, piece.sums.columns});
-  Piece last{.x = piece.x.row_block(rest), .start = piece.start, .sums = spare};
-  if (piece.start.row_stride != 0) {
-    copy(serial, piece.start.row_block(rest), spare);
-    last.start = spare;
-  }
-  multiply(last, {0, kAmxTileSide, 1}, {middle, fetched.end});
-  copy(serial, spare, piece.sums.row_block(rest));
-}
-
 }  // namespace
 
 const Packing kIntoPairPanels{
@@ -76,15 +50,39 @@ void pad_rows(const Executor& serial, const WeightType& /*weights*/, const Matri
   fill_with_zeros(serial, x.column_block({x.columns, end}));
 }
 
+void multiply_tile_on_amx(const Executor& serial, const Piece& piece, const PairPanels& weights,
+                          const Upcoming& next, Range fetched) {
+  const auto multiply = [&](const Piece& part, Tiles tiles, Range share) {
+    launch_fetching(serial, kernels::matmul_amx(serial.features()), part, kPairPanelWidth, tiles,
+                    weights.halves(), next, share);
+  };
+  const int64_t rows = piece.x.rows;
+  const Range rest{rows / kAmxTileSide * kAmxTileSide, rows};
+  const int64_t middle = fetched.begin + fetched.size() * rest.begin / round_up(rows, kAmxTileSide);
+  if (rest.begin > 0)
+    multiply(piece, {0, kAmxTileSide, rows / kAmxTileSide}, {fetched.begin, middle});
+  if (rest.size() == 0) return;
+
+  // A tile is written whole, so the last rows' sums pass through the notes. Whatever lies below
+  // the staged rows only changes sums that nobody reads.
+  const Matrix spare = piece.notes.block({0, rest.size()}, {0, piece.sums.columns});
+  Piece last{.x = piece.x.row_block(rest), .start = piece.start, .sums = spare};
+  if (piece.start.row_stride != 0) {
+    copy(serial, piece.start.row_block(rest), spare);
+    last.start = spare;
+  }
+  multiply(last, {0, kAmxTileSide, 1}, {middle, fetched.end});
+  copy(serial, spare, piece.sums.row_block(rest));
+}
+
 void multiply_on_amx(const Executor& serial, const Piece& piece, const WeightView& weights) {
   const auto& panels = weights.as<PairPanels>();
   const Piece whole = padded(piece, panels);
   const Range all{0, piece.sums.columns};
-  constexpr int64_t kMostColumns = int64_t{kRowNotes} / kColumnGranule * kColumnGranule;
   // One tile of rows reads each weight once, so it streams them, and needs no tile in cache.
   const bool is_stream = piece.x.rows <= kAmxTileSide && !piece.has_weights_in_cache;
   const int64_t step =
-      is_stream ? kMostColumns : std::min(tile_columns(whole.x.columns, 2), kMostColumns);
+      is_stream ? kAmxMostColumns : std::min(tile_columns(whole.x.columns, 2), kAmxMostColumns);
   for (int64_t first = 0; first < all.end; first += step) {
     const Range columns = all.from(first, step);
     const PairPanels tile = panels.block({0, panels.depth()}, columns);

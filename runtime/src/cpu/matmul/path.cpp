@@ -10,6 +10,39 @@ namespace {
 
 using namespace layouts;
 
+// For tasks in which packing the weights would not pay.
+
+constexpr MatmulPath kInPlaceOnAmx{.name = "bfloat16 on AMX tiles",
+                                   .needs = Features::amx,
+                                   .serves = kBf16InPlace,
+                                   .rounding = {.to_bfloat16 = true},
+                                   .blocking = &kAmxBlocking,
+                                   .stage = pack_rows,
+                                   .packing = nullptr,
+                                   .multiply = multiply_swapped_on_amx};
+
+constexpr MatmulPath kInPlace{.name = "float32 multiply-adds",
+                              .serves = kFloatWeights | kBf16InPlace,
+                              .blocking = &kInPlaceBlocking,
+                              .stage = leave_rows,
+                              .packing = nullptr,
+                              .multiply = multiply_in_place};
+
+constexpr MatmulPath kOnStoredBlocks{.name = "float32 multiply-adds",
+                                     .serves = kNarrowBlocks | kWideBlocks,
+                                     .blocking = &kBlockBlocking,
+                                     .stage = scale_rows,
+                                     .packing = nullptr,
+                                     .multiply = multiply_by_stored_blocks};
+
+constexpr MatmulPath kInt8OnStoredBlocks{.name = "int8 products",
+                                         .serves = kNarrowBlocks | kWideBlocks,
+                                         .rounding = {.to_int8 = true},
+                                         .blocking = &kInt8Blocking,
+                                         .stage = round_rows,
+                                         .packing = nullptr,
+                                         .multiply = multiply_by_stored_blocks_in_int8};
+
 /// The first that applies is taken.
 constexpr std::array kPaths{
     MatmulPath{.name = "bfloat16 on AMX tiles",
@@ -41,42 +74,52 @@ constexpr std::array kPaths{
                .stage = leave_rows,
                .packing = &kIntoPanels,
                .multiply = multiply_by_panels},
+    // These two differ only in how they read a few rows' weights in place.
+    MatmulPath{.name = "bfloat16 on AMX tiles",
+               .needs = Features::amx | Features::avx512,
+               .serves = kNarrowBlocks | kWideBlocks,
+               .rounding = {.to_bfloat16 = true, .to_int8 = true},
+               .blocking = &kAmxBlocking,
+               .stage = leave_rows,
+               .packing = &kIntoBlockPanels,
+               .multiply = multiply_blocks_on_amx,
+               .on_stored_blocks = &kInt8OnStoredBlocks},
+    MatmulPath{.name = "bfloat16 on AMX tiles",
+               .needs = Features::amx | Features::avx512,
+               .serves = kNarrowBlocks | kWideBlocks | kFloatBlocks,
+               .rounding = {.to_bfloat16 = true},
+               .blocking = &kAmxBlocking,
+               .stage = leave_rows,
+               .packing = &kIntoBlockPanels,
+               .multiply = multiply_blocks_on_amx,
+               .on_stored_blocks = &kOnStoredBlocks},
     MatmulPath{.name = "int8 products",
-               .serves = kNarrowBlocks,
+               .serves = kNarrowBlocks | kWideBlocks,
                .rounding = {.to_int8 = true},
-               .blocking = &kBlockBlocking,
+               .blocking = &kInt8Blocking,
                .stage = round_rows,
                .packing = &kIntoBlockPanels,
-               .multiply = multiply_by_blocks_in_int8},
+               .multiply = multiply_by_blocks_in_int8,
+               .on_stored_blocks = &kInt8OnStoredBlocks},
     MatmulPath{.name = "float32 multiply-adds",
-               .serves = kNarrowBlocks | kWideBlocks,
+               .serves = kNarrowBlocks | kWideBlocks | kFloatBlocks,
                .blocking = &kBlockBlocking,
                .stage = scale_rows,
                .packing = &kIntoBlockPanels,
-               .multiply = multiply_by_blocks},
+               .multiply = multiply_by_blocks,
+               .on_stored_blocks = &kOnStoredBlocks},
+    MatmulPath{.name = "float32 multiply-adds",
+               .serves = kRaggedBlocks,
+               .blocking = &kFloatBlocking,
+               .stage = leave_rows,
+               .packing = &kRaggedBlocksIntoPanels,
+               .multiply = multiply_by_panels},
 };
-
-// For tasks in which packing the weights would not pay.
-
-constexpr MatmulPath kInPlaceOnAmx{.name = "bfloat16 on AMX tiles",
-                                   .needs = Features::amx,
-                                   .serves = kBf16InPlace,
-                                   .rounding = {.to_bfloat16 = true},
-                                   .blocking = &kAmxBlocking,
-                                   .stage = pack_rows,
-                                   .packing = nullptr,
-                                   .multiply = multiply_swapped_on_amx};
-
-constexpr MatmulPath kInPlace{.name = "float32 multiply-adds",
-                              .serves = kFloatWeights | kBf16InPlace,
-                              .blocking = &kInPlaceBlocking,
-                              .stage = leave_rows,
-                              .packing = nullptr,
-                              .multiply = multiply_in_place};
 
 }  // namespace
 
 const MatmulPath& choose_path(Features features, const WeightType& weights, Rounding allowed) {
+  if (weights.kind == kWideBlocks && allowed.spares_8_bit_weights) allowed.to_int8 = false;
   for (const MatmulPath& path : kPaths) {
     if (has(features, path.needs) && (path.serves & weights.kind) != 0 &&
         allowed.permits(path.rounding)) {
@@ -86,7 +129,15 @@ const MatmulPath& choose_path(Features features, const WeightType& weights, Roun
   throw std::logic_error("halmoe: no matmul path serves these weights");
 }
 
-const MatmulPath* path_in_place(const MatmulPath& path, const WeightView& weights, int64_t rows) {
+const MatmulPath* path_in_place(Features features, const MatmulPath& path,
+                                const WeightView& weights, int64_t rows) {
+  if (path.on_stored_blocks != nullptr && !weights.is_packed()) {
+    // In vector registers, reading in place costs no more than packing, whatever the rows.
+    const bool is_worth_it =
+        !has(path.needs, Features::amx) || rows <= path.blocking->most_in_place_rows;
+    return is_worth_it && can_read_in_place(features, weights.as<Blocks>()) ? path.on_stored_blocks
+                                                                            : nullptr;
+  }
   const Matrix* matrix = weights.matrix();
   if (matrix == nullptr) return nullptr;
   if (rows <= path.blocking->most_in_place_rows && can_read_in_place(*matrix, rows))

@@ -35,9 +35,11 @@ struct MatmulPath {
   /// Finishes rows that have been loaded. It may change `x`, and write `notes`.
   void (*stage)(const Executor& serial, const WeightType& weights, const Matrix& x,
                 const Matrix& notes);
-  /// Null if `multiply` reads weights in place. Otherwise the rows of x are kStagedRowBytes apart.
+  /// Null if `multiply` reads weights in place.
   const Packing* packing;
   void (*multiply)(const Executor& serial, const Piece& piece, const WeightView& weights);
+  /// For quantised weights: the path that reads GGUF blocks in place.
+  const MatmulPath* on_stored_blocks = nullptr;
 
   [[nodiscard]] DType staged_type(DType sum_type = DType::f32) const {
     return rounding.to_bfloat16 ? DType::bf16 : sum_type;
@@ -53,6 +55,7 @@ inline const MatmulPath& choose_exact_path(Features features, DType weights, DTy
 }
 
 /// What a task of this many rows takes instead of `path`, if packing would not pay. May be null.
-const MatmulPath* path_in_place(const MatmulPath& path, const WeightView& weights, int64_t rows);
+const MatmulPath* path_in_place(Features features, const MatmulPath& path,
+                                const WeightView& weights, int64_t rows);
 
 }  // namespace halmoe::internal::cpu

@@ -23,6 +23,10 @@ bool can_read_in_place(const Matrix& weights, int64_t rows);
 extern const Packing kIntoPairPanels;
 Stage pad_rows;
 Multiply multiply_on_amx;
+/// Multiplies by one weight tile of up to kAmxMostColumns, while it fetches the bytes `fetched` of
+/// `next`.
+void multiply_tile_on_amx(const Executor& serial, const Piece& piece, const PairPanels& weights,
+                          const Upcoming& next, Range fetched);
 Multiply multiply_by_dot_products;
 Multiply multiply_by_widened_pairs;
 
@@ -33,9 +37,17 @@ bool can_swap_on_amx(const Matrix& weights);
 
 // block_kernels.cpp
 extern const Packing kIntoBlockPanels;
+extern const Packing kRaggedBlocksIntoPanels;
 Stage scale_rows;
 Stage round_rows;
 Multiply multiply_by_blocks;
 Multiply multiply_by_blocks_in_int8;
+Multiply multiply_by_stored_blocks;
+Multiply multiply_by_stored_blocks_in_int8;
+/// Whether those two take these weights, and so every block of them in whole granules.
+bool can_read_in_place(Features features, const Blocks& weights);
+
+// amx_blocks.cpp
+Multiply multiply_blocks_on_amx;
 
 }  // namespace halmoe::internal::cpu

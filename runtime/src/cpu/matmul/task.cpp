@@ -110,23 +110,32 @@ class TaskLoops {
   [[nodiscard]] Paths paths_for(const MatmulShape& shape) const {
     Paths in_place{};
     for (int part = 0; part < parts_; ++part) {
-      in_place[part] = path_in_place(*shape.paths[part], operands_[part].weights, height_);
+      in_place[part] =
+          path_in_place(serial_.features(), *shape.paths[part], operands_[part].weights, height_);
       if (in_place[part] == nullptr || in_place[part] != in_place[0]) return shape.paths;
     }
     return in_place;
   }
 
   [[nodiscard]] bool is_in_place() const { return paths_[0]->packing == nullptr; }
-  [[nodiscard]] bool has_long_rows() const { return paths_[0]->blocking->has_long_rows; }
+  [[nodiscard]] bool has_long_rows() const {
+    return paths_[0]->blocking->has_long_rows && paths_[parts_ - 1]->blocking->has_long_rows;
+  }
   [[nodiscard]] bool is_one_pass() const { return all_depth_.end <= depth_step_; }
 
   [[nodiscard]] int64_t depth_step() const {
     int granule = 1;
     for (int part = 0; part < parts_; ++part) {
       granule = std::max({granule, paths_[part]->blocking->depth_granule,
-                          operands_[part].weights.type().block_depth()});
+                          operands_[part].weights.type().block_depth});
     }
-    const int64_t bytes = has_long_rows() ? in_place_row_bytes(height_) : kDepthBlockBytes;
+    int64_t bytes = kDepthBlockBytes;
+    if (has_long_rows()) {
+      // A tile that is packed on the way has the whole depth of its piece, and must fit its budget.
+      const bool packs = !is_in_place() && !(operands_[0].weights.is_packed() &&
+                                             operands_[parts_ - 1].weights.is_packed());
+      bytes = in_place_row_bytes(packs ? kBlockTileRows : height_);
+    }
     return even_piece(all_depth_.size(), bytes / size_of(staged_.dtype), granule);
   }
 
@@ -148,7 +157,7 @@ class TaskLoops {
     if (staged_part_ == part) return;
     const WeightType type = operands_[part].weights.type();
     if (staged_part_ >= 0 && paths_[staged_part_] == paths_[part] &&
-        operands_[staged_part_].weights.type().format == type.format) {
+        operands_[staged_part_].weights.type().encoding == type.encoding) {
       return;
     }
     const int bytes = size_of(staged_.dtype);
@@ -237,12 +246,14 @@ TaskMemory memory_for_tasks(const MatmulShape& shape) {
     return count * padded_row_bytes(std::min(shape.depth * bytes, in_place_row_bytes(count)));
   };
   const int64_t sum_rows = rows * shape.parts + 1;
+  int64_t staged = std::max(
+      {rows * kStagedRowBytes, long_rows(kInPlaceRows), long_rows(kInPlacePasses * kInPlaceRows)});
+  if (blocking.has_long_rows) staged = std::max(staged, long_rows(rows));
   int64_t note_rows = 0;
   for (const MatmulPath* path : std::span(shape.paths).first(shape.parts)) {
-    note_rows = std::max(note_rows, rows * path->blocking->note_rows);
+    note_rows = std::max(note_rows, divide_up(staged, kStagedRowBytes) * path->blocking->note_rows);
   }
-  return {.staged_rows = std::max({rows * kStagedRowBytes, long_rows(kInPlaceRows),
-                                   long_rows(kInPlacePasses * kInPlaceRows)}),
+  return {.staged_rows = staged,
           .row_notes = note_rows * kRowNotes * size_of(DType::f32),
           .sums = std::min(sum_rows * row_bytes, blocking.sum_bytes) + sum_rows * kCacheLine,
           .panels = std::min<int64_t>(

@@ -14,26 +14,22 @@ enum WeightKind : std::uint8_t {
   kBf16InPlace = 1 << 1,
   kPairPanels = 1 << 2,
   kNarrowBlocks = 1 << 3,  ///< Quantised to under 8 bits
-  kWideBlocks = 1 << 4,
+  kWideBlocks = 1 << 4,    ///< q8_0
+  kFloatBlocks = 1 << 5,   ///< FP8
+  /// Quantised, with rows or groups that are no whole steps of a block panel.
+  kRaggedBlocks = 1 << 6,
 };
 
 struct WeightType {
   WeightKind kind = kFloatWeights;
   /// What a weight counts for when tiles are cut to fit the cache.
   int bytes = 4;
-  std::optional<QuantFormat> format;
+  std::optional<layouts::Encoding> encoding;
+  /// The weights of one column that cannot be taken apart.
+  int block_depth = 1;
 
   static constexpr WeightType in_place(DType dtype) {
     return {dtype == DType::bf16 ? kBf16InPlace : kFloatWeights, size_of(real_type(dtype))};
-  }
-  /// q8_0 takes a little over one byte for each weight.
-  static constexpr WeightType of_blocks(QuantFormat format) {
-    return {layouts::layout_of(format).takes_int8_rows() ? kNarrowBlocks : kWideBlocks, 2, format};
-  }
-
-  /// The weights of one column that cannot be taken apart.
-  [[nodiscard]] constexpr int block_depth() const {
-    return format ? layouts::layout_of(*format).values : 1;
   }
 };
 

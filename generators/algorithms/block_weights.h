@@ -1,0 +1,121 @@
+// From codes and factors to levels, scales and offsets, the same for panels and stored blocks.
+#pragma once
+
+#include <optional>
+
+#include "generators/algorithms/block_panels.h"
+
+namespace halmoe::algorithms {
+
+/// The level of each 4-bit code.
+inline Buffer<uint8_t> table_of(const layouts::Codes& codes) {
+  constexpr std::array kE2m1{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+  constexpr std::array kIq4{-127, -104, -83, -65, -49, -35, -22, -10,
+                            1,    13,   25,  38,  53,  69,  89,  113};
+  Buffer<uint8_t> table(std::ssize(kIq4), "level_table");
+  table.for_each_element([&](int code) {
+    table(code) = (codes.book == layouts::Codebook::iq4 ? kIq4 : kE2m1).at(code) + codes.zero;
+  });
+  return table;
+}
+
+inline Expr widen_number(layouts::Number number, const Expr& stored) {
+  using enum layouts::Number;
+  switch (number) {
+    case none:
+      return 1.0f;
+    case u8:
+    case i8:
+      return cast<float>(cast<int32_t>(stored));
+    case f16:
+      return widen(DType::f16, stored);
+    case bf16:
+      return widen(DType::bf16, stored);
+    case f32:
+      return stored;
+    case half_e8m0:
+      return half_of_e8m0(cast<uint32_t>(stored));
+    case half_e4m3:
+      return e4m3_as_float16(stored) * (kE4m3OverFloat16 / 2);
+  }
+  throw std::invalid_argument("halmoe: the factor's type is unknown");
+}
+
+inline Expr product_of(const Format& format, const Coded& coded, layouts::Factor of_group,
+                       layouts::Factor of_block) {
+  return widen_number(format.scales.numbers[of_group], coded.factors[of_group]) *
+         widen_number(format.scales.numbers[of_block], coded.factors[of_block]);
+}
+
+inline Expr scale_of(const Format& format, const Coded& coded) {
+  const Expr scale = product_of(format, coded, layouts::kGroupScale, layouts::kBlockScale);
+  return format.codes.book == layouts::Codebook::e4m3 ? scale * kE4m3OverFloat16 : scale;
+}
+
+/// Only for a format that has one.
+inline Expr offset_of(const Format& format, const Coded& coded) {
+  const Expr factor = product_of(format, coded, layouts::kGroupOffset, layouts::kBlockOffset);
+  return format.scales.has_zero_points ? -factor * scale_of(format, coded) : factor;
+}
+
+/// A quad's middle bytes are masked where they lie, which saves a shift. That leaves their
+/// `float_levels` too large, which this makes up for. `per_byte` is 1/256, or 1 for FP8.
+inline Expr level_factor(const Expr& depth, const Expr& per_byte) {
+  return select(depth % 4 == 1, per_byte, depth % 4 == 2, per_byte * per_byte, 1.0f);
+}
+
+/// The weights of a matmul. A panel's blocks are single steps.
+struct BlockWeights {
+  const Format* format = nullptr;
+  int steps_in_block = 1;
+  std::optional<StoredColumns> stored;  ///< If they are read in place.
+  Var column{"column"}, byte{"byte"}, quad{"quad"}, depth{"depth"}, group{"group"};
+  Var step{"step"}, block{"block"};
+  Buffer<uint8_t> table;
+  Func codes{"codes"}, code_bytes{"bytes_of_codes"},
+      looked_up{"looked_up"};             ///< Bytes count through all columns.
+  Func levels{"levels"};                  ///< (column, quad, step, block), but for FP8
+  Func float_levels{"float_levels"};      ///< (column, depth, step, block)
+  Func scale{"scale"}, offset{"offset"};  ///< (column, group, step, block)
+
+  explicit BlockWeights(const Panels& panels) : format(&format_of(panels.encoding)) {
+    define(panels);
+  }
+
+  explicit BlockWeights(const StoredColumns& source)
+      : format(&format_of(source.encoding)),
+        steps_in_block(steps_of_block(source.encoding)),
+        stored(source) {
+    define(source);
+  }
+
+ private:
+  void define(const auto& source) {
+    const Coded coded = source.read(column, block, {step, quad, group});
+    scale(column, group, step, block) = scale_of(*format, coded);
+    if (format->scales.has_offset()) offset(column, group, step, block) = offset_of(*format, coded);
+    if (format->codes.book == layouts::Codebook::e4m3) {
+      float_levels(column, depth, step, block) =
+          e4m3_as_float16(source.read(column, block, {step, depth, group}).quad);
+      return;
+    }
+    levels(column, quad, step, block) =
+        format->codes.has_table() ? look_up(coded.quad) : coded.quad;
+    const Expr word = levels(column, depth / 4, step, block);
+    const Expr level =
+        select(depth % 4 == 3, word >> 24, word & (Expr(0xffU) << cast<uint32_t>(depth % 4 * 8)));
+    float_levels(column, depth, step, block) = cast<float>(cast<int32_t>(level));
+  }
+
+  Expr look_up(const Expr& quad_of_codes) {
+    table = table_of(format->codes);
+    codes(column, quad, step, block) = quad_of_codes;
+    code_bytes(byte, quad, step, block) =
+        extract_bits<uint8_t>(codes(byte / 4, quad, step, block), 8 * (byte % 4));
+    const Expr code = code_bytes(byte, quad, step, block);
+    looked_up(byte, quad, step, block) = table(unsafe_promise_clamped(cast<int32_t>(code), 0, 15));
+    return word_at([&](const Expr& at) { return looked_up(at, quad, step, block); }, 4 * column);
+  }
+};
+
+}  // namespace halmoe::algorithms

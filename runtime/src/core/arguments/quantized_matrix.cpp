@@ -1,0 +1,50 @@
+#include "runtime/src/core/arguments/quantized_matrix.h"
+
+namespace halmoe::internal {
+
+QuantizedMatrix QuantizedMatrix::of(const QuantizedTensor& tensor, int64_t index) {
+  const int axes = tensor.shape().size() - 2;
+  const auto matrix_of = [&](const ConstTensor& all) {
+    return Matrix::of(all, offset_of_entry(all, axes, index));
+  };
+  QuantizedMatrix matrix{matrix_of(tensor.data()), tensor.format(), tensor.shape()[axes + 1], {}};
+  if (!tensor.scales()) return matrix;
+
+  ScalesApart& apart = matrix.apart.emplace();
+  apart.scales = matrix_of(*tensor.scales());
+  apart.block = tensor.scale_block();
+  static constexpr std::uint8_t kMiddleCode = 8;
+  apart.zeros = Matrix::dense(&kMiddleCode, DType::u8, apart.scales.rows, apart.scales.columns);
+  apart.zeros.row_stride = apart.zeros.column_stride = 0;
+  if (tensor.zeros()) apart.zeros = matrix_of(*tensor.zeros());
+  apart.global_scale = Matrix::ones(1, 1);
+  if (const auto& global = tensor.global_scale()) {
+    apart.global_scale = Matrix::dense(global->data(), global->dtype(), 1, 1);
+    apart.global_scale.data += offset_of_entry(*global, axes, index) * size_of(global->dtype());
+  }
+  return matrix;
+}
+
+QuantizedMatrix QuantizedMatrix::block(Range rows, Range depth) const {
+  const layouts::Format& layout = layouts::format_of(format);
+  const auto bytes_before = [&](int64_t value) {
+    return apart ? value * layout.codes.bits / 8 : value / layout.block_values * layout.block_bytes;
+  };
+  QuantizedMatrix part = *this;
+  part.bytes = bytes.block(rows, {bytes_before(depth.begin), bytes_before(depth.end)});
+  part.values = depth.size();
+  if (part.apart) {
+    part.apart->first_row += rows.begin;
+    part.apart->first_value += depth.begin;
+  }
+  return part;
+}
+
+void check_apart(const Checker& check, Name out_name, const ConstTensor& out, Name name,
+                 const QuantizedTensor& weights) {
+  check.apart(out_name, out, {name, weights.data()});
+  for (const auto* plane : {&weights.scales(), &weights.zeros(), &weights.global_scale()})
+    check.apart(out_name, out, {name, *plane});
+}
+
+}  // namespace halmoe::internal

@@ -1,0 +1,45 @@
+// Quantised weights on AMX: a tile at a time is decoded to bfloat16 pair panels, and multiplied
+// while it is in cache. Integer tiles would have to leave the unit after every group, to be scaled.
+
+#include "kernels/blocks_to_pairs.h"
+#include "runtime/src/cpu/matmul/path_kernels.h"
+
+namespace halmoe::internal::cpu {
+
+using namespace layouts;
+
+void multiply_blocks_on_amx(const Executor& serial, const Piece& piece, const WeightView& weights) {
+  const auto& panels = weights.as<BlockPanels>();
+  const Range depth{0, panels.depth()};
+  const Range all{0, piece.sums.columns};
+  // `multiply_tile_on_amx` has the first rows of the notes.
+  std::byte* const memory = piece.notes.data + int64_t{kAmxTileSide} * kRowNotes * sizeof(float);
+  static_assert((kAmxBlocking.row_granule * kAmxBlocking.note_rows - kAmxTileSide) * kRowNotes *
+                    4 >=
+                kTileBudget / 2);
+  const int64_t step = std::min<int64_t>(tile_columns(depth.size(), 2) / 2, kAmxMostColumns);
+  for (int64_t first = 0; first < all.end; first += step) {
+    const Range columns = all.from(first, step);
+    const BlockPanels codes = panels.block(depth, columns);
+    const PairPanels tile(memory, depth.size(), columns.size());
+    constexpr int64_t kStepWords = kPairPanelWidth * kStepValues / 2;
+    const int64_t steps = depth.size() / kStepValues;
+    const int64_t width = panels.width();
+    codes.with_arguments([&](auto... arguments) {
+      if (steps == 0) return;
+      launch(serial, kernels::blocks_to_pairs(serial.features(), panels.encoding()), arguments...,
+             Buffer(memory, DType::u32,
+                    {{width},
+                     {kStepValues / 2, kPairPanelWidth},
+                     {steps, kStepWords},
+                     {codes.panels(), steps * kStepWords}}));
+    });
+    const Range later = all.from(columns.end, step);
+    const Upcoming next = later.size() > 0 && !piece.has_weights_in_cache
+                              ? panels.block(depth, later).upcoming_codes()
+                              : Upcoming();
+    multiply_tile_on_amx(serial, piece.column_block(columns), tile, next, {0, next.bytes()});
+  }
+}
+
+}  // namespace halmoe::internal::cpu

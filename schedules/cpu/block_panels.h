@@ -1,0 +1,53 @@
+// Into block panels, and out of them as floats. All run inside one task.
+#pragma once
+
+#include "generators/algorithms/widened_blocks.h"
+#include "schedules/cpu/block_weights.h"
+
+namespace halmoe::schedules::cpu {
+
+/// The codes come first, and bring the blocks into the cache for the factors.
+inline void pack_blocks(algorithms::PackBlocks& s, const BlockPasses& passes) {
+  const Encoding encoding = s.for_codes.encoding;
+  const int steps = algorithms::steps_of_block(encoding);
+  const int lanes = passes.lanes();
+  const Var block("block");
+  in_vectors(s.codes, s.position, lanes)
+      .unroll(s.word)
+      .split(s.step, block, s.step, steps, TailStrategy::RoundUp);
+  turn_blocks(s.for_codes.body, LoopLevel(s.codes, block), lanes, steps == 1);
+  turn_blocks(s.for_codes.header, LoopLevel(s.codes, block), lanes, true);
+  passes.fetch_next_columns(s.for_codes.body.turned,
+                            algorithms::bytes_of_block(encoding) * passes.width());
+
+  for (const Factor factor : kFactors) {
+    if (!has_blocks(encoding) || !format_of(encoding).scales.has(factor)) continue;
+    const int in_block =
+        is_of_group(factor) ? steps * algorithms::groups_of_step(format_of(encoding)) : 1;
+    Func& plane = s.factors[factor];
+    in_vectors(plane, s.position, lanes)
+        .split(s.index, block, s.index, in_block, TailStrategy::RoundUp);
+    turn_blocks(s.for_factors[factor].header, LoopLevel(plane, block), lanes, true);
+    turn_blocks(s.for_factors[factor].body, LoopLevel(plane, block), lanes, true);
+  }
+}
+
+inline void pack_numbers(algorithms::PackNumbers& s) {
+  s.row.compute_at(s.out, s.panel)
+      .store_in(MemoryType::Stack)
+      .bound_storage(s.position, block_panel_width(kAvx512Registers));
+}
+
+/// A vector of columns at a time, whose levels then fit the registers.
+inline void widen_blocks(algorithms::WidenBlocks& s, const BlockPasses& passes) {
+  const Var lane("lane");
+  in_vectors(s.out, s.column, passes.lanes()).reorder(lane, s.depth, s.column).unroll(s.depth);
+  const LoopLevel each_vector(s.out, s.column);
+  decode_levels(s.weights, each_vector, passes);
+  in_registers(s.scale, each_vector, passes.lanes());
+  in_registers(s.offset, each_vector, passes.lanes());
+  if (s.rounded.defined()) in_registers(s.rounded, LoopLevel(s.out, s.depth), passes.lanes());
+  passes.stream_panels();
+}
+
+}  // namespace halmoe::schedules::cpu

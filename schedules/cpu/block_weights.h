@@ -1,0 +1,134 @@
+// How every kernel on quantised weights fetches and decodes them: a step at a time, in registers.
+#pragma once
+
+#include "generators/algorithms/block_weights.h"
+#include "schedules/cpu/prefetch.h"
+#include "schedules/passes/fetch_rows.h"
+#include "schedules/passes/look_up.h"
+#include "schedules/passes/shared_loads.h"
+
+namespace halmoe::schedules::cpu {
+
+inline Stage in_vectors(Stage stage, const Var& across, int lanes) {
+  const Var lane("lane");
+  return stage.split(across, across, lane, lanes, TailStrategy::RoundUp)
+      .vectorize(lane)
+      .unroll(across);
+}
+
+/// `stage` has the axes (across, down, ...), and is unrolled along both.
+inline void in_registers(Func stage, const LoopLevel& level, int lanes) {
+  const std::vector<Var> axes = stage.args();
+  stage.compute_at(level).store_in(MemoryType::Register);
+  in_vectors(stage, axes[0], lanes).unroll(axes[1]);
+}
+
+/// For a kernel that reads its own bytes as words, or turns blocks.
+inline void share_loads([[maybe_unused]] Pipeline pipeline) {
+#if HALIDE_VERSION_MAJOR == 21
+  pipeline.add_custom_lowering_pass(new passes::ShareLoads);
+#endif
+}
+
+/// What a kernel on quantised weights asks of the lowering passes. Under another Halide than 21 it
+/// gets none of it, and gives the same results.
+class BlockPasses {
+ public:
+  /// The generator's outputs must be defined. `inputs` are the planes of panels, or stored blocks.
+  BlockPasses(Internal::GeneratorBase& generator, std::vector<ImageParam> inputs)
+      : pipeline_(generator.get_pipeline()),
+        target_(generator.context().target()),
+        inputs_(std::move(inputs)) {
+    share_loads(pipeline_);
+  }
+
+  [[nodiscard]] int lanes() const { return registers_of(target_).lanes(DType::f32); }
+  [[nodiscard]] int width() const { return block_panel_width(registers_of(target_)); }
+
+#if HALIDE_VERSION_MAJOR == 21
+  /// The x86 baseline has no byte shuffle, and looks up one byte at a time.
+  void shuffle(const Buffer<uint8_t>& table) const {
+    if (target_.arch != Target::ARM && !target_.has_feature(Target::AVX2)) return;
+    const Type bytes = UInt(8, 4 * lanes());
+    const char* x86 = lanes() == 16 ? "llvm.x86.avx512.pshuf.b.512" : "llvm.x86.avx2.pshuf.b";
+    const passes::Intrinsic instruction{
+        "look_up",
+        target_.arch == Target::ARM ? "llvm.aarch64.neon.tbl1.v16i8" : x86,
+        bytes,
+        {bytes, bytes}};
+    add<passes::SelectLookUp>(table.name(), instruction);
+    add<passes::DeclareIntrinsic>(instruction);
+  }
+
+  /// Halide knows vpmaddubsw only at half of AVX-512's width.
+  void multiply_pairs_at_full_width() const {
+    if (!target_.has_feature(Target::AVX512_Skylake)) return;
+    add<passes::DeclareIntrinsic>(passes::Intrinsic{"saturating_dot_product",
+                                                    "llvm.x86.avx512.pmaddubs.w.512",
+                                                    Int(16, 32),
+                                                    {UInt(8, 64), Int(8, 64)}});
+  }
+
+  /// Each plane is a stream. The factors' are the slower ones.
+  void stream_panels() const {
+    for (const ImageParam& plane : inputs_) {
+      add<passes::FetchAhead>(plane.name(),
+                              plane.dimensions() == 4 ? kLongStreamLead : kWeightStreamLead);
+    }
+    add<passes::DeclarePrefetch>(inputs_.front().name());
+  }
+
+  /// Each time that `stage` is computed, so many bytes of the next panel's columns are fetched.
+  void fetch_next_columns(const Func& stage, int bytes) const {
+    add<passes::FetchRows>(stage.name(), inputs_.front(), width(), bytes);
+    add<passes::DeclarePrefetch>(inputs_.front().name());
+  }
+#else
+  void shuffle(const Buffer<uint8_t>& /*table*/) const {}
+  void multiply_pairs_at_full_width() const {}
+  void stream_panels() const {}
+  void fetch_next_columns(const Func& /*stage*/, int /*bytes*/) const {}
+#endif
+
+ private:
+  template <class Pass>
+  void add(const auto&... arguments) const {
+    Pipeline(pipeline_).add_custom_lowering_pass(new Pass(arguments...));
+  }
+
+  Pipeline pipeline_;
+  Target target_;
+  std::vector<ImageParam> inputs_;
+};
+
+/// A block of one step stays in registers. A longer one waits in L1 for its steps.
+inline void turn_blocks(algorithms::TurnedPieces& s, const LoopLevel& each_block, int lanes,
+                        bool is_short) {
+  for (Func stage : {s.words, s.half_turned, s.turned}) stage.bound(s.element, 0, 4 * lanes);
+  in_vectors(s.turned.compute_at(each_block).store_in(MemoryType::Stack), s.element, lanes);
+  if (is_short) s.turned.unroll(s.piece).unroll(s.vector);
+  const LoopLevel each_piece(s.turned, s.piece);
+  in_registers(s.half_turned, each_piece, lanes);
+  in_registers(s.words, each_piece, lanes);
+  const Var column("column");
+  s.loaded.compute_at(s.words, s.element)
+      .store_in(MemoryType::Register)
+      .split(s.byte, column, s.byte, 16, TailStrategy::RoundUp)
+      .vectorize(s.byte)
+      .vectorize(column);
+}
+
+/// Computes the levels that are needed within `level`.
+inline void decode_levels(algorithms::BlockWeights& w, const LoopLevel& level,
+                          const BlockPasses& passes) {
+  if (!w.levels.defined()) return;
+  in_registers(w.levels, level, passes.lanes());
+  if (!w.table.defined()) return;
+  const LoopLevel each_vector(w.levels, w.column);
+  in_registers(w.codes, each_vector, passes.lanes());
+  in_registers(w.code_bytes, each_vector, 4 * passes.lanes());
+  in_registers(w.looked_up, each_vector, 4 * passes.lanes());
+  passes.shuffle(w.table);
+}
+
+}  // namespace halmoe::schedules::cpu
