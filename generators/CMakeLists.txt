@@ -59,6 +59,9 @@ halmoe_kernel(dequantize_apart SOURCE dequantize.cpp KEYS "QuantFormat format" "
 set(written q8_0 q4_0 mxfp4)
 halmoe_kernel(quantize SOURCE quantize.cpp KEYS "QuantFormat format" VARIANTS ${written})
 halmoe_kernel(largest_magnitude SOURCE quantize.cpp)
+halmoe_kernel(quantize_by_search SOURCE quantize_by_search.cpp KEYS "QuantFormat format"
+              VARIANTS q5_0 q4_k q5_k q6_k)
+halmoe_kernel(quantize_fp8 SOURCE quantize_fp8.cpp)
 
 halmoe_kernel(activate SOURCE activation.cpp)
 

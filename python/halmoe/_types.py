@@ -13,5 +13,7 @@ GroupRanking: TypeAlias = Literal["top2_sum", "max"]
 Gating: TypeAlias = Literal["concat", "interleaved", "none"]
 Activation: TypeAlias = Literal["silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"]
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
-WrittenFormat: TypeAlias = Literal["q8_0", "q4_0", "mxfp4"]
-Format: TypeAlias = WrittenFormat | Literal["q4_k", "q5_k", "q6_k"]
+WrittenFormat: TypeAlias = Literal["q8_0", "q4_0", "mxfp4", "q4_k", "q5_k", "q6_k", "q5_0", "fp8"]
+Format: TypeAlias = (
+    WrittenFormat | Literal["q4_1", "q5_1", "q2_k", "q3_k", "iq4_nl", "iq4_xs", "nvfp4", "int4"]
+)

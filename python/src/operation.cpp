@@ -96,22 +96,8 @@ void Operation::add_token_axes(const char* argument, const Dims& shape) {
   }
 }
 
-QuantFormat Operation::format(nb::handle object) const {
-  return choice<QuantFormat>("format", object, {"q8_0", "q4_0", "mxfp4", "q4_k", "q5_k", "q6_k"});
-}
-
 Scoring Operation::scoring(nb::handle object) const {
   return choice<Scoring>("scoring", object, {"softmax", "sigmoid"});
-}
-
-QuantizedTensor Operation::quantized(const char* argument, nb::handle object) {
-  owners_.push_back(object.attr("data"));
-  const ConstTensor data = tensor(argument, nb::object(owners_.back()));
-  const nb::tuple sizes(object.attr("shape"));
-  if (sizes.size() > kMaxRank) fail(ErrorKind::value, "shape", "has more than 16 axes");
-  Dims shape;
-  for (const nb::handle size : sizes) shape.push_back(integer("a size in shape", size));
-  return {data, format(object.attr("format")), shape};
 }
 
 Weights Operation::weights(const char* argument, nb::handle object) {

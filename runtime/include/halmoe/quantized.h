@@ -72,8 +72,18 @@ class QuantizedTensor {
 /// `shape`, with its last axis counted in bytes: of blocks, or for fp8, nvfp4 and int4, of codes.
 Dims quantized_shape(const Dims& shape, QuantFormat format);
 
-/// Writes q8_0, q4_0 or mxfp4 blocks. `out` is uint8, of `quantized_shape(w.shape(), format)`.
+/// The scales that `quantize` writes for fp8: one for each 128 x 128 of the last two axes, and for
+/// what is left at their edges. No other format is written with scales apart.
+Dims quantized_scales_shape(const Dims& shape, QuantFormat format);
+
+/// Writes q8_0, q4_0, q5_0, q4_k, q5_k, q6_k or mxfp4 blocks. `out` is uint8, of
+/// `quantized_shape(w.shape(), format)`.
 void quantize(Context& context, const ConstTensor& w, QuantFormat format, const Tensor& out);
+
+/// Writes fp8, as `QuantizedTensor::from_fp8(out, scales)` reads it. `scales` is float32, of
+/// `quantized_scales_shape(w.shape(), format)`.
+void quantize(Context& context, const ConstTensor& w, QuantFormat format, const Tensor& out,
+              const Tensor& scales);
 
 /// `out` is float32, of `w.shape()`.
 void dequantize(Context& context, const QuantizedTensor& w, const Tensor& out);

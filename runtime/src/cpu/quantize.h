@@ -6,6 +6,11 @@
 
 namespace halmoe::internal::cpu {
 
+inline constexpr int64_t kFp8BlockSide = 128;
+
+bool is_written(QuantFormat format);
+
 void quantize(Call& call, const ConstTensor& w, QuantFormat format, const Tensor& out);
+void quantize_fp8(Call& call, const ConstTensor& w, const Tensor& out, const Tensor& scales);
 
 }  // namespace halmoe::internal::cpu
