@@ -1,108 +1,117 @@
-// The layer against the float64 reference on dequantised weights. The Python tests hold
-// `dequantize` to the gguf package.
+// The layer against the float64 reference, on the values of quantised weights.
 
-#include "tests/reference/quantized.h"
 #include "tests/cpp/layer_case.h"
+#include "tests/cpp/quantized_case.h"
 
 namespace halmoe::test {
 namespace {
 
 using enum QuantFormat;
 
-constexpr std::array kFormats{q8_0, q4_0, mxfp4, q4_k, q5_k, q6_k};
-
-struct RandomBlocks {
-  Array bytes;
-  QuantizedTensor tensor;
-  Array values;
-
-  RandomBlocks(Context& context, Random& random, QuantFormat format, const Dims& shape)
-      : bytes(reference::random_blocks(random, format, shape)),
-        tensor(bytes, format, shape),
-        values(f32, shape) {
-    dequantize(context, tensor, values);
-  }
-};
+constexpr std::array kPrecisions{Precision::float32, Precision::bfloat16, Precision::int8};
 
 HALMOE_SUITE_ON_EACH_ISA(Quantized);
 
+TEST_P(Quantized, DequantizeGivesTheExactValues) {
+  for (const QuantizedKind& kind : quantized_kinds()) {
+    const QuantizedCase w(random, kind, {2, 7, kind.width_from(4100)});
+    const Array out(f32, w.values.shape());
+    dequantize(context, w.tensor, out);
+    EXPECT_EQ(out.values(), w.values.values()) << kind;
+    dequantize(context, w.tensor[1], out.entry(0));
+    EXPECT_EQ(out.entry(0).values(), w.values.entry(1).values()) << kind;
+  }
+}
+
 TEST_P(Quantized, LayerMatchesTheDequantisedWeights) {
-  for (const QuantFormat format : kFormats) {
-    SCOPED_TRACE(name_of(format));
+  for (const QuantizedKind& kind : quantized_kinds()) {
+    SCOPED_TRACE(kind);
     // Two depth blocks; and where the format allows, columns that fill no whole panel.
-    const int64_t width = format < q4_k ? 1056 : 1280;
-    const int64_t hidden = format < q4_k ? 32 : 256;
-    LayerCase c(random, {9, width, hidden, 2, 1});
-    const RandomBlocks gate_up(context, random, format, c.gate_up.shape());
-    const RandomBlocks down(context, random, format, c.down.shape());
+    LayerCase c(random,
+                {19, kind.width_from(1030), kind.width_from(1), 1, 1, f32, f32, Gating::none});
+    const QuantizedCase gate_up(random, kind, c.gate_up.shape());
+    const QuantizedCase down(random, kind, c.down.shape());
     c.gate_up = gate_up.values;
     c.down = down.values;
-    const Array in_place(f32, c.x.shape());
-    moe(context, c.x, c.ids, c.weights, gate_up.tensor, down.tensor, in_place);
-    EXPECT_TRUE(is_close(in_place, c.expected(), 1e-5));
-    const Array packed(f32, c.x.shape());
-    Experts(context, gate_up.tensor, down.tensor)(context, c.x, c.ids, c.weights, packed);
-    EXPECT_TRUE(has_same_bits(packed, in_place));
+    const Array expected = c.expected();
+    for (const Precision precision : kPrecisions) {
+      c.options.precision = precision;
+      const Experts experts(context, gate_up.tensor, down.tensor,
+                            {.gating = Gating::none, .precision = precision});
+      const double error = precision == Precision::float32 ? 1e-5 : 2e-2;
+      for (const int64_t count : {3, 19}) {
+        const auto some = [&](const Array& rows) { return rows.slice(0, 0, count); };
+        const Array in_place(f32, some(c.x).shape());
+        const Array packed(f32, some(c.x).shape());
+        moe(context, some(c.x), some(c.ids), some(c.weights), gate_up.tensor, down.tensor, in_place,
+            c.options);
+        experts(context, some(c.x), some(c.ids), some(c.weights), packed);
+        EXPECT_LT(reference::relative_error(in_place, some(expected)), error) << count;
+        EXPECT_LT(reference::relative_error(packed, some(expected)), error) << count;
+      }
+    }
   }
 }
 
-TEST_P(Quantized, Int8ActivationsLoseNothingButTheirRounding) {
-  for (const QuantFormat format : kFormats) {
-    SCOPED_TRACE(name_of(format));
-    LayerCase c(random, {11, 1280, 37, 2, 1});
-    const RandomBlocks gate_up(context, random, format, c.gate_up.shape());
-    c.gate_up = gate_up.values;
-    const Array out(f32, c.x.shape());
-    const auto run = [&] {
-      moe(context, c.x, c.ids, c.weights, gate_up.tensor, c.down, out, {.int8_activations = true});
-    };
-    run();
-    const double error = reference::relative_error(out, c.expected());
-    EXPECT_LT(error, 0.02);
-    EXPECT_EQ(error > 1e-4, format != q8_0);
+/// In place and packed, on one token and on all of them.
+void expect_layer(Context& context, const LayerCase& c, const QuantizedTensor& gate_up,
+                  double slack) {
+  const Array expected = c.expected();
+  const Experts experts(context, gate_up, c.down, c.options);
+  for (const int64_t count : {int64_t{1}, c.x.shape()[0]}) {
+    const auto some = [&](const Array& rows) { return rows.slice(0, 0, count); };
+    const Array out(f32, some(c.x).shape());
+    moe(context, some(c.x), some(c.ids), some(c.weights), gate_up, c.down, out, c.options);
+    EXPECT_TRUE(is_close(out, some(expected), slack)) << count << " in place";
+    experts(context, some(c.x), some(c.ids), some(c.weights), out);
+    EXPECT_TRUE(is_close(out, some(expected), slack)) << count << " packed";
+  }
+}
 
+TEST_P(Quantized, Int8LosesNothingButTheRoundingOfActivations) {
+  for (const QuantizedKind& kind : quantized_kinds()) {
+    SCOPED_TRACE(kind);
+    const int64_t width = kind.width_from(1280);
+    LayerCase c(random, {11, width, 5, 1, 1});
+    const QuantizedCase gate_up(random, kind, c.gate_up.shape());
+    c.gate_up = gate_up.values;
+    c.options.precision = Precision::int8;
     // Whole multiples of a group's scale, with zeros and the largest sums among them.
     for (int64_t i = 0; i < c.x.size(); ++i) {
-      const double code = i % 16 == 0 || i < 1280 ? 127 : std::round(c.x[i] * 127);
-      c.x.set(i, i / 32 % 7 == 3 ? 0 : std::ldexp(code, static_cast<int>(i / 32 % 3) - 9));
+      const int64_t column = i % width;
+      const double code = column % 16 == 0 || i < width ? 127 : std::round(c.x[i] * 127);
+      const auto group = static_cast<int>(column / 32 + i / width);
+      c.x.set(i, group % 7 == 3 ? 0 : std::ldexp(code, group % 3 - 9));
     }
-    run();
-    EXPECT_TRUE(is_close(out, c.expected(), 1e-5));
+    const bool may_round_weights = may_round(context, f32, Precision::int8);
+    expect_layer(context, c, gate_up.tensor, may_round_weights ? kRoundingSlack : 1e-5);
   }
 }
 
-TEST_P(Quantized, Int8SumsHoldTheLargestLevels) {
-  for (const QuantFormat format : {q4_0, q4_k, q5_k, q6_k}) {
-    LayerCase c(random, {1, 256, 1, 1, 1, f32, f32, Gating::none});
-    const RandomBlocks w(context, random, format, c.gate_up.shape());
-    auto* const bytes = static_cast<std::uint8_t*>(w.bytes.data());
-    for (int64_t i = 0; i < w.bytes.size(); ++i) {
-      const bool is_k_scale = format == q6_k ? i >= 192 : i < 16;
-      const bool is_scale = format == q4_0 ? i % 18 < 2 : is_k_scale;
-      if (!is_scale) bytes[i] = 0xff;
-    }
-    dequantize(context, w.tensor, w.values);
+TEST_P(Quantized, Int8SumsHoldTheExtremeLevels) {
+  for (const QuantizedKind& kind : quantized_kinds()) {
+    SCOPED_TRACE(kind);
+    // These bytes give every format's highest and lowest levels, and its largest group scales.
+    constexpr std::array kBytes{0x00, 0x77, 0x7e, 0x7f, 0x80, 0xfe, 0xff};
+    LayerCase c(random, {10, kind.width_from(256), kBytes.size(), 1, 1, f32, f32, Gating::none});
+    const QuantizedCase w(random, kind, c.gate_up.shape(), kBytes);
     c.gate_up = w.values;
     c.options.activation = Activation::relu;
-    c.options.int8_activations = true;
+    c.options.precision = Precision::int8;
     for (const double value : {127.0 / 1024, -127.0 / 1024}) {
       c.x = Array::filled(f32, c.x.shape(), value);
-      const Array out(f32, c.x.shape());
-      moe(context, c.x, c.ids, c.weights, w.tensor, c.down, out, c.options);
-      EXPECT_TRUE(is_close(out, c.expected(), 1e-3)) << name_of(format);
+      expect_layer(context, c, w.tensor, kRoundingSlack);
     }
   }
 }
 
 TEST_P(Quantized, EachWeightHasItsOwnFormat) {
   LayerCase c(random, {7, 256, 37, 3, 2, bf16});
-  const RandomBlocks gate(context, random, q4_k, {3, 37, 256});
-  const RandomBlocks up(context, random, q4_0, {3, 37, 256});
+  const QuantizedCase gate(random, {q4_k}, {3, 37, 256});
+  const QuantizedCase up(random, {q4_0}, {3, 37, 256});
   const Array float_up = Array::random(random, f16, {3, 37, 256}, 0.1);
   const Array bias = Array::random(random, f32, {3, 74});
-  std::vector<QuantizedTensor> listed_up;
-  listed_up.reserve(3);
-  for (int e = 0; e < 3; ++e) listed_up.emplace_back(up.bytes.entry(e), q4_0, Dims{37, 256});
+  const std::vector listed_up{up.tensor[0], up.tensor[1], up.tensor[2]};
   c.gate_up = gate.values;
   for (const bool is_quantized : {true, false}) {
     const Weights given = is_quantized ? Weights(listed_up) : Weights(float_up);
@@ -122,66 +131,44 @@ TEST_P(Quantized, EachWeightHasItsOwnFormat) {
 
 TEST_P(Quantized, ATokenHasTheSameBitsInEveryTile) {
   constexpr int64_t kTokens = 27;
-  const Array x = Array::random(random, f32, {kTokens, 1280});
   const Array ids = Array::filled(i32, {kTokens, 1}, 0);
   const Array weights = Array::filled(f32, {kTokens, 1}, 1);
   Context alone = context_with(1);
-  for (const QuantFormat format : kFormats) {
-    const RandomBlocks gate_up(context, random, format, {1, 512, 1280});
-    const RandomBlocks down(context, random, format, {1, 1280, 256});
-    for (const bool is_int8 : {false, true}) {
-      const Experts experts(context, gate_up.tensor, down.tensor, {.int8_activations = is_int8});
+  for (const QuantizedKind& kind : quantized_kinds()) {
+    const int64_t width = kind.width_from(1030);
+    const int64_t hidden = kind.width_from(70);
+    const Array x = Array::random(random, f32, {kTokens, width});
+    const QuantizedCase gate_up(random, kind, {1, hidden, width});
+    const QuantizedCase down(random, kind, {1, width, hidden});
+    for (const Precision precision : kPrecisions) {
+      const Experts experts(context, gate_up.tensor, down.tensor,
+                            {.gating = Gating::none, .precision = precision});
       const Array all(f32, x.shape());
       experts(alone, x, ids, weights, all);
       for (int64_t count = 1; count <= 13; ++count) {
-        const Array some(f32, {count, 1280});
+        const Array some(f32, {count, width});
         experts(context, x.slice(0, 0, count), ids.slice(0, 0, count), weights.slice(0, 0, count),
                 some);
-        EXPECT_TRUE(has_same_bits(some, all.slice(0, 0, count))) << name_of(format) << " " << count;
+        EXPECT_EQ(std::memcmp(some.data(), all.data(), some.size() * sizeof(float)), 0)
+            << kind << ", " << count << " tokens";
       }
     }
   }
 }
 
 TEST_P(Quantized, NaNStaysInItsToken) {
-  const LayerCase c(random, {3, 256, 256, 1, 1});
-  c.x.set(256 + 31, kNaN);
-  for (const QuantFormat format : kFormats) {
-    const RandomBlocks gate_up(context, random, format, c.gate_up.shape());
+  for (const QuantizedKind& kind : quantized_kinds()) {
+    const int64_t width = kind.width_from(40);
+    const LayerCase c(random, {3, width, 8, 1, 1});
+    c.x.set(width + 31, kNaN);
+    const QuantizedCase gate_up(random, kind, c.gate_up.shape());
     const Array out(f32, c.x.shape());
-    for (const bool is_int8 : {false, true}) {
-      moe(context, c.x, c.ids, c.weights, gate_up.tensor, c.down, out,
-          {.int8_activations = is_int8});
-      for (int64_t i = 0; i < out.size(); ++i) ASSERT_EQ(std::isnan(out[i]), i / 256 == 1);
+    for (const Precision precision : kPrecisions) {
+      moe(context, c.x, c.ids, c.weights, gate_up.tensor, c.down, out, {.precision = precision});
+      for (int64_t i = 0; i < out.size(); ++i)
+        ASSERT_EQ(std::isnan(out[i]), i / width == 1) << kind;
     }
   }
-}
-
-TEST_P(Quantized, QuantizeTakesAnyStrides) {
-  for (const auto& [format, error] : {std::pair(q8_0, 0.005), {q4_0, 0.07}, {mxfp4, 0.13}}) {
-    const Array w = Array::random(random, bf16, {2, 3, 4128});
-    const Array expected(u8, quantized_shape(w.shape(), format));
-    quantize(context, w, format, expected);
-    for (const Layout layout : kLayouts) {
-      const Array out = in_layout({u8, expected.shape()}, layout);
-      quantize(context, in_layout(w, layout), format, out);
-      EXPECT_TRUE(has_same_bits(out, expected));
-      const Array back = in_layout({f32, w.shape()}, layout);
-      dequantize(context, {expected, format, w.shape()}, back);
-      EXPECT_LT(reference::relative_error(back, w), error);
-    }
-  }
-}
-
-TEST_P(Quantized, QuantizeRefusesWhatNoBlockHolds) {
-  const Array w = Array::filled(f32, {3, 8192}, 1);
-  const Array out(u8, quantized_shape(w.shape(), q4_0));
-  for (const double value : {kNaN, -kInfinity, 6e5}) {
-    w.set(8192 + 5000, value);
-    w.set(2 * int64_t{8192}, value);
-    EXPECT_TRUE(fails(ErrorKind::value, "w[1, 5000] is", [&] { quantize(context, w, q4_0, out); }));
-  }
-  EXPECT_TRUE(is_untouched(out));
 }
 
 TEST(QuantizedTensor, RefusesBytesThatDoNotFit) {
@@ -196,6 +183,28 @@ TEST(QuantizedTensor, RefusesBytesThatDoNotFit) {
   EXPECT_TRUE(refused("contiguous", bytes.slice(1, 0, 36), {128}));
   EXPECT_TRUE(fails(ErrorKind::value, "each axis",
                     [] { QuantizedTensor({nullptr, u8, {0, INT64_MAX}}, q4_0, {0, 32}); }));
+}
+
+TEST(QuantizedTensor, RefusesPlanesThatDoNotFit) {
+  const Array codes(u8, {2, 4, 16});
+  const Array floats(f32, {2, 4, 1});
+  const Array bytes(u8, {2, 4, 1});
+  using Q = QuantizedTensor;
+  EXPECT_TRUE(fails(ErrorKind::value, "use from_fp8", [&] { Q(codes, fp8, codes.shape()); }));
+  EXPECT_TRUE(fails(ErrorKind::type, "values is float32", [&] { Q::from_fp8(floats, floats); }));
+  EXPECT_TRUE(
+      fails(ErrorKind::value, "contiguous", [&] { Q::from_fp8(codes.slice(2, 0, 8, 2), floats); }));
+  EXPECT_TRUE(
+      fails(ErrorKind::value, "blocks of 2 x 16", [&] { Q::from_fp8(codes, floats, {{2, 16}}); }));
+  EXPECT_TRUE(fails(ErrorKind::type, "scales is float32", [&] { Q::from_mxfp4(codes, floats); }));
+  EXPECT_TRUE(
+      fails(ErrorKind::value, "scales has shape", [&] { Q::from_nvfp4(codes, bytes, floats); }));
+  EXPECT_TRUE(fails(ErrorKind::type, "scales is uint8", [&] { Q::from_int4(codes, bytes); }));
+  EXPECT_TRUE(
+      fails(ErrorKind::value, "zeros has shape", [&] { Q::from_int4(codes, floats, codes); }));
+  const Q w = Q::from_int4(codes, floats);
+  EXPECT_TRUE(fails(ErrorKind::index, "index is 2", [&] { static_cast<void>(w[2]); }));
+  EXPECT_TRUE(fails(ErrorKind::value, "no axis to index", [&] { static_cast<void>(w[0][0]); }));
 }
 
 TEST(QuantizedTensor, EmptySizesGiveZeros) {

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "tests/cpp/support.h"
+#include "tests/reference/planes.h"
 
 namespace halmoe::test {
 
@@ -44,6 +45,9 @@ class Dice {
   Array floats(const Dims& shape, double scale = 1) { return array(pick(kFloats), shape, scale); }
 
   Array blocks(QuantFormat format, const Dims& shape);
+  reference::Planes planes(const reference::QuantizedKind& kind, const Dims& shape) {
+    return reference::random_planes(random_, kind, shape);
+  }
 
   /// `count` whole numbers in [begin, end).
   Values numbers(int64_t count, int64_t begin, int64_t end);

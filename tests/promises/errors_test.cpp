@@ -22,8 +22,11 @@ testing::AssertionResult is_refusal(const Outcome& outcome, std::optional<ErrorK
   return outcome.is_sound;
 }
 
-/// A QuantizedTensor checks its own argument.
+/// A QuantizedTensor checks its own arguments.
 std::string name_in_errors(const Arguments& a, const std::string& name) {
+  if (a.lies_apart(name)) return name.substr(name.find('.') + 1);
+  const std::optional<QuantFormat> format = find(a.plane_formats, name);
+  if (format) return format == QuantFormat::fp8 ? "values" : "codes";
   return a.is_blocks(name) ? "data" : name;
 }
 
@@ -121,8 +124,7 @@ TEST_P(Errors, UnsoundViewsAndSizesPastTheLimitsAreRefusedBeforeAnyAllocation) {
     for (auto* tensor : a.tensors()) {
       auto& [name, array] = *tensor;
       // An Experts allocates when it packs, before it sees a batch.
-      const bool packs_first =
-          operation.name == "Experts" && std::ranges::count(operation.replaceable, name) == 0;
+      const bool packs_first = operation.name == "Experts" && !operation.may_replace(name);
       for (const Tensor& view : unsound_views(operation, name, array)) {
         allocations = 0;
         EXPECT_TRUE(is_refusal(attempt_with(operation, counted, a, array, view), std::nullopt,
@@ -143,8 +145,7 @@ TEST_P(Errors, AnOutputThatOverlapsAnythingIsRefused) {
                              {name + " overlaps itself"}));
       for (const auto* other : a.tensors()) {
         const auto& [other_name, array] = *other;
-        const bool is_packed = operation.name == "Experts" &&
-                               std::ranges::count(operation.replaceable, other_name) > 0;
+        const bool is_packed = operation.name == "Experts" && operation.may_replace(other_name);
         if (&array == &out || array.size() == 0 || is_packed) continue;
         // Its last element is the other's first.
         const auto start =

@@ -118,7 +118,7 @@ void spoil(Dice& dice, const Operation& operation, Arguments& a, Edge edge) {
       }
       return;
     default:
-      if (a.outputs.empty() || std::ranges::count(operation.replaceable, name) > 0) {
+      if (a.outputs.empty() || operation.may_replace(name)) {
         return;
       }
       Array& out = std::next(a.outputs.begin(), dice.below(std::ssize(a.outputs)))->second;

@@ -23,16 +23,14 @@ Arguments draw_layer(Dice& dice, bool is_quantized) {
   const int64_t experts = dice.few(4);
   const Dims picks{dice.rows(), dice.few(3)};
   const auto draw_width = [&] {
-    const int64_t block = is_quantized ? dice.pick({32, 32, 256, 1}) : 1;
+    const int64_t block = is_quantized ? dice.pick({32, 32, 256, 256, 16, 14, 1}) : 1;
     return (dice.width() + block - 1) / block * block;
   };
   const int64_t width = draw_width();
   const int64_t hidden = draw_width();
   const auto add_weights = [&](const char* name, int64_t rows, int64_t depth) {
-    if (is_quantized && depth % 32 == 0 && !dice.one_in(6)) {
-      const auto format = static_cast<QuantFormat>(dice.below(depth % 256 == 0 ? 6 : 3));
-      return add_blocks(dice, a, name, format, {experts, rows, depth});
-    }
+    if (is_quantized && !dice.one_in(6))
+      return add_quantized(dice, a, name, {experts, rows, depth});
     a.inputs.emplace(name, dice.array(is_bfloat16 ? bf16 : dice.pick(kFloats),
                                       {experts, rows, depth}, 3 / std::sqrt(depth + 1)));
   };

@@ -71,7 +71,7 @@ TEST_P(Memory, InputsMayBeBroadcast) {
 }
 
 /// One axis reaches past 2^32 elements, by a stride that may or may not fit 32 bits.
-Array spread_out(Dice& dice, const Array& array, bool is_blocks) {
+Array spread_out(Dice& dice, const Array& array, bool is_blocks, bool lies_apart) {
   const int axes = array.rank() - (is_blocks ? 1 : 0);
   if (axes <= 0 || array.size() == 0) return array;
   const int axis = static_cast<int>(dice.below(axes));
@@ -79,8 +79,9 @@ Array spread_out(Dice& dice, const Array& array, bool is_blocks) {
   const int64_t steps = dice.one_in(2) && size < 20 ? 2 : std::max<int64_t>(size - 1, 1);
   Dims strides = array.strides();
   strides[axis] = std::max((int64_t{1} << 32) / steps + 3, array.size());
-  // A QuantizedTensor's rows lie less than 2^31 bytes apart.
-  if (is_blocks && axis == axes - 1) strides[axis] = std::min<int64_t>(strides[axis], INT32_MAX);
+  // Within a matrix of a QuantizedTensor, strides are under 2^31.
+  if ((is_blocks || lies_apart) && axis >= array.rank() - 2)
+    strides[axis] = std::min<int64_t>(strides[axis], INT32_MAX);
   strides[axis] *= dice.pick({1, 1, -1});
   return size > 100 ? array : placed(array, strides, Edge::high);
 }
@@ -91,7 +92,8 @@ TEST_P(Memory, OffsetsAndStridesPass32Bits) {
 #endif
   for_each_call(Scale::small, 30, [&](Dice& dice, Arguments& a) {
     for (auto* tensor : a.tensors()) {
-      tensor->second = spread_out(dice, tensor->second, a.is_blocks(tensor->first));
+      auto& [name, array] = *tensor;
+      array = spread_out(dice, array, a.is_blocks(name), a.lies_apart(name));
     }
     EXPECT_TRUE(gives_the_reference(operation, context, a));
   });

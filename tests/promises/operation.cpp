@@ -45,7 +45,31 @@ AssertionResult compare(const Tensors& actual, const Tensors& expected, const au
   return testing::AssertionSuccess();
 }
 
+/// "down" for "down.scales".
+std::string owner_of(const std::string& name) {
+  return name.substr(0, name.find('.'));
+}
+
+reference::Planes planes_of(const Arguments& a, const std::string& name) {
+  Dims block = a.lists.at(name);
+  while (block.size() < 2) block.push_back(1);
+  return {.format = a.plane_formats.at(name),
+          .codes = a[name],
+          .scales = a[name + ".scales"],
+          .zeros = find(a.inputs, name + ".zeros"),
+          .global_scale = find(a.inputs, name + ".global_scale"),
+          .block = block};
+}
+
 }  // namespace
+
+bool Arguments::lies_apart(const std::string& name) const {
+  return !is_blocks(name) && plane_formats.contains(owner_of(name));
+}
+
+bool Operation::may_replace(const std::string& input) const {
+  return std::ranges::count(replaceable, owner_of(input)) > 0;
+}
 
 Tensors Arguments::results() const {
   if (!plan) return outputs;
@@ -90,21 +114,23 @@ Weights weights_of(const Arguments& arguments, const std::string& name) {
   const Array& stacked = arguments[name];
   const bool is_list = find(arguments.numbers, "lists").value_or(0) != 0 && stacked.rank() > 0 &&
                        stacked.shape()[0] > 0;
-  const auto list_of = [&](const auto& make) {
-    std::vector<decltype(make(stacked))> matrices;
+  const auto list_of = [&](const auto& entry) {
+    std::vector<decltype(entry(0))> matrices;
     matrices.reserve(stacked.shape()[0]);
-    for (int64_t e = 0; e < stacked.shape()[0]; ++e) matrices.push_back(make(stacked.entry(e)));
+    for (int64_t e = 0; e < stacked.shape()[0]; ++e) matrices.push_back(entry(e));
     return Weights(matrices);
   };
   if (!arguments.is_blocks(name)) {
-    return is_list ? list_of([](const ConstTensor& matrix) { return matrix; }) : stacked;
+    return is_list ? list_of([&](int64_t e) -> ConstTensor { return stacked.entry(e); }) : stacked;
   }
-  const QuantizedTensor blocks(stacked, arguments.number<QuantFormat>(name),
-                               arguments.lists.at(name));
+  const QuantizedTensor blocks = quantized_of(arguments, name);
   if (!is_list || blocks.data().shape() != stacked.shape() || stacked.rank() != 3) return blocks;
-  return list_of([&](const ConstTensor& matrix) {
-    return QuantizedTensor(matrix, blocks.format(), {blocks.shape()[1], blocks.shape()[2]});
-  });
+  return list_of([&](int64_t e) { return blocks[e]; });
+}
+
+QuantizedTensor quantized_of(const Arguments& arguments, const std::string& name) {
+  if (arguments.plane_formats.contains(name)) return planes_of(arguments, name).tensor();
+  return {arguments[name], arguments.number<QuantFormat>(name), arguments.lists.at(name)};
 }
 
 void add_blocks(Dice& dice, Arguments& arguments, const std::string& name, QuantFormat format,
@@ -114,8 +140,27 @@ void add_blocks(Dice& dice, Arguments& arguments, const std::string& name, Quant
   arguments.lists[name] = shape;
 }
 
+void add_quantized(Dice& dice, Arguments& arguments, const std::string& name, const Dims& shape) {
+  const int64_t width = shape[shape.size() - 1];
+  std::vector<reference::QuantizedKind> kinds = reference::quantized_kinds();
+  std::erase_if(kinds, [&](const reference::QuantizedKind& kind) {
+    return kind.width_from(width) != width || (shape.size() < 2 && !kind.block.empty());
+  });
+  const reference::QuantizedKind kind = dice.pick(kinds);
+  if (kind.block.empty()) return add_blocks(dice, arguments, name, kind.format, shape);
+  const reference::Planes planes = dice.planes(kind, shape);
+  arguments.inputs.insert({{name, planes.codes}, {name + ".scales", planes.scales}});
+  if (planes.zeros) arguments.inputs.emplace(name + ".zeros", *planes.zeros);
+  if (planes.global_scale) arguments.inputs.emplace(name + ".global_scale", *planes.global_scale);
+  arguments.plane_formats[name] = kind.format;
+  arguments.lists[name] = planes.block;
+}
+
 Array floats_of(const Arguments& arguments, const std::string& name) {
   if (!arguments.is_blocks(name)) return arguments[name];
+  if (arguments.plane_formats.contains(name)) {
+    return reference::dequantize(planes_of(arguments, name));
+  }
   return reference::dequantize(arguments[name], arguments.number<QuantFormat>(name),
                                arguments.lists.at(name));
 }
@@ -159,6 +204,9 @@ std::ostream& operator<<(std::ostream& stream, const Arguments& arguments) {
   print(arguments.numbers);
   print(arguments.reals);
   print(arguments.lists);
+  for (const auto& [name, format] : arguments.plane_formats) {
+    stream << "\n  " << name << " is " << name_of(format);
+  }
   return stream;
 }
 

@@ -18,6 +18,8 @@ struct Arguments {
   std::map<std::string, int64_t> numbers;
   std::map<std::string, float> reals;
   std::map<std::string, Dims> lists;
+  /// Of the quantised inputs whose scales lie apart, in the inputs "<name>.scales" and so on.
+  std::map<std::string, QuantFormat> plane_formats;
   /// What `plan` returned.
   std::optional<Plan> plan;
 
@@ -30,9 +32,12 @@ struct Arguments {
 
   /// The outputs, and the fields of `plan`.
   [[nodiscard]] Tensors results() const;
-  /// Whether a tensor is the bytes of a QuantizedTensor, whose rows must be contiguous. Its format
-  /// and shape are then the number and the list of the same name.
+  /// Whether a tensor is the bytes of a QuantizedTensor, whose rows must be contiguous. The format
+  /// and the shape of blocks are the number and the list of the same name. With scales apart, that
+  /// list is their block.
   [[nodiscard]] bool is_blocks(const std::string& name) const { return lists.contains(name); }
+  /// Whether a tensor is scales, zeros or a global scale.
+  [[nodiscard]] bool lies_apart(const std::string& name) const;
   /// The inputs and then the outputs.
   [[nodiscard]] std::vector<Tensors::value_type*> tensors();
   /// With contiguous copies of the tensors.
@@ -66,6 +71,8 @@ struct Operation {
   /// Inputs that an output may replace.
   std::vector<std::string> replaceable;
 
+  /// Whether an input is one of those, or lies apart from one.
+  [[nodiscard]] bool may_replace(const std::string& input) const;
   /// The results of a call on new outputs.
   Tensors operator()(Context& context, Arguments arguments) const;
 };
@@ -84,6 +91,9 @@ Weights weights_of(const Arguments& arguments, const std::string& name);
 
 void add_blocks(Dice& dice, Arguments& arguments, const std::string& name, QuantFormat format,
                 const Dims& shape);
+/// In any format that the shape allows. Every shape of two axes or more allows fp8.
+void add_quantized(Dice& dice, Arguments& arguments, const std::string& name, const Dims& shape);
+QuantizedTensor quantized_of(const Arguments& arguments, const std::string& name);
 /// An input as floats, even if it is blocks.
 Array floats_of(const Arguments& arguments, const std::string& name);
 

@@ -8,44 +8,14 @@ import pytest
 import reference
 import torch
 from gradient_checks import example
+from quantized_cases import HALVES, KINDS, gguf_type, random_blocks, random_bytes
 from reference import random_layer, relative_error
 
 import halmoe
 import halmoe.torch
 
-WRITTEN = ["q8_0", "q4_0", "mxfp4"]
-FORMATS = [*WRITTEN, "q4_k", "q5_k", "q6_k"]
-# Where each format keeps its float16 scales.
-SCALE_BYTES = {"q8_0": [0], "q4_0": [0], "q4_k": [0, 2], "q5_k": [0, 2], "q6_k": [208]}
 
-
-def gguf_type(format):
-    return gguf.GGMLQuantizationType[format.upper()]
-
-
-def random_bytes(format, shape, seed=0):
-    rows = gguf.quant_shape_to_byte_shape(shape, gguf_type(format))
-    return np.random.default_rng(seed).integers(0, 256, rows, np.uint8)
-
-
-def random_weights(format, shape, seed):
-    """Every level and group scale, under block scales that keep the values near 0.1."""
-    data = random_bytes(format, shape, seed)
-    blocks = data.reshape(-1, gguf.GGML_QUANT_SIZES[gguf_type(format)][1])
-    if format == "mxfp4":
-        blocks[:, 0] = 120 + blocks[:, 0] % 4
-    size = {"q8_0": 1e-3, "q4_0": 2e-2, "q6_k": 1e-4}.get(format, 3e-4)
-    for first in SCALE_BYTES.get(format, []):
-        scales = np.random.default_rng(seed + first).normal(0, size, (len(blocks), 1))
-        blocks[:, first : first + 2] = scales.astype(np.float16).view(np.uint8)
-    return halmoe.QuantizedTensor(data, format, shape)
-
-
-def values_of(tensor):
-    return torch.from_numpy(gguf.dequantize(tensor.data, gguf_type(tensor.format)))
-
-
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", HALVES)
 def test_dequantize_equals_gguf_on_any_bytes(format):
     shape = (3, 40, 4608)
     data = random_bytes(format, shape)
@@ -57,46 +27,54 @@ def test_dequantize_equals_gguf_on_any_bytes(format):
     assert np.array_equal(np.signbit(actual[numbers]), np.signbit(expected[numbers]))
 
 
-@pytest.mark.parametrize("format", WRITTEN)
-@pytest.mark.parametrize("scale", [1e-30, 1e-7, 1e-4, 1, 1e4])
-def test_no_block_has_more_error_than_under_gguf(format, scale):
-    rng = np.random.default_rng(0)
-    w = np.concatenate(
-        [
-            rng.normal(size=(200, 256)),
-            rng.uniform(0, 1, (50, 256)),
-            rng.integers(-8, 9, (50, 256)),
-            rng.laplace(size=(50, 256)) * (rng.random((50, 256)) < 0.1),
-            np.full((1, 256), np.nextafter(np.float32(8), 0)),
-        ]
-    )
-    w = (w * scale).astype(np.float32)
-
-    def block_errors(data):
-        misses = gguf.dequantize(data, gguf_type(format)).astype(np.float64) - w
-        return np.square(misses).reshape(-1, 32).sum(-1)
-
-    ours = block_errors(halmoe.quantize(w, format).data)
-    theirs = block_errors(gguf.quantize(w, gguf_type(format)))
-    assert np.all(ours <= theirs * (1 + 1e-5))
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_layer_is_that_of_the_dequantised_weights(kind):
+    gate_up, gate_up_values = KINDS[kind]((2, 512, 1280), seed=1)
+    down, down_values = KINDS[kind]((2, 1280, 256), seed=2)
+    values = torch.from_numpy(gate_up_values), torch.from_numpy(down_values)
+    x, ids, weights, _, _ = random_layer(40, 1280, 1, experts=2)
+    expected = reference.moe(x, ids, weights, *values)
+    room = 1.25 if kind in ("q2_k", "q3_k") else 1.1
+    for precision, error in {"float32": 1e-5, "bfloat16": 1e-2, "int8": 2e-2}.items():
+        experts = halmoe.Experts(gate_up, down, precision=precision)
+        assert experts.nbytes <= room * (gate_up.nbytes + down.nbytes)
+        for tokens in (1, 40):
+            batch = x[:tokens], ids[:tokens], weights[:tokens]
+            in_place = halmoe.moe(*batch, gate_up, down, precision=precision)
+            assert relative_error(in_place, expected[:tokens]) < error
+            assert relative_error(experts(*batch), expected[:tokens]) < error
 
 
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("tokens", [1, 40])
-def test_the_layer_is_that_of_the_dequantised_weights(format, tokens):
-    x, ids, weights, _, _ = random_layer(tokens, 1280, 256)
-    gate_up = random_weights(format, (4, 512, 1280), seed=1)
-    down = random_weights(format, (4, 1280, 256), seed=2)
-    expected = reference.moe(x, ids, weights, values_of(gate_up), values_of(down))
-    experts = halmoe.Experts(gate_up, down)
-    assert relative_error(experts(x, ids, weights), expected) < 1e-5
-    assert relative_error(halmoe.moe(x, ids, weights, gate_up, down), expected) < 1e-5
-    assert experts.nbytes <= 1.1 * (gate_up.nbytes + down.nbytes)
-
+@pytest.mark.parametrize("format", ["q8_0", "q4_0", "mxfp4", "q4_k", "q5_k", "q6_k"])
+def test_int8_activations_rounds_under_all_but_q8_0(format):
+    x, ids, weights, _, _ = random_layer(5, 256, 1, experts=2)
+    gate_up, gate_up_values = random_blocks(format, (2, 512, 256), seed=1)
+    down, down_values = random_blocks(format, (2, 256, 256), seed=2)
+    values = torch.from_numpy(gate_up_values), torch.from_numpy(down_values)
+    expected = reference.moe(x, ids, weights, *values)
     rounded = halmoe.Experts(gate_up, down, int8_activations=True)(x, ids, weights)
     assert torch.equal(halmoe.moe(x, ids, weights, gate_up, down, int8_activations=True), rounded)
     assert relative_error(rounded, expected) < 0.02
     assert (relative_error(rounded, expected) > 1e-4) == (format != "q8_0")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_index_gives_one_experts_view(kind):
+    x, ids, weights, _, down = random_layer(5, 256, 3)
+    stacked, values = KINDS[kind]((4, 6, 256), seed=1)
+    listed = [stacked[expert] for expert in range(4)]
+    assert np.shares_memory(listed[1].data, stacked.data)
+    assert (listed[1].format, listed[1].shape) == (stacked.format, (6, 256))
+    assert sum(matrix.nbytes for matrix in listed) == stacked.nbytes
+    for index in (-1, np.int64(2), torch.tensor(1), slice(1, None, 2)):
+        assert np.array_equal(stacked[index].dequantize(), values[index])
+    expected = halmoe.moe(x, ids, weights, stacked, down)
+    assert torch.equal(halmoe.moe(x, ids, weights, listed, down), expected)
+    assert relative_error(halmoe.Experts(listed, down)(x, ids, weights), expected.double()) < 1e-5
+    with pytest.raises(IndexError, match="index is 4, but the first axis has 4"):
+        stacked[4]
+    with pytest.raises(TypeError, match="must be an integer or a slice"):
+        stacked[0, 1]
 
 
 def test_lists_of_matrices_and_flat_bytes():
@@ -105,6 +83,8 @@ def test_lists_of_matrices_and_flat_bytes():
     listed = [halmoe.QuantizedTensor(m.flatten(), "q4_0", (64, 64)) for m in stacked.data]
     expected = halmoe.moe(x, ids, weights, stacked, down)
     assert torch.equal(halmoe.moe(x, ids, weights, listed, down), expected)
+    flat = halmoe.QuantizedTensor(stacked.data.flatten(), "q4_0", stacked.shape)
+    assert torch.equal(flat[3].data, stacked.data[3])
     with pytest.raises(TypeError, match="mixes quantised and float"):
         halmoe.moe(x, ids, weights, [gate_up[0], *listed[1:]], down)
 
@@ -121,26 +101,15 @@ def test_a_quantized_tensor_keeps_its_framework_and_pickles():
 
 
 @pytest.mark.parametrize(
-    ("error", "text", "call"),
-    [
-        (ValueError, "quantize: w has shape .* multiple of 32", lambda w: (w[:, :33], "q4_0")),
-        (ValueError, "quantize: format is 'q3_k'", lambda w: (w, "q3_k")),
-        (ValueError, "only q8_0, q4_0 and mxfp4", lambda w: (w, "q4_k")),
-        (ValueError, r"w\[0, 0\] is inf", lambda w: (w / 0, "mxfp4")),
-        (TypeError, "w is int32", lambda w: (w.int(), "q8_0")),
-    ],
-)
-def test_bad_input_to_quantize(error, text, call):
-    with pytest.raises(error, match=text):
-        halmoe.quantize(*call(torch.ones(2, 64)))
-
-
-@pytest.mark.parametrize(
     ("error", "text", "arguments"),
     [
         (ValueError, "takes 36 bytes", (np.zeros(35, np.uint8), "q4_0", (64,))),
         (ValueError, "multiple of 256", (np.zeros(36, np.uint8), "q4_k", (64,))),
-        (ValueError, "format is 'iq4_xs'", (np.zeros(36, np.uint8), "iq4_xs", (64,))),
+        (ValueError, "takes 136 bytes", (np.zeros(144, np.uint8), "iq4_xs", (256,))),
+        (ValueError, "format is 'q9'", (np.zeros(36, np.uint8), "q9", (64,))),
+        (ValueError, "'iq2_xxs', which .* requantise", (np.zeros(66, np.uint8), "iq2_xxs", (256,))),
+        (ValueError, "'tq1_0', which .* requantise", (np.zeros(54, np.uint8), "tq1_0", (256,))),
+        (ValueError, "from_fp8", (np.zeros((2, 32), np.uint8), "fp8", (2, 32))),
         (TypeError, "must be uint8", (np.zeros(36, np.int8), "q4_0", (64,))),
         (TypeError, "sequence of integers", (np.zeros(36, np.uint8), "q4_0", 64)),
     ],
@@ -163,19 +132,19 @@ def test_other_operations_and_gradients_are_refused():
 
 def test_the_example_runs_a_layer_of_a_gguf_file(tmp_path):
     experts, width, hidden = 4, 512, 256
-    tensors = {
-        "gate": random_weights("q4_k", (experts, hidden, width), seed=1),
-        "up": random_weights("q4_k", (experts, hidden, width), seed=2),
-        "down": random_weights("q6_k", (experts, width, hidden), seed=3),
+    drawn = {
+        "gate": random_blocks("q4_k", (experts, hidden, width), seed=1),
+        "up": random_blocks("q4_k", (experts, hidden, width), seed=2),
+        "down": random_blocks("q6_k", (experts, width, hidden), seed=3),
     }
     router = torch.randn(experts, width)
-    parts = {f"ffn_{name}_exps.weight": tensor for name, tensor in tensors.items()}
+    parts = {f"ffn_{name}_exps.weight": tensor for name, (tensor, _) in drawn.items()}
     write_layer(tmp_path / "tiny.gguf", "qwen3moe", parts | {"ffn_gate_inp.weight": router}, 1)
 
     names = example("gguf_layer")
     x = torch.randn(7, width)
     weights, ids = (x @ router.T).softmax(-1).topk(2)
-    gate, up, down = map(values_of, tensors.values())
+    gate, up, down = (torch.from_numpy(values) for _, values in drawn.values())
     weights /= weights.sum(-1, keepdim=True)
     expected = reference.moe(x, ids, weights, torch.cat([gate, up], 1), down)
     layer = names["Layer"](tmp_path / "tiny.gguf", 1)

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
+#include <stdexcept>
 
 namespace halmoe::reference {
 namespace {
@@ -10,12 +12,33 @@ namespace {
 using enum QuantFormat;
 using Block = const std::uint8_t*;
 
-int values_in(QuantFormat format) {
-  return format < q4_k ? 32 : 256;
-}
+/// A float16 scale: where it starts, and an exponent under which the block's values stay small.
+struct Half {
+  int first_byte;
+  int exponent;
+};
 
-int64_t bytes_in(QuantFormat format) {
-  return quantized_shape({values_in(format)}, format)[0];
+struct Sizes {
+  int values;
+  int bytes;
+  std::vector<Half> halves;
+};
+
+const Sizes& sizes_of(QuantFormat format) {
+  static const std::map<QuantFormat, Sizes> table{{q8_0, {32, 34, {{0, 2}}}},
+                                                  {q4_0, {32, 18, {{0, 8}}}},
+                                                  {mxfp4, {32, 17, {}}},
+                                                  {q4_k, {256, 144, {{0, 2}, {2, 4}}}},
+                                                  {q5_k, {256, 176, {{0, 2}, {2, 4}}}},
+                                                  {q6_k, {256, 210, {{208, 2}}}},
+                                                  {q4_1, {32, 20, {{0, 7}, {2, 9}}}},
+                                                  {q5_0, {32, 22, {{0, 7}}}},
+                                                  {q5_1, {32, 24, {{0, 6}, {2, 9}}}},
+                                                  {q2_k, {256, 84, {{80, 6}, {82, 6}}}},
+                                                  {q3_k, {256, 110, {{108, 4}}}},
+                                                  {iq4_nl, {32, 18, {{0, 4}}}},
+                                                  {iq4_xs, {256, 136, {{0, 0}}}}};
+  return table.at(format);
 }
 
 double half_at(Block bytes) {
@@ -26,9 +49,12 @@ double half_at(Block bytes) {
   return sign * std::ldexp(exponent == 0 ? 2 * fraction : 1024 + fraction, exponent - 25);
 }
 
-/// Of runs of `run` bytes, each of which holds `run` low nibbles and then as many high ones.
-int nibble(Block bytes, int i, int run) {
-  return bytes[i / (2 * run) * run + i % run] >> (i / run % 2 * 4) & 15;
+/// Of runs of `run` bytes, each of which holds `run` fields in its lowest `width` bits, as many in
+/// the bits above, and so on.
+int field(Block bytes, int i, int width, int run) {
+  const int in_byte = 8 / width;
+  return bytes[i / (in_byte * run) * run + i % run] >> (i / run % in_byte * width) &
+         ((1 << width) - 1);
 }
 
 /// `which` is 0 for a group's scale, and 1 for its minimum.
@@ -37,50 +63,93 @@ int six_bits(Block scales, int group, int which) {
   return (scales[group + 4] >> (4 * which) & 15) | (scales[group - 4 + 4 * which] >> 6 << 4);
 }
 
+double with_six_bit_scales(Block block, int i, int level) {
+  return half_at(block) * six_bits(block + 4, i / 32, 0) * level -
+         half_at(block + 2) * six_bits(block + 4, i / 32, 1);
+}
+
+/// Four bytes of top bits, and then the nibbles.
+int five_bits(Block bytes, int i) {
+  return field(bytes + 4, i, 4, 16) + 16 * field(bytes, i, 1, 1);
+}
+
 double value_of(QuantFormat format, Block block, int i) {
   constexpr std::array kHalves{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-  if (format == q8_0) return half_at(block) * static_cast<std::int8_t>(block[2 + i]);
-  if (format == q4_0) return half_at(block) * (nibble(block + 2, i, 16) - 8);
-  if (format == mxfp4) return std::ldexp(kHalves[nibble(block + 1, i, 16)], block[0] - 128);
-  if (format == q6_k) {
-    const int high = block[128 + i / 128 * 32 + i % 32] >> (i / 32 % 4 * 2) & 3;
-    return half_at(block + 208) * static_cast<std::int8_t>(block[192 + i / 16]) *
-           (nibble(block, i, 64) + 16 * high - 32);
+  constexpr std::array kUneven{-127, -104, -83, -65, -49, -35, -22, -10,
+                               1,    13,   25,  38,  53,  69,  89,  113};
+  switch (format) {
+    case q8_0:
+      return half_at(block) * static_cast<std::int8_t>(block[2 + i]);
+    case q4_0:
+      return half_at(block) * (field(block + 2, i, 4, 16) - 8);
+    case q4_1:
+      return half_at(block) * field(block + 4, i, 4, 16) + half_at(block + 2);
+    case q5_0:
+      return half_at(block) * (five_bits(block + 2, i) - 16);
+    case q5_1:
+      return half_at(block) * five_bits(block + 4, i) + half_at(block + 2);
+    case mxfp4:
+      return std::ldexp(kHalves[field(block + 1, i, 4, 16)], block[0] - 128);
+    case q2_k:
+      return half_at(block + 80) * (block[i / 16] & 15) * field(block + 16, i, 2, 32) -
+             half_at(block + 82) * (block[i / 16] >> 4);
+    case q3_k:
+      return half_at(block + 108) *
+             (field(block + 96, i / 16, 4, 8) + 16 * field(block + 104, i / 16, 2, 4) - 32) *
+             (field(block + 32, i, 2, 32) + 4 * field(block, i, 1, 32) - 4);
+    case q4_k:
+      return with_six_bit_scales(block, i, field(block + 16, i, 4, 32));
+    case q5_k:
+      return with_six_bit_scales(block, i,
+                                 field(block + 48, i, 4, 32) + 16 * field(block + 16, i, 1, 32));
+    case q6_k:
+      return half_at(block + 208) * static_cast<std::int8_t>(block[192 + i / 16]) *
+             (field(block, i, 4, 64) + 16 * field(block + 128, i, 2, 32) - 32);
+    case iq4_nl:
+      return half_at(block) * kUneven[field(block + 2, i, 4, 16)];
+    case iq4_xs:
+      return half_at(block) *
+             (field(block + 4, i / 32, 4, 1) + 16 * field(block + 2, i / 32, 2, 1) - 32) *
+             kUneven[field(block + 8, i, 4, 16)];
+    case fp8:
+    case nvfp4:
+    case int4:
+      break;
   }
-  const int group = i / 32;
-  const int level = format == q4_k
-                        ? nibble(block + 16, i, 32)
-                        : nibble(block + 48, i, 32) + 16 * (block[16 + i % 32] >> group & 1);
-  return half_at(block) * six_bits(block + 4, group, 0) * level -
-         half_at(block + 2) * six_bits(block + 4, group, 1);
+  throw std::invalid_argument("the format has no blocks");
 }
 
 }  // namespace
+
+int values_in_block(QuantFormat format) {
+  return sizes_of(format).values;
+}
 
 Array random_blocks(Random& random, QuantFormat format, const Dims& shape) {
   Array bytes(DType::u8, quantized_shape(shape, format));
   const std::span data(static_cast<std::uint8_t*>(bytes.data()), bytes.size());
   std::ranges::generate(data, [&] { return random(); });
-  for (auto block = data.begin(); block != data.end(); block += bytes_in(format)) {
-    const auto shrink = [&](int high_byte, int exponent) {
-      block[high_byte] = (block[high_byte] & 0x87) | (exponent << 2);
-    };
-    if (format == mxfp4) {
-      block[0] = 119 + block[0] % 4;
-    } else {
-      shrink(format == q6_k ? 209 : 1, format == q4_0 ? 8 : 2);
-    }
-    if (format == q4_k || format == q5_k) shrink(3, 4);
-  }
+  shrink_scales(bytes, format);
   return bytes;
+}
+
+void shrink_scales(const Array& bytes, QuantFormat format) {
+  const std::span data(static_cast<std::uint8_t*>(bytes.data()), bytes.size());
+  const Sizes& sizes = sizes_of(format);
+  for (auto block = data.begin(); block != data.end(); block += sizes.bytes) {
+    if (format == mxfp4) block[0] = 119 + block[0] % 4;
+    for (const auto& [first_byte, exponent] : sizes.halves) {
+      block[first_byte + 1] = (block[first_byte + 1] & 0x87) | exponent << 2;
+    }
+  }
 }
 
 Array dequantize(const Array& bytes, QuantFormat format, const Dims& shape) {
   const Array dense(DType::u8, bytes.shape());
   copy_elements(bytes, dense);
   std::vector<double> values;
-  for (int64_t first = 0, step = bytes_in(format); first < dense.size(); first += step) {
-    for (int i = 0; i < values_in(format); ++i) {
+  for (int64_t first = 0, step = sizes_of(format).bytes; first < dense.size(); first += step) {
+    for (int i = 0; i < values_in_block(format); ++i) {
       values.push_back(value_of(format, static_cast<Block>(dense.data()) + first, i));
     }
   }
