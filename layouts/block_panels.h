@@ -32,6 +32,12 @@ constexpr int block_panel_width(const Registers& registers) {
 /// The most rows in one launch. Their sums for a panel stay in L1.
 inline constexpr int kBlockTileRows = 96;
 
+/// Many rows go in bands, whose sums are independent chains that keep the multipliers busy. The
+/// last band may read a little past the staged rows, for sums that nobody uses.
+inline constexpr int kBandRows = 3;
+inline constexpr int kFewestBandedRows = 8;
+static_assert(kBlockTileRows % kBandRows == 0);
+
 /// Float32 rows are staged in slices: 8 values, and a multiple of their sum. The slices of all rows
 /// at one depth lie side by side, so a matmul reads them as one stream.
 inline constexpr int kSliceValues = 8;

@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 
 #include "layouts/block_panels.h"
 #include "layouts/pair_panels.h"
@@ -49,8 +50,9 @@ struct Blocking {
   std::int64_t most_in_place_rows = kInPlacePasses * kInPlaceRows;
   /// Enough that the last task to finish keeps the other cores waiting for a few percent at most.
   std::int64_t tasks_per_thread = 16;
-  /// Each task stages its rows again. Where that is felt, only the last tasks are so small.
-  bool starts_with_large_tasks = false;
+  /// Each task stages its rows again. From this many rows in a group, that is felt, and only
+  /// the last tasks are so small.
+  std::int64_t large_task_rows = std::numeric_limits<std::int64_t>::max();
   /// Multiply-adds that take longer than handing them to another core does.
   std::int64_t smallest_task = 1'000'000;
   /// Fetching a group's weights takes as long as multiplying this many rows by them.
@@ -60,9 +62,10 @@ struct Blocking {
 inline constexpr Blocking kFloatBlocking{};
 inline constexpr Blocking kInPlaceBlocking{.has_long_rows = true};
 /// Quantised weights are decoded once for all rows of a block, which then stream from L2.
-inline constexpr Blocking kBlockBlocking{.row_block = 48, .has_long_rows = true, .note_rows = 3};
+inline constexpr Blocking kBlockBlocking{
+    .row_block = 48, .has_long_rows = true, .note_rows = 3, .large_task_rows = 1};
 inline constexpr Blocking kInt8Blocking{
-    .row_block = kBlockTileRows, .has_long_rows = true, .note_rows = 1};
+    .row_block = kBlockTileRows, .has_long_rows = true, .note_rows = 1, .large_task_rows = 1};
 inline constexpr Blocking kPairBlocking{.depth_granule = kAmxTileDepth};
 
 /// AMX multiplies five times as fast, so all that surrounds the products counts for more. A row
@@ -74,7 +77,7 @@ inline constexpr Blocking kAmxBlocking{.row_block = 192,
                                        .strip_bytes = kTileBudget,
                                        .note_rows = 3,
                                        .most_in_place_rows = kInPlaceRows,
-                                       .starts_with_large_tasks = true,
+                                       .large_task_rows = 65,
                                        .smallest_task = 8'000'000,
                                        .fetch_rows = 64};
 

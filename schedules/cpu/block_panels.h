@@ -17,8 +17,10 @@ inline void pack_blocks(algorithms::PackBlocks& s, const BlockPasses& passes) {
       .split(s.step, block, s.step, steps, TailStrategy::RoundUp);
   turn_blocks(s.for_codes.body, LoopLevel(s.codes, block), lanes, steps == 1);
   turn_blocks(s.for_codes.header, LoopLevel(s.codes, block), lanes, true);
-  passes.fetch_next_columns(s.for_codes.body.turned,
-                            algorithms::bytes_of_block(encoding) * passes.width());
+  // q5_0 and q5_1 keep their fifth bits in the header, which leaves whole pieces of four words.
+  const int code_words = steps * format_of(encoding).codes.bits / 4 * 4;
+  passes.fetch_next_columns(s.for_codes.body.turned, code_words,
+                            algorithms::bytes_of_block(encoding));
 
   for (const Factor factor : kFactors) {
     if (!has_blocks(encoding) || !format_of(encoding).scales.has(factor)) continue;

@@ -78,16 +78,17 @@ class BlockPasses {
     add<passes::DeclarePrefetch>(inputs_.front().name());
   }
 
-  /// Each time that `stage` is computed, so many bytes of the next panel's columns are fetched.
-  void fetch_next_columns(const Func& stage, int bytes) const {
-    add<passes::FetchRows>(stage.name(), inputs_.front(), width(), bytes);
+  /// `stage` has `elements` for each column of a panel. Each time that it is computed, `bytes` for
+  /// each column of the next panel are fetched.
+  void fetch_next_columns(const Func& stage, int elements, double bytes) const {
+    add<passes::FetchRows>(stage.name(), elements, inputs_.front(), bytes);
     add<passes::DeclarePrefetch>(inputs_.front().name());
   }
 #else
   void shuffle(const Buffer<uint8_t>& /*table*/) const {}
   void multiply_pairs_at_full_width() const {}
   void stream_panels() const {}
-  void fetch_next_columns(const Func& /*stage*/, int /*bytes*/) const {}
+  void fetch_next_columns(const Func& /*stage*/, int /*elements*/, double /*bytes*/) const {}
 #endif
 
  private:

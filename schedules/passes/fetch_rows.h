@@ -10,10 +10,10 @@ namespace halmoe::schedules::passes {
 
 class FetchRows : public ir::IRMutator {
  public:
-  /// Each time that the Func `stage` is computed, `bytes` more of rows(byte, row) come into L2,
-  /// starting at `first_row`.
-  FetchRows(std::string stage, ImageParam rows, int first_row, int bytes)
-      : stage_(std::move(stage)), rows_(std::move(rows)), first_row_(first_row), bytes_(bytes) {}
+  /// `stage` is a Func that holds `elements` for each of the rows that are being read. Each time
+  /// that it is allocated, `bytes` more for as many of the following rows(byte, row) come into L2.
+  FetchRows(std::string stage, int elements, ImageParam rows, double bytes)
+      : stage_(std::move(stage)), elements_(elements), rows_(std::move(rows)), bytes_(bytes) {}
 
   using IRMutator::mutate;
 
@@ -26,12 +26,11 @@ class FetchRows : public ir::IRMutator {
     };
     const Expr length = of_axis(ir::Call::buffer_get_extent, 0);
     ir::Stmt all = IRMutator::mutate(body);
-    for (const auto& [name, value] : std::map<std::string, Expr>{
-             {"length", length},
-             {"gap", of_axis(ir::Call::buffer_get_stride, 1) - length},
-             {"last", of_axis(ir::Call::buffer_get_extent, 1) * length - bytes_},
-             // In fixed point, which leaves the loops with no division.
-             {"rows_per_byte", Expr(int64_t{1} << kBits) / length}}) {
+    for (const auto& [name, value] :
+         std::map<std::string, Expr>{{"length", length},
+                                     {"gap", of_axis(ir::Call::buffer_get_stride, 1) - length},
+                                     // In fixed point, which leaves the loops with no division.
+                                     {"rows_per_byte", Expr(int64_t{1} << kBits) / length}}) {
       all = ir::LetStmt::make(kPrefix + name, value, all);
     }
     return all;
@@ -43,16 +42,20 @@ class FetchRows : public ir::IRMutator {
   ir::Stmt visit(const ir::For* loop) override {
     const Expr within = ir::Variable::make(Int(32), loop->name) - loop->min;
     const ir::ScopedValue<Expr> step(step_, step_ * loop->extent + within);
-    return IRMutator::visit(loop);
+    const ir::ScopedValue<int> in_this_loop(copies_, 0);
+    const ir::Stmt fetching = IRMutator::visit(loop);
+    return ir::substitute(kPrefix + std::string("copies"), Expr(int64_t{copies_}), fetching);
   }
 
-  ir::Stmt visit(const ir::ProducerConsumer* stage) override {
-    if (!stage->is_producer || stage->name != stage_) return IRMutator::visit(stage);
-    const Expr byte = min(step_ * bytes_ + first_row_ * named("length"), named("last"));
+  ir::Stmt visit(const ir::Allocate* stage) override {
+    if (stage->name != stage_) return IRMutator::visit(stage);
+    const int rows = stage->constant_allocation_size() / elements_;
+    const int bytes = static_cast<int>(rows * bytes_);
+    const Expr byte = (step_ * named("copies") + copies_++) * bytes + rows * named("length");
     const Expr first = reinterpret<int64_t>(ir::Variable::make(Handle(), rows_.name())) + byte +
                        ((byte * named("rows_per_byte")) >> kBits) * named("gap");
     std::vector<ir::Stmt> steps;
-    for (int line = 0; line < bytes_; line += kLine)
+    for (int line = 0; line < bytes; line += kLine)
       steps.push_back(ir::Evaluate::make(prefetch(first + line, Cache::second)));
     steps.emplace_back(stage);
     return ir::Block::make(steps);
@@ -66,10 +69,11 @@ class FetchRows : public ir::IRMutator {
   static constexpr int kLine = 64;
 
   std::string stage_;
+  int elements_;
   ImageParam rows_;
-  int first_row_;
-  int bytes_;
+  double bytes_;
   Expr step_{int64_t{0}};
+  int copies_ = 0;  ///< Of the stage, in the body of an unrolled loop.
   bool is_within_ = false;
 };
 

@@ -49,7 +49,8 @@ void multiply(const Executor& serial, auto kernel, const Piece& piece, const Sta
   const int64_t height = even_piece(all.size(), kBlockTileRows);
   for (int64_t first = 0; first < all.end; first += height) {
     const Range rows = all.from(first, height);
-    launch(serial, kernel, staged.of(rows), piece.start.block(rows, columns).buffer(), weights...,
+    launch(serial, kernel, staged.of({first, first + round_up(rows.size(), kBandRows)}),
+           piece.start.block(rows, columns).buffer(), weights...,
            piece.sums.block(rows, columns).buffer());
   }
 }

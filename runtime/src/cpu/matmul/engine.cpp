@@ -42,7 +42,7 @@ class Splitter {
     const int64_t rows = rows_of(group).size();
     if (rows == 0) return {first_task};
     rows_left_ -= cost_of(rows);
-    const bool is_large = blocking_.starts_with_large_tasks && rows > blocking_.fetch_rows;
+    const bool is_large = rows >= blocking_.large_task_rows;
     const int64_t share_of_rest =
         !is_large ? 0 : saturating_product(rows_left_, shape_.columns) / (2 * threads_);
     const int64_t height = block_rows(group);
