@@ -46,6 +46,8 @@ halmoe_kernel(activate SOURCE activation.cpp)
 halmoe_kernel(activate_backward SOURCE gradients.cpp)
 halmoe_kernel(route_backward SOURCE gradients.cpp)
 halmoe_kernel(transpose SOURCE transpose.cpp KEYS "DType type" VARIANTS ${floats})
+halmoe_kernel(widen_panels SOURCE widen.cpp KEYS "DType type" VARIANTS ${floats})
+halmoe_kernel(widen_pairs SOURCE widen.cpp TARGETS avx512)
 
 # XLA scatter and gather. Copies go by element size, and sums and products of integers by width.
 set(xla_keys "ReduceMode mode" "DType from" "DType to")

@@ -7,6 +7,7 @@ array.
 
 from halmoe._gradients import grouped_mm_wgrad
 from halmoe._layer import Experts, moe
+from halmoe._linear import PackedWeights, linear
 from halmoe._matmul import gather_mm, grouped_mm
 from halmoe._quantized import QuantizedTensor, quantize
 from halmoe._routing import Plan, gather, plan, route, scatter, scatter_wgrad
@@ -22,6 +23,7 @@ from halmoe._xla import xla_gather, xla_scatter
 
 __all__ = [
     "Experts",
+    "PackedWeights",
     "Plan",
     "QuantizedTensor",
     "__version__",
@@ -31,6 +33,7 @@ __all__ = [
     "grouped_mm",
     "grouped_mm_wgrad",
     "isa",
+    "linear",
     "moe",
     "plan",
     "quantize",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from halmoe import _native
+from halmoe._keys import Key
 from halmoe._types import Activation, Array, Gating, Precision, Weights
 
 
@@ -33,15 +34,15 @@ def moe(
             down[e] @ act(gate_up[e] @ x[t] + gate_up_bias[e]) + down_bias[e])
 
     `x` is [T, D], `gate_up` [E, 2H, D] and `down` [E, D, H]; any weight may be a list of E
-    matrices, and quantised. With `up` [E, H, D], `gate_up` is the gate alone. `gating` says how
-    gate and up are ordered, or that there is no gate. `limit` first cuts gate to at most `limit`,
-    and up to within it. "gpt_oss" is `(up + 1) * gate * sigmoid(alpha * gate)`, with `alpha` 1.702
-    and `limit` 7 unless given.
+    matrices, quantised or packed. With `up` [E, H, D], `gate_up` is the gate alone. `gating` says
+    how gate and up are ordered, or that there is no gate. `limit` first cuts gate to at most
+    `limit`, and up to within it. "gpt_oss" is `(up + 1) * gate * sigmoid(alpha * gate)`, with
+    `alpha` 1.702 and `limit` 7 unless given.
 
     `precision` is the narrowest type to which activations may be rounded before a product. By
-    default it is "bfloat16" for a bfloat16 `x`, and else "float32". In its place,
-    `int8_activations` rounds what meets quantised weights of under 8 bits, which is faster and adds
-    an error of about 1%.
+    default it is that of packed weights, or else "bfloat16" for a bfloat16 `x`, or else "float32".
+    In its place, `int8_activations` rounds what meets quantised weights of under 8 bits, which is
+    faster and adds an error of about 1%.
     """
     options = (gating, activation, alpha, limit, precision, bool(int8_activations))
     return _native.moe(
@@ -52,13 +53,13 @@ def moe(
 
 
 class Experts:
-    """`moe` on its own copy of the weights, in the kernels' layout and at their own bit width.
+    """`moe` on weights in the kernels' layout, at their own bit width.
 
-    It keeps no reference to the originals. A token's result has the same bits whatever else is in
-    the batch.
+    It shares those that are PackedWeights. It packs a copy of the others, and keeps no reference to
+    them. A token's result has the same bits whatever else is in the batch.
     """
 
-    __slots__ = ("__weakref__", "_packed")
+    __slots__ = ("__weakref__", "_key", "_packed", "_projected_width")
 
     def __init__(
         self,
@@ -77,6 +78,8 @@ class Experts:
     ) -> None:
         options = (gating, activation, alpha, limit, precision, bool(int8_activations))
         self._packed = _native.Experts.pack((gate_up, down, up, gate_up_bias, down_bias, *options))
+        self._projected_width = self.expert_width * (1 if gating == "none" else 2)
+        self._key = Key(self)
 
     def __call__(
         self,
@@ -87,7 +90,7 @@ class Experts:
         addend: Array | None = None,
         out: Array | None = None,
     ) -> Array:
-        return self._packed.run((x, expert_ids, weights, addend, out))
+        return self._packed.run((x, expert_ids, weights, addend, out), None)
 
     @property
     def num_experts(self) -> int:
@@ -103,7 +106,7 @@ class Experts:
 
     @property
     def nbytes(self) -> int:
-        """The memory that the packed weights and biases take."""
+        """The memory that the packed weights and biases take, shared or not."""
         return self._packed.nbytes()
 
     def __repr__(self) -> str:

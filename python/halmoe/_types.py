@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 #: A NumPy array, a PyTorch tensor, or anything with DLPack.
 Array: TypeAlias = Any
-#: An array or a QuantizedTensor whose first axis is the expert, or a list of matrices.
+#: An array, a QuantizedTensor or a PackedWeights, or a list with a matrix for each expert.
 Weights: TypeAlias = Array | Sequence[Array]
 
 Scoring: TypeAlias = Literal["softmax", "sigmoid"]

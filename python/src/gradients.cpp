@@ -32,22 +32,45 @@ nb::object differentiate_route(handle logits, handle expert_ids, handle grad, ha
   return result.array;
 }
 
-/// `batch` is (x, expert_ids, weights, pre_activations, grad). `outs` holds an array or None for
-/// each field of MoeGradients.
+/// From the tuples (x, expert_ids, weights, pre_activations, grad), and an array or None for the
+/// leading fields of MoeGradients.
+struct BackwardArguments {
+  ConstTensor x;
+  ConstTensor ids;
+  ConstTensor weights;
+  ConstTensor saved;
+  ConstTensor grad;
+  MoeGradients out;
+
+  BackwardArguments(Operation& op, const nb::tuple& batch, const nb::tuple& outs)
+      : x(op.tensor("x", batch[0])),
+        ids(op.tensor("expert_ids", batch[1])),
+        weights(op.tensor("weights", batch[2])),
+        saved(op.tensor("pre_activations", batch[3])),
+        grad(op.tensor("grad", batch[4])) {
+    const auto at = [&](std::size_t field) {
+      return field < outs.size() ? optional_output(op, outs[field]) : std::nullopt;
+    };
+    out = {at(0), at(1), at(2), at(3), at(4), at(5), at(6)};
+  }
+};
+
 void differentiate_layer(const nb::tuple& layer_arguments, const nb::tuple& batch,
                          const nb::tuple& outs) {
   Operation op("moe_backward");
   const LayerArguments layer(op, layer_arguments);
-  const ConstTensor x = op.tensor("x", batch[0]);
-  const ConstTensor ids = op.tensor("expert_ids", batch[1]);
-  const ConstTensor weights = op.tensor("weights", batch[2]);
-  const ConstTensor saved = op.tensor("pre_activations", batch[3]);
-  const ConstTensor grad = op.tensor("grad", batch[4]);
-  const auto at = [&](int field) { return optional_output(op, outs[field]); };
-  const MoeGradients gradients{at(0), at(1), at(2), at(3), at(4), at(5), at(6)};
+  const BackwardArguments given(op, batch, outs);
   op.run([&](Context& c) {
-    moe_backward(c, x, ids, weights, layer.gate_up, layer.down, saved, grad, gradients,
-                 layer.options);
+    moe_backward(c, given.x, given.ids, given.weights, layer.gate_up, layer.down, given.saved,
+                 given.grad, given.out, layer.options);
+  });
+}
+
+void differentiate_experts(const Experts& experts, const nb::tuple& batch, const nb::tuple& outs) {
+  Operation op("moe_backward");
+  const BackwardArguments given(op, batch, outs);
+  op.run([&](Context& c) {
+    moe_backward(c, given.x, given.ids, given.weights, experts, given.saved, given.grad, given.out);
   });
 }
 
@@ -55,6 +78,7 @@ const Bindings kBindings([](nb::module_& module) {
   define<&multiply_group_rows>(module, "grouped_mm_wgrad");
   define<&differentiate_route>(module, "route_backward");
   module.def("moe_backward", &differentiate_layer);
+  module.def("experts_backward", &differentiate_experts);
 });
 
 }  // namespace

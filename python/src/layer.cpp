@@ -32,11 +32,13 @@ Experts pack_experts(const nb::tuple& layer_arguments) {
   return op.run([&](Context& c) { return Experts(c, layer.gate_up, layer.down, layer.options); });
 }
 
-nb::object run_packed(const Experts& experts, const nb::tuple& batch_arguments) {
+nb::object run_packed(const Experts& experts, const nb::tuple& batch_arguments,
+                      nb::handle pre_activations) {
   Operation op("Experts");
   const BatchArguments batch(op, batch_arguments);
+  const ForwardOptions options{batch.addend, optional_output(op, pre_activations)};
   op.run([&](Context& c) {
-    experts(c, batch.x, batch.expert_ids, batch.weights, batch.out.view, {.addend = batch.addend});
+    experts(c, batch.x, batch.expert_ids, batch.weights, batch.out.view, options);
   });
   return batch.out.array;
 }
@@ -45,7 +47,7 @@ const Bindings kBindings([](nb::module_& module) {
   define<&run_in_place>(module, "moe");
   nb::class_<Experts>(module, "Experts")
       .def_static("pack", &pack_experts)
-      .def("run", &run_packed)
+      .def("run", &run_packed, nb::arg(), nb::arg().none())
       .def("num_experts", &Experts::num_experts)
       .def("model_width", &Experts::model_width)
       .def("expert_width", &Experts::expert_width)

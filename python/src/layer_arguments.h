@@ -37,10 +37,7 @@ struct LayerArguments {
     options.gate_up_bias = op.optional_tensor("gate_up_bias", given[3]);
     options.down_bias = op.optional_tensor("down_bias", given[4]);
     options.int8_activations = given.size() > 10 && given[10].is(Py_True);
-    if (given.size() > 9 && !given[9].is_none()) {
-      options.precision =
-          op.choice<Precision>("precision", given[9], {"float32", "bfloat16", "int8"});
-    }
+    if (given.size() > 9) options.precision = op.precision(given[9]);
   }
 };
 

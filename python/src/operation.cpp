@@ -44,9 +44,11 @@ Tensor Operation::import(const char* argument, nb::handle object, bool is_writte
     }
     return keep(std::move(array));
   } catch (const Error& error) {
-    if (nb::isinstance<QuantizedBase>(object)) {
+    const bool is_packed = nb::isinstance<PackedWeights>(object);
+    if (is_packed || nb::isinstance<QuantizedBase>(object)) {
       fail(ErrorKind::type, argument,
-           "is a QuantizedTensor, which only moe and Experts take, and only for a weight");
+           std::string(is_packed ? "is a PackedWeights" : "is a QuantizedTensor") +
+               ", which besides linear only moe and Experts take, and only for a whole weight");
     }
     fail(error.kind(), argument, error.what());
   }
@@ -104,6 +106,11 @@ Scoring Operation::scoring(nb::handle object) const {
   return choice<Scoring>("scoring", object, {"softmax", "sigmoid"});
 }
 
+std::optional<Precision> Operation::precision(nb::handle object) const {
+  if (object.is_none()) return std::nullopt;
+  return choice<Precision>("precision", object, {"float32", "bfloat16", "int8"});
+}
+
 QuantizedTensor Operation::quantized(const char* argument, nb::handle object) {
   owners_.push_back(object.attr("data"));
   const ConstTensor data = tensor(argument, nb::object(owners_.back()));
@@ -115,6 +122,7 @@ QuantizedTensor Operation::quantized(const char* argument, nb::handle object) {
 }
 
 Weights Operation::weights(const char* argument, nb::handle object) {
+  if (nb::isinstance<PackedWeights>(object)) return nb::cast<const PackedWeights&>(object);
   if (nb::isinstance<QuantizedBase>(object)) return quantized(argument, object);
   if (!is_list_of_matrices(object)) return tensor(argument, object);
   // A copy, since another thread could empty the list while the GIL is released.

@@ -56,7 +56,7 @@ class Operation {
   /// A contiguous copy of `object`, which `tensor` gave `view` for.
   ConstTensor copy_of(nb::handle object, const ConstTensor& view);
   QuantizedTensor quantized(const char* argument, nb::handle object);
-  /// An array or a QuantizedTensor, or a list of matrices of either kind.
+  /// An array or a QuantizedTensor, a list of matrices of either kind, or a PackedWeights.
   Weights weights(const char* argument, nb::handle object);
 
   /// The leading axes of the arguments that have had several. Empty if none has.
@@ -74,6 +74,7 @@ class Operation {
 
   [[nodiscard]] QuantFormat format(nb::handle object) const;
   [[nodiscard]] Scoring scoring(nb::handle object) const;
+  [[nodiscard]] std::optional<Precision> precision(nb::handle object) const;
 
   /// `names` are the enumerators', in order.
   template <class Enum>

@@ -26,23 +26,13 @@ nb::object as_numpy(const ConstTensor& view) {
 
 }  // namespace
 
-Dims leading_axes(const Dims& shape) {
-  return std::span(shape.begin(), std::max(shape.size() - 1, 0));
-}
-
 std::optional<Tensor> merge_leading_axes(const Tensor& view) {
+  const std::optional<std::int64_t> stride = internal::merged_row_stride(view);
+  if (!stride) return std::nullopt;
   const int last = view.rank() - 1;
-  const bool is_empty = internal::element_count(view.shape()) == 0;
-  std::int64_t rows = 1;
-  std::int64_t stride = 0;
-  for (int axis = last - 1; axis >= 0; --axis) {
-    if (view.shape()[axis] == 1) continue;
-    if (rows == 1) stride = view.strides()[axis];
-    if (!is_empty && view.strides()[axis] != rows * stride) return std::nullopt;
-    rows = internal::saturating_product(rows, view.shape()[axis]);
-  }
-  return Tensor(view.data(), view.dtype(), {rows, view.shape()[last]},
-                {stride, view.strides()[last]}, view.device());
+  return Tensor(view.data(), view.dtype(),
+                {internal::element_count(leading_axes(view.shape())), view.shape()[last]},
+                {*stride, view.strides()[last]}, view.device());
 }
 
 ImportedArray dense_copy(nb::handle object, const ConstTensor& view, DType dtype) {

@@ -4,11 +4,11 @@
 #include <optional>
 
 #include "python/src/arrays.h"
+#include "runtime/src/core/arithmetic.h"
 
 namespace halmoe::python {
 
-/// All axes but the last.
-Dims leading_axes(const Dims& shape);
+using internal::leading_axes;
 
 /// [B, T, D] as [B * T, D], if the strides allow it.
 std::optional<Tensor> merge_leading_axes(const Tensor& view);

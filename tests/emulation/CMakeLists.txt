@@ -25,7 +25,7 @@ endfunction()
 
 foreach(function IN ITEMS matmul_bf16_dot_only_avx512_bf16 matmul_pairs_only_avx512
                           pack_pairs_only_avx512 transpose_pairs_0_avx512 transpose_pairs_1_avx512
-                          activate_to_bf16_only_avx512)
+                          activate_to_bf16_only_avx512 widen_pairs_only_avx512)
   halmoe_stand_in(vectors ${function})
 endforeach()
 foreach(function IN ITEMS matmul_amx_only_amx matmul_amx_swapped_only_amx)

@@ -43,6 +43,11 @@ def packed(gate_up, down, **batch):
     return halmoe.Experts(gate_up, down)(**batch)
 
 
+def through_packed_weights(w):
+    identity = torch.eye(5) if isinstance(w, torch.Tensor) else np.eye(5, dtype=np.float32)
+    return halmoe.linear(identity, halmoe.PackedWeights(w))
+
+
 LAYER = {
     "x": (2, 5),
     "expert_ids": SWAP,
@@ -80,6 +85,10 @@ OPERATIONS = {
     ),
     "moe": Operation(halmoe.moe, LAYER | {"addend": (2, 5)}),
     "Experts": Operation(packed, LAYER | {"addend": (2, 5)}),
+    "linear": Operation(
+        halmoe.linear, {"x": (2, 5), "w": (2, 3, 5), "expert_ids": SWAP, "bias": (2, 3)}
+    ),
+    "PackedWeights": Operation(through_packed_weights, {"w": (3, 5)}, False),
     "quantize": Operation(lambda w: halmoe.quantize(w, "q8_0").dequantize(), {"w": (2, 64)}, False),
     "xla_scatter": Operation(
         lambda dst, index, src, **a: halmoe.xla_scatter(dst, index, src, *ROWS, **a),

@@ -4,6 +4,7 @@ Which of the two is fixed for each cell. The expected value is that of the same 
 own operators, which do not branch on data and so run under every transform.
 """
 
+import copy
 import functools
 
 import pytest
@@ -70,8 +71,15 @@ def moe(ops, x, w):
     return (layer_formula if ops is None else ops.moe)(x, *picks(x), w, w[..., : WIDTH // 2])
 
 
-OPERATIONS = {f.__name__: f for f in (route, gather, scatter, grouped_mm, gather_mm, moe)}
-NONLINEAR = {"route", "moe", "fused"}
+def linear(ops, x, w):
+    ids = picks(x)[0]
+    if ops is None:
+        return torch.einsum("td,tknd->tkn", x @ w[0].T + w[1, 0], w[ids])
+    return ops.linear(ops.linear(x, w[0], bias=w[1, 0]), w, ids)
+
+
+OPERATIONS = {f.__name__: f for f in (route, gather, scatter, grouped_mm, gather_mm, moe, linear)}
+WITHOUT_FORWARD_MODE = {"route", "moe", "linear", "fused"}
 
 
 class Operation(torch.nn.Module):
@@ -113,6 +121,16 @@ def block(kind, is_formula=False):
     return prepare(module) if kind == "prepared" else module
 
 
+@functools.cache
+def frozen_formula():
+    """As a prepared block, it has no parameters."""
+    module = copy.deepcopy(block("fused", is_formula=True))
+    for name, weight in list(module.experts.named_parameters()):
+        delattr(module.experts, name)
+        module.experts.register_buffer(name, weight.detach())
+    return module
+
+
 def outcome(transform, module, is_grad_on, is_trainable):
     inputs = torch.randn(2, TOKENS, WIDTH, generator=torch.Generator().manual_seed(1))
     module.requires_grad_(is_trainable)
@@ -139,7 +157,7 @@ each_transform = pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_operators(name, transform):
     for mode in modes_for(transform):
-        if transform in FORWARD and name in NONLINEAR:
+        if transform in FORWARD and name in WITHOUT_FORWARD_MODE:
             with pytest.raises(NotImplementedError, match=f"{name} has no forward-mode"):
                 outcome(transform, operation(name, ht), *mode)
         else:
@@ -167,7 +185,7 @@ def test_plain_functions(name, transform):
 @pytest.mark.parametrize("kind", ["fused", "in steps"])
 def test_the_back_end(kind, transform):
     for mode in modes_for(transform):
-        if transform in FORWARD and kind in NONLINEAR:
+        if transform in FORWARD and kind in WITHOUT_FORWARD_MODE:
             with pytest.raises(NotImplementedError, match="moe has no forward-mode"):
                 outcome(transform, block(kind), *mode)
         else:
@@ -177,11 +195,51 @@ def test_the_back_end(kind, transform):
 @each_transform
 def test_a_prepared_model(transform):
     for mode in modes_for(transform):
-        if transform in FORWARD | REVERSE:
-            with pytest.raises(RuntimeError, match=r"no gradient passes|has no forward-mode"):
+        if transform in FORWARD:
+            with pytest.raises(NotImplementedError, match="experts has no forward-mode"):
                 outcome(transform, block("prepared"), *mode)
         else:
-            assert_as_formula(transform, block("prepared"), block("fused", is_formula=True), *mode)
+            assert_as_formula(transform, block("prepared"), frozen_formula(), *mode)
+
+
+class Frozen(torch.nn.Module):
+    """Every operator that takes frozen weights, on each kind of them."""
+
+    def __init__(self, is_formula):
+        super().__init__()
+        self.is_formula = is_formula
+        w = torch.randn(EXPERTS, 64, 32, generator=torch.Generator().manual_seed(0)) / 4
+        self.blocks = halmoe.quantize(w, "q8_0")
+        self.packed = halmoe.PackedWeights(self.blocks.dequantize()[:, :32])
+        self.experts = ht.Experts(self.blocks, self.packed)
+
+    def forward(self, x):
+        (ids, weights), x = picks(x), x.repeat(1, 4)
+        if not self.is_formula:
+            layers = ht.moe(x, ids, weights, self.blocks, self.packed) + self.experts(
+                x, ids, weights
+            )
+            return ht.linear(layers, self.blocks, ids)
+        layer = layer_formula(x, ids, weights, self.values, self.values[:, :32])
+        return torch.einsum("td,tknd->tkn", 2 * layer, self.values[ids])
+
+
+@functools.cache
+def frozen(is_formula=False):
+    module = Frozen(is_formula)
+    if is_formula:
+        module.register_buffer("values", module.blocks.dequantize())
+    return module
+
+
+@each_transform
+def test_frozen_weights(transform):
+    for mode in modes_for(transform)[:2]:
+        if transform in FORWARD:
+            with pytest.raises(NotImplementedError, match="moe has no forward-mode"):
+                outcome(transform, frozen(), *mode)
+        else:
+            assert_as_formula(transform, frozen(), frozen(is_formula=True), *mode)
 
 
 @pytest.mark.parametrize(
@@ -206,7 +264,7 @@ def test_a_plain_function_names_the_cause(transform, cause):
         outcome(transform, operation("grouped_mm", halmoe), False, False)
 
 
-@pytest.mark.parametrize("name", ["grouped_mm", "gather_mm", "moe"])
+@pytest.mark.parametrize("name", ["grouped_mm", "gather_mm", "moe", "linear"])
 def test_weights_on_another_device_are_refused(name):
     x = torch.randn(TOKENS, WIDTH)
     with pytest.raises(ValueError, match=f"{name}: the tensors are on cpu and meta"):
@@ -240,7 +298,7 @@ def hessian_vector_product_on_duals(loss):
     return product
 
 
-@pytest.mark.parametrize("name", sorted(set(OPERATIONS) - NONLINEAR))
+@pytest.mark.parametrize("name", sorted(set(OPERATIONS) - WITHOUT_FORWARD_MODE))
 def test_second_derivatives_in_every_order_of_modes(name):
     x, w = torch.randn(TOKENS, WIDTH), torch.randn(EXPERTS, WIDTH, WIDTH)
 
@@ -288,8 +346,8 @@ def test_a_prepared_model_compiles_as_one_graph():
     x, module = torch.randn(TOKENS, WIDTH, requires_grad=True), block("prepared")
     out = torch.compile(module, backend="aot_eager", fullgraph=True)(x)
     torch.testing.assert_close(out, module(x))
-    with pytest.raises(RuntimeError, match="no gradient passes"):
-        out.sum().backward()
+    ours, formula = (torch.autograd.grad(y.sum(), x) for y in (out, frozen_formula()(x)))
+    torch.testing.assert_close(ours, formula, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("rows", [2, 2**17])

@@ -183,10 +183,6 @@ def test_a_prepared_model_refuses_what_needs_the_originals(tmp_path):
     with pytest.raises(RuntimeError, match="cannot be loaded"):
         model.load_state_dict(state, strict=False)
 
-    loss = model(TOKENS, labels=TOKENS).loss
-    with pytest.raises(RuntimeError, match="no gradient passes"):
-        loss.backward()
-
     experts_in(model)[0].act_fn = torch.nn.ReLU()
     with pytest.raises(RuntimeError, match="activation cannot change"):
         logits(model)

@@ -21,6 +21,15 @@ def test_gradients_match_eager(kind, settings):
         assert relative_error(ours.grad, eager.grad.double()) < 1e-4
 
 
+@pytest.mark.parametrize("kind", ["mixtral", "gpt_oss", "nemotron_h"])
+def test_the_rest_of_a_prepared_model_trains(kind):
+    models = prepare(tiny_model(kind)), tiny_model(kind, "eager")
+    for model in models:
+        model(TOKENS, labels=TOKENS, use_cache=False).loss.backward()
+    for name, ours in models[0].named_parameters():
+        assert relative_error(ours.grad, models[1].get_parameter(name).grad.double()) < 1e-4
+
+
 @torch.no_grad()
 @FUSED_AND_NOT
 def test_autocast_computes_in_half_precision(kind, settings):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from halmoe._linear import PackedWeights
 from halmoe._quantized import QuantizedTensor
 
 #: A tensor whose first axis is the expert, or a list of matrices.
@@ -16,10 +17,10 @@ TensorWeights: TypeAlias = Tensor | Sequence[Tensor]
 
 
 def as_tensor(operation: str, name: str, value: Any) -> Tensor:
-    if isinstance(value, QuantizedTensor):
+    if isinstance(value, QuantizedTensor | PackedWeights):
         raise TypeError(
-            f"{operation}: {name} is {value.format}, but no gradient flows to or through "
-            "quantised weights; halmoe.moe and halmoe.Experts run them"
+            f"{operation}: {name} is a {type(value).__name__}, which besides linear only moe and "
+            "Experts take, and only for a whole weight"
         )
     if not isinstance(value, Tensor):
         kind = type(value).__name__

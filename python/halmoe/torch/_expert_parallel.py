@@ -15,7 +15,6 @@ from torch import Tensor
 
 import halmoe
 from halmoe.torch._arguments import (
-    TensorWeights,
     as_indices,
     as_rows,
     as_scores,
@@ -24,6 +23,7 @@ from halmoe.torch._arguments import (
     stacked,
 )
 from halmoe.torch._collectives import ExchangeRows, exchange_lists
+from halmoe.torch._frozen import AnyWeights, as_weights, is_frozen
 from halmoe.torch._layer import moe
 from halmoe.torch._modes import needs_gradient
 from halmoe.torch._routing import gather_rows, plan, scatter_rows
@@ -66,14 +66,14 @@ class _Dispatch:
         ids = as_indices(_NAME, "expert_ids", ids, x)
         weights = as_scores(_NAME, "weights", weights, x)
         for name in ("gate_up", "down", "up"):
-            if name != "up" or layer.get(name) is not None:
+            if (name != "up" or layer.get(name) is not None) and not is_frozen(layer[name]):
                 layer[name] = stacked(_NAME, name, layer[name])
         tensors = [value for value in layer.values() if isinstance(value, Tensor)]
         # With no slot routed, the layer checks its arguments and multiplies nothing.
         with torch.no_grad():
             moe(x, torch.full_like(ids, -1, dtype=torch.int8), weights, **layer)
         x, ids, weights = as_rows(x), as_rows(ids), as_rows(weights)
-        experts = layer["down"].shape[0]
+        experts = as_weights(_NAME, "down", layer["down"], x)[1][0]
         # On the host, where index values are always checked.
         halmoe.plan(ids.cpu(), experts * ranks)
 
@@ -127,8 +127,8 @@ def expert_parallel_moe(
     x: Tensor,
     expert_ids: Tensor,
     weights: Tensor,
-    gate_up: TensorWeights,
-    down: TensorWeights,
+    gate_up: AnyWeights,
+    down: AnyWeights,
     *,
     group: dist.ProcessGroup | None = None,
     **options: Any,

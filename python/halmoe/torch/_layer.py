@@ -11,18 +11,24 @@ from halmoe import _native
 from halmoe._types import Activation, Gating, Precision
 from halmoe.torch import _cuda_layer
 from halmoe.torch._arguments import (
-    TensorWeights,
     as_indices,
     as_optional_tensor,
     as_rows,
     as_scores,
     as_tensor,
     autocast,
-    stacked,
     token_axes,
 )
+from halmoe.torch._frozen import AnyWeights, as_weights, is_frozen, resolved
 from halmoe.torch._modes import needs_gradient
-from halmoe.torch._operator import Gradients, differentiate, fake, operator
+from halmoe.torch._operator import (
+    Gradients,
+    differentiate,
+    fake,
+    new_gradients,
+    operator,
+    spread_gradients,
+)
 from halmoe.torch._options import choice, optional_number
 
 #: The differentiable tensors lead both operators' arguments, and the options end them.
@@ -30,7 +36,11 @@ _INPUTS = (
     "Tensor x, Tensor weights, Tensor gate_up, Tensor down, Tensor? up, Tensor? gate_up_bias, "
     "Tensor? down_bias"
 )
-_OPTIONS = "str gating, str activation, float? alpha, float? limit, str? precision=None"
+#: `frozen_width` is H, where `down` is a key and so does not show it.
+_OPTIONS = (
+    "str gating, str activation, float? alpha, float? limit, str? precision=None, "
+    "SymInt frozen_width=0"
+)
 _DIFFERENTIABLE = _INPUTS.count("Tensor")
 _GATINGS, _ACTIVATIONS, _PRECISIONS = get_args(Gating), get_args(Activation), get_args(Precision)
 
@@ -39,18 +49,45 @@ def _split(arguments: tuple[Any, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]
     return arguments[:_DIFFERENTIABLE], arguments[_DIFFERENTIABLE:]
 
 
-def _new_pre_activations(arguments: tuple[Any, ...]) -> Tensor:
-    (x, _, _, down, *_), (ids, _, keep, gating, *_) = _split(arguments)
-    expert_width = down.shape[2] if down.dim() == 3 else 0
-    shape = (ids.numel() if keep else 0, expert_width * (1 if gating == "none" else 2))
+def new_pre_activations(x: Tensor, ids: Tensor, projected_width: int, keep: bool) -> Tensor:
     # A pre-activation may overflow float16 where the result and its gradients do not.
-    return x.new_empty(shape, dtype=torch.float32 if x.dtype == torch.float16 else x.dtype)
+    dtype = torch.float32 if x.dtype == torch.float16 else x.dtype
+    return x.new_empty((ids.numel() if keep else 0, projected_width), dtype=dtype)
 
 
-def _new_gradients(arguments: tuple[Any, ...]) -> tuple[Tensor | None, ...]:
+def keeps_pre_activations(x: Tensor, *others: Tensor | None) -> bool:
+    # TorchScript checks that a second trace, under no_grad, gives the same graph.
+    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined]
+    return needs_gradient(x, *others) and (x.is_cuda or not is_traced)
+
+
+def as_batch(
+    operation: str, x: Tensor, ids: Tensor, weights: Tensor, addend: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """The same four, with their token axes merged into one."""
+    addend_shape = () if addend is None else addend.shape
+    token_axes(
+        operation, x=x.shape, expert_ids=ids.shape, weights=weights.shape, addend=addend_shape
+    )
+    return as_rows(x), as_rows(ids), as_rows(weights), None if addend is None else as_rows(addend)
+
+
+def _new_pre_activations(arguments: tuple[Any, ...]) -> Tensor:
+    (x, _, _, down, *_), (ids, _, keep, gating, *options) = _split(arguments)
+    # The dispatcher leaves out the last arguments where they have their default values.
+    frozen_width = options[4] if len(options) > 4 else 0
+    expert_width = down.shape[2] if down.dim() == 3 else frozen_width
+    return new_pre_activations(x, ids, expert_width * (1 if gating == "none" else 2), keep)
+
+
+def _new_gradients(arguments: tuple[Any, ...]) -> Gradients:
     inputs, (is_wanted, *_) = _split(arguments)
-    pairs = zip(inputs, is_wanted, strict=True)
-    return tuple(torch.empty_like(tensor) if wanted else None for tensor, wanted in pairs)
+    return new_gradients(inputs, is_wanted)
+
+
+def _native_layer(parameters: list[Any], options: list[Any]) -> tuple[Any, ...]:
+    matrices, biases = parameters[:3], parameters[3:]
+    return *map(resolved, matrices), *biases, *options[:5]
 
 
 @operator(
@@ -61,7 +98,7 @@ def _moe(*arguments: Any) -> tuple[Tensor, Tensor]:
     """The result, and the pre-activations, which have no rows unless `keep`."""
     (x, weights, *parameters), (ids, addend, keep, *options) = _split(arguments)
     kept = _new_pre_activations(arguments)
-    layer = (*parameters, *options)
+    layer = _native_layer(parameters, options)
     if x.is_cuda and not keep and _cuda_layer.suits_tensor_cores(layer, x, ids):
         return _cuda_layer.on_tensor_cores(layer, x, ids, weights, addend), kept
     return _native.moe(layer, (x, ids, weights, addend, None), kept if keep else None), kept
@@ -85,7 +122,8 @@ def _moe_backward(*arguments: Any) -> list[Tensor]:
         # The forward pass saw no need of a gradient: vmap hid it, or it was traced under no_grad.
         kept = _moe(x, weights, *parameters, ids, None, True, *options)[1]
     gradients = _new_gradients(arguments)
-    _native.moe_backward((*parameters, *options), (x, ids, weights, kept, grad), gradients)
+    layer = _native_layer(parameters, options)
+    _native.moe_backward(layer, (x, ids, weights, kept, grad), gradients)
     return [gradient for gradient in gradients if gradient is not None]
 
 
@@ -106,10 +144,8 @@ def _backward(ctx: Any, grad: Tensor) -> Gradients:
     gradients = []
     if any(is_wanted):
         gradients = _moe_backward(*inputs, is_wanted, expert_ids, kept, grad, *ctx.options)
-    remaining = iter(gradients)
-    of_inputs = [next(remaining, None) if wanted else None for wanted in is_wanted]
     of_addend = grad if ctx.needs_input_grad[_DIFFERENTIABLE + 1] else None
-    return *of_inputs, None, of_addend
+    return *spread_gradients(gradients, is_wanted), None, of_addend
 
 
 differentiate(_moe, _save, _backward)
@@ -119,10 +155,10 @@ def moe(
     x: Tensor,
     expert_ids: Tensor,
     weights: Tensor,
-    gate_up: TensorWeights,
-    down: TensorWeights,
+    gate_up: AnyWeights,
+    down: AnyWeights,
     *,
-    up: TensorWeights | None = None,
+    up: AnyWeights | None = None,
     gate_up_bias: Tensor | None = None,
     down_bias: Tensor | None = None,
     gating: Gating = "concat",
@@ -134,22 +170,22 @@ def moe(
 ) -> Tensor:
     """`halmoe.moe`, differentiable once in every float tensor.
 
-    Only the gradients that are required are computed. Autocast changes the type of `x`, and so of
-    the result; the experts are read as they are.
+    Only the gradients that are required are computed. They flow through quantised and packed
+    weights, which are frozen. Autocast changes the type of `x`, and so of the result; the experts
+    are read as they are.
     """
     x = autocast(as_tensor("moe", "x", x))
     ids = as_indices("moe", "expert_ids", expert_ids, x)
     weights = as_scores("moe", "weights", weights, x)
     addend = as_optional_tensor("moe", "addend", addend)
-    addend_shape = () if addend is None else addend.shape
-    token_axes("moe", x=x.shape, expert_ids=ids.shape, weights=weights.shape, addend=addend_shape)
-    ids, addend = as_rows(ids), None if addend is None else as_rows(addend)
-    inputs = (
-        as_rows(x),
-        as_rows(weights),
-        stacked("moe", "gate_up", gate_up),
-        stacked("moe", "down", down),
-        None if up is None else stacked("moe", "up", up),
+    rows, ids, weights, addend = as_batch("moe", x, ids, weights, addend)
+    gate_up, _ = as_weights("moe", "gate_up", gate_up, x)
+    frozen_down = is_frozen(down)
+    down, down_shape = as_weights("moe", "down", down, x)
+    parameters = (
+        gate_up,
+        down,
+        None if up is None else as_weights("moe", "up", up, x)[0],
         as_optional_tensor("moe", "gate_up_bias", gate_up_bias),
         as_optional_tensor("moe", "down_bias", down_bias),
     )
@@ -160,13 +196,11 @@ def moe(
         optional_number("moe", "limit", limit),
         None if precision is None else choice("moe", "precision", precision, _PRECISIONS),
     )
-    # TorchScript checks that a second trace, under no_grad, gives the same graph.
-    is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined]
-    keep = needs_gradient(*inputs) and (x.is_cuda or not is_traced)
+    keep = keeps_pre_activations(rows, weights, *parameters)
     # Under vmap, a tensor does not say whether it needs a gradient.
     if x.is_cuda and (keep or torch._C._are_functorch_transforms_active()):
-        rows, weights, *parameters = inputs
         out = _cuda_layer.differentiable((*parameters, *options), rows, ids, weights, addend)
     else:
-        out = _moe(*inputs, ids, addend, keep, *options)[0]
+        frozen_width = down_shape[-1] if frozen_down else 0
+        out = _moe(rows, weights, *parameters, ids, addend, keep, *options, frozen_width)[0]
     return out.view_as(x) if x.dim() > 2 else out

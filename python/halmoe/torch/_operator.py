@@ -30,7 +30,6 @@ class _Derivatives(NamedTuple):
 
 
 _DERIVATIVES: dict[Operator, _Derivatives] = {}
-_REASONS_FOR_NO_GRADIENT: dict[Operator, str] = {}
 
 
 def aligned(value: Any) -> Any:
@@ -95,8 +94,8 @@ def _autograd_kernel(name: str, op: Operator) -> Callable[..., Any]:
 
     def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
         if op not in _DERIVATIVES:
-            default = f"halmoe.torch: {name} has no autograd formula, so no second derivative"
-            return _refused_gradients(ctx, grads, _REASONS_FOR_NO_GRADIENT.get(op, default))
+            reason = f"halmoe.torch: {name} has no autograd formula, so no second derivative"
+            return _refused_gradients(ctx, grads, reason)
         leading = () if grads[0] is None else _DERIVATIVES[op].backward(ctx, grads[0])
         return *leading, *[None] * (len(ctx.needs_input_grad) - len(leading))
 
@@ -199,9 +198,16 @@ def differentiate(
     _DERIVATIVES[op] = _Derivatives(save, backward, is_bilinear)
 
 
-def refuse_gradients(op: Operator, reason: str) -> None:
-    """Makes a backward pass through an operator raise a RuntimeError with this message."""
-    _REASONS_FOR_NO_GRADIENT[op] = reason
+def new_gradients(inputs: Sequence[Any], is_wanted: Sequence[bool]) -> Gradients:
+    """For each wanted gradient, an empty tensor in its input's layout."""
+    pairs = zip(inputs, is_wanted, strict=True)
+    return tuple(torch.empty_like(tensor) if wanted else None for tensor, wanted in pairs)
+
+
+def spread_gradients(gradients: Sequence[Tensor], is_wanted: Sequence[bool]) -> Gradients:
+    """An operator returns the wanted gradients alone. This puts None in the others' places."""
+    remaining = iter(gradients)
+    return tuple(next(remaining, None) if wanted else None for wanted in is_wanted)
 
 
 @operator("refuse")

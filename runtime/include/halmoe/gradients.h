@@ -5,6 +5,7 @@
 
 #include "halmoe/context.h"
 #include "halmoe/layer.h"
+#include "halmoe/linear.h"
 #include "halmoe/route.h"
 #include "halmoe/tensor.h"
 #include "halmoe/weights.h"
@@ -24,7 +25,8 @@ void route_backward(Context& context, const ConstTensor& logits, const ConstTens
                     const ConstTensor& grad, const Tensor& out, const RouteOptions& options = {});
 
 /// Where to write the gradient of each of moe's arguments: its shape, and any of the three floats.
-/// One that is not given is not computed. The addend's gradient is `grad` itself.
+/// One that is not given is not computed. The addend's gradient is `grad` itself. Gradients flow
+/// through quantised and packed weights, but those have none of their own.
 struct MoeGradients {
   std::optional<Tensor> x;
   std::optional<Tensor> weights;
@@ -41,5 +43,24 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
                   const ConstTensor& weights, const Weights& gate_up, const Weights& down,
                   const ConstTensor& pre_activations, const ConstTensor& grad,
                   const MoeGradients& out, const ExpertsOptions& options = {});
+
+/// The same for an Experts, whose call wrote `pre_activations`. Its weights and biases are frozen,
+/// so `out` may hold only `x` and `weights`.
+void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
+                  const ConstTensor& weights, const Experts& experts,
+                  const ConstTensor& pre_activations, const ConstTensor& grad,
+                  const MoeGradients& out);
+
+/// As MoeGradients, for the arguments of `linear`.
+struct LinearGradients {
+  std::optional<Tensor> x;
+  std::optional<Tensor> w;
+  std::optional<Tensor> bias;
+};
+
+/// The backward pass of `linear`, where `grad` is the gradient of its result.
+void linear_backward(Context& context, const ConstTensor& x, const Weights& w,
+                     const ConstTensor& grad, const LinearGradients& out,
+                     const LinearOptions& options = {});
 
 }  // namespace halmoe

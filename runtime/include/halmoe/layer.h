@@ -33,13 +33,16 @@ struct ExpertsOptions {
   /// Rounds the activations that meet quantised weights of under 8 bits to int8, with a scale for
   /// every 16 or 32. That is faster, and adds an error of about 1%.
   bool int8_activations = false;
-  /// Unset is bfloat16 for a bfloat16 `x`, and else float32. It excludes `int8_activations`.
+  /// Unset is that of packed weights, or else bfloat16 for a bfloat16 `x`, or else float32. It
+  /// excludes `int8_activations`.
   std::optional<Precision> precision;
 };
 
 struct ForwardOptions {
   /// [T, D]. Joins the sum before it is rounded.
   std::optional<ConstTensor> addend;
+  /// As in MoeOptions.
+  std::optional<Tensor> pre_activations;
 };
 
 /// ExpertsOptions and ForwardOptions in one.
@@ -65,8 +68,9 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
          const ConstTensor& weights, const Weights& gate_up, const Weights& down, const Tensor& out,
          const MoeOptions& options = {});
 
-/// The layer on its own copy of the weights, in the kernels' layout. A token's result has the same
-/// bits whatever else is in the batch. Immutable, and cheap to copy.
+/// The layer on packed weights: it shares those that are PackedWeights, and packs a copy of the
+/// others. A token's result has the same bits whatever else is in the batch. Immutable, and cheap
+/// to copy.
 class Experts {
  public:
   Experts(Context& context, const Weights& gate_up, const Weights& down,
@@ -81,7 +85,7 @@ class Experts {
   [[nodiscard]] std::int64_t num_experts() const;
   [[nodiscard]] std::int64_t model_width() const;   ///< D
   [[nodiscard]] std::int64_t expert_width() const;  ///< H
-  /// The memory that the packed weights and biases take.
+  /// The memory that the packed weights and biases take, shared or not.
   [[nodiscard]] std::size_t nbytes() const;
 
   // Moves copy, so that no Experts is ever empty.
@@ -90,6 +94,7 @@ class Experts {
   ~Experts() = default;
 
  private:
+  friend internal::Access;
   struct State;
   std::shared_ptr<const State> state_;
 };

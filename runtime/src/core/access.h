@@ -3,12 +3,14 @@
 
 #include <utility>
 
+#include "halmoe/packed_weights.h"
 #include "halmoe/plan.h"
 
 namespace halmoe::internal {
 
 struct Access {
   using ContextState = Context::State;
+  using PackedState = PackedWeights::State;
   using PlanState = Plan::State;
 
   static const auto& state(const auto& object) { return object.state_; }

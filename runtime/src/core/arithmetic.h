@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <optional>
 
 #include "halmoe/tensor.h"
 
@@ -39,6 +40,25 @@ inline int64_t element_count(const Dims& shape) {
   int64_t count = 1;
   for (const int64_t size : shape) count = saturating_product(count, size);
   return count;
+}
+
+/// All axes but the last.
+inline Dims leading_axes(const Dims& shape) {
+  return std::span(shape.begin(), std::max(shape.size() - 1, 0));
+}
+
+/// The stride of a tensor's leading axes, if they merge into one without a copy.
+inline std::optional<int64_t> merged_row_stride(const ConstTensor& tensor) {
+  const bool is_empty = element_count(tensor.shape()) == 0;
+  int64_t rows = 1;
+  int64_t stride = 0;
+  for (int axis = tensor.rank() - 2; axis >= 0; --axis) {
+    if (tensor.shape()[axis] == 1) continue;
+    if (rows == 1) stride = tensor.strides()[axis];
+    if (!is_empty && tensor.strides()[axis] != rows * stride) return std::nullopt;
+    rows = saturating_product(rows, tensor.shape()[axis]);
+  }
+  return stride;
 }
 
 /// Row-major, with no gaps.

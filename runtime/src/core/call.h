@@ -26,6 +26,7 @@ class Call {
 
   [[nodiscard]] const Checker& check() const { return check_; }
   [[nodiscard]] const Executor& executor() const { return executor_; }
+  [[nodiscard]] Isa isa() const;
   [[nodiscard]] const CudaSettings& cuda() const;
 
   /// Uninitialised workspace, until the call ends. A call's nth request reuses the block of the

@@ -118,6 +118,10 @@ Call::~Call() {
   state_.is_busy.store(false, std::memory_order_release);
 }
 
+Isa Call::isa() const {
+  return state_.instructions.isa;
+}
+
 const CudaSettings& Call::cuda() const {
   return state_.cuda;
 }

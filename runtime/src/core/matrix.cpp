@@ -40,4 +40,13 @@ Matrix Matrix::of(const ConstTensor& tensor, int64_t offset) {
   return matrix;
 }
 
+std::optional<Matrix> Matrix::of_all_rows(const ConstTensor& tensor) {
+  const std::optional<int64_t> stride = merged_row_stride(tensor);
+  if (!stride) return std::nullopt;
+  Matrix matrix = of(tensor);
+  matrix.rows = element_count(leading_axes(tensor.shape()));
+  if (matrix.rows > 1 && matrix.columns > 0) matrix.row_stride = *stride;
+  return matrix;
+}
+
 }  // namespace halmoe::internal

@@ -23,6 +23,8 @@ struct Matrix {
   static Matrix ones(int64_t rows, int64_t columns);
   /// A tensor's last two axes, `offset` elements in. A vector is one row.
   static Matrix of(const ConstTensor& tensor, int64_t offset = 0);
+  /// A tensor [..., width] as one matrix, if its leading axes merge.
+  static std::optional<Matrix> of_all_rows(const ConstTensor& tensor);
 
   [[nodiscard]] bool empty() const { return rows == 0 || columns == 0; }
 

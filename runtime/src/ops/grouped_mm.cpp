@@ -12,7 +12,7 @@ constexpr Checker kCheck("grouped_mm");
 
 Dims result_shape(const ConstTensor& x, const WeightSet& w) {
   const Checker check = kCheck.beside(x);
-  w.refuse_quantized(check, "only moe and Experts take quantised weights");
+  w.require_floats(check, "besides linear, only moe and Experts take such weights");
   check.floats("x", x);
   check.rank("x", x, 2, "[R, K]");
   check.shape("w", w.shape(), {w.shape()[0], x.shape()[1], w.shape()[2]}, "[E, K, N]");

@@ -23,7 +23,8 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
   layer.check_apart(check, "out", out);
   if (batch.pre_activations) layer.check_apart(check, "pre_activations", *batch.pre_activations);
   if (check.is_cuda()) return internal::cuda::moe(call, layer, batch);
-  internal::cpu::forward(call, internal::cpu::OperandsInPlace(layer), batch);
+  layer.check_suits(call);
+  internal::cpu::forward(call, internal::cpu::LayerOperands::of(layer), batch);
 }
 
 }  // namespace halmoe

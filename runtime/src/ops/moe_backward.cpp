@@ -1,7 +1,7 @@
-#include <array>
-
 #include "runtime/src/core/arguments/assignments.h"
+#include "runtime/src/core/arguments/gradient_outputs.h"
 #include "runtime/src/cpu/layer/backward.h"
+#include "runtime/src/cpu/layer/packed_layer.h"
 
 namespace halmoe {
 namespace {
@@ -10,49 +10,41 @@ using namespace internal;
 
 constexpr Checker kCheck = Checker("moe_backward").tiled();
 
-void check_gradients(const WeightsInPlace& layer, const BackwardBatch& batch,
-                     const ExpertsOptions& options) {
+/// `check_apart(name, gradient)` throws if a gradient overlaps the layer's weights.
+void check_batch(const cpu::LayerOperands& layer, const BackwardBatch& batch,
+                 const auto& check_apart) {
+  const LayerSpec& spec = layer.spec;
   const MoeGradients& out = batch.out;
-  kCheck.require(!out.up || options.up, "out.up is given, but up is not");
-  kCheck.require(!out.gate_up_bias || options.gate_up_bias,
+  check_tokens(kCheck, spec, batch.x, batch.expert_ids, batch.weights);
+  check_pre_activations(kCheck, spec, batch.expert_ids, batch.pre_activations);
+  kCheck.floats("grad", batch.grad);
+  kCheck.shape("grad", batch.grad.shape(), batch.x.shape(), "[T, D]");
+  kCheck.require(!out.up || layer.up, "out.up is given, but up is not");
+  kCheck.require(!out.gate_up_bias || layer.gate_up_bias,
                  "out.gate_up_bias is given, but gate_up_bias is not");
-  kCheck.require(!out.down_bias || options.down_bias,
-                 "out.down_bias is given, but down_bias is not");
+  kCheck.require(!out.down_bias || layer.down_bias, "out.down_bias is given, but down_bias is not");
 
-  struct Gradient {
-    const char* name;
-    std::optional<ConstTensor> tensor;
-    Dims shape;
-  };
-  const LayerSpec& spec = layer.spec();
   const Dims matrix_shape{spec.experts, spec.projected_width() / layer.input_matrices(),
                           spec.model_width};
-  const std::array<Gradient, 7> all{
+  check_gradient_outputs(
+      kCheck,
       {{"out.x", out.x, batch.x.shape()},
        {"out.weights", out.weights, batch.weights.shape()},
        {"out.gate_up", out.gate_up, matrix_shape},
        {"out.down", out.down, {spec.experts, spec.model_width, spec.expert_width}},
        {"out.up", out.up, matrix_shape},
        {"out.gate_up_bias", out.gate_up_bias, {spec.experts, spec.projected_width()}},
-       {"out.down_bias", out.down_bias, {spec.experts, spec.model_width}}}};
-  for (const Gradient& gradient : all) {
-    const char* name = gradient.name;
-    const std::optional<ConstTensor>& tensor = gradient.tensor;
-    if (!tensor) continue;
-    const ConstTensor& given = *tensor;
-    kCheck.floats(name, given);
-    kCheck.output(name, given, given.dtype(), gradient.shape,
-                  {{"x", batch.x},
-                   {"expert_ids", batch.expert_ids},
-                   {"weights", batch.weights},
-                   {"pre_activations", batch.pre_activations},
-                   {"grad", batch.grad}});
-    layer.check_apart(kCheck, name, given);
-    for (const Gradient& earlier : all) {
-      if (&earlier == &gradient) break;
-      kCheck.apart(name, given, {earlier.name, earlier.tensor});
-    }
-  }
+       {"out.down_bias", out.down_bias, {spec.experts, spec.model_width}}},
+      [&](Name name, const ConstTensor& gradient, const Dims& shape) {
+        kCheck.output(name, gradient, gradient.dtype(), shape,
+                      {{"x", batch.x},
+                       {"expert_ids", batch.expert_ids},
+                       {"weights", batch.weights},
+                       {"pre_activations", batch.pre_activations},
+                       {"grad", batch.grad}});
+        check_apart(name, gradient);
+      });
+  check_expert_ids(kCheck, batch.expert_ids, spec.experts);
 }
 
 }  // namespace
@@ -62,18 +54,31 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
                   const ConstTensor& pre_activations, const ConstTensor& grad,
                   const MoeGradients& out, const ExpertsOptions& options) {
   const WeightsInPlace layer(kCheck, gate_up, down, options);
-  for (const WeightSet* weight : {&layer.input(0), &layer.input(1), &layer.down()}) {
-    weight->refuse_quantized(kCheck, "no gradient flows to or through quantised weights");
-  }
-  check_tokens(kCheck, layer.spec(), x, expert_ids, weights);
-  check_pre_activations(kCheck, layer.spec(), expert_ids, pre_activations);
-  kCheck.floats("grad", grad);
-  kCheck.shape("grad", grad.shape(), x.shape(), "[T, D]");
+  if (out.gate_up) layer.input(0).require_floats(kCheck, kNoGradientOfItsOwn);
+  if (out.up && options.up) layer.input(1).require_floats(kCheck, kNoGradientOfItsOwn);
+  if (out.down) layer.down().require_floats(kCheck, kNoGradientOfItsOwn);
+  const auto operands = cpu::LayerOperands::of(layer);
   const BackwardBatch batch{x, expert_ids, weights, pre_activations, grad, out};
-  check_gradients(layer, batch, options);
-  check_expert_ids(kCheck, expert_ids, layer.spec().experts);
+  check_batch(operands, batch, [&](Name name, const ConstTensor& gradient) {
+    layer.check_apart(kCheck, name, gradient);
+  });
   Call call(context, kCheck);
-  cpu::backward(call, layer, batch);
+  layer.check_suits(call);
+  cpu::backward(call, operands, batch);
+}
+
+void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
+                  const ConstTensor& weights, const Experts& experts,
+                  const ConstTensor& pre_activations, const ConstTensor& grad,
+                  const MoeGradients& out) {
+  kCheck.require(!out.gate_up && !out.up && !out.down && !out.gate_up_bias && !out.down_bias,
+                 "an Experts is frozen, so out may hold only x and weights");
+  const cpu::PackedLayer& layer = *Access::state(experts);
+  const BackwardBatch batch{x, expert_ids, weights, pre_activations, grad, out};
+  check_batch(layer.operands(), batch, [](Name, const ConstTensor&) {});
+  Call call(context, kCheck);
+  layer.check_suits(call);
+  cpu::backward(call, layer.operands(), batch);
 }
 
 }  // namespace halmoe

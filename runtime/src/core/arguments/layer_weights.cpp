@@ -3,6 +3,8 @@
 #include <cmath>
 #include <limits>
 
+#include "runtime/src/core/arguments/precision.h"
+
 namespace halmoe::internal {
 namespace {
 
@@ -74,6 +76,8 @@ WeightsInPlace::WeightsInPlace(const Checker& check, const Weights& gate_up, con
     check.floats("down_bias", *options.down_bias);
     check.shape("down_bias", options.down_bias->shape(), {experts, model_width}, "[E, D]");
   }
+  spec_.precision = agreed_precision(check, options.precision, {&input(0), &input(1), &down_},
+                                     options.int8_activations);
   spec_.experts = experts;
   spec_.model_width = model_width;
   spec_.expert_width = expert_width;
@@ -85,6 +89,10 @@ void WeightsInPlace::check_apart(const Checker& check, Name name, const ConstTen
   down_.check_apart(check, name, out);
   check.apart(name, out, {"gate_up_bias", options_.gate_up_bias});
   check.apart(name, out, {"down_bias", options_.down_bias});
+}
+
+void WeightsInPlace::check_suits(const Call& call) const {
+  for (const WeightSet* weights : {&input(0), &input(1), &down_}) weights->check_suits(call);
 }
 
 }  // namespace halmoe::internal

@@ -21,10 +21,8 @@ struct LayerSpec {
   bool int8_activations = false;
   std::optional<Precision> precision;
 
-  /// What may happen to the activations, for an `x` of this type.
   [[nodiscard]] Rounding rounding(DType x) const {
-    return {.to_bfloat16 = precision ? *precision != Precision::float32 : x == DType::bf16,
-            .to_int8 = int8_activations || precision == Precision::int8};
+    return rounding_for(precision, x, int8_activations);
   }
 
   /// Gate and up are two operands, but for interleaved ones, which are one of twice the width.
@@ -48,6 +46,8 @@ class WeightsInPlace {
   [[nodiscard]] const LayerSpec& spec() const { return spec_; }
   /// Throws if `out` overlaps a weight or a bias.
   void check_apart(const Checker& check, Name name, const ConstTensor& out) const;
+  /// Throws unless the call's kernels read the layout of the weights that are packed.
+  void check_suits(const Call& call) const;
 
   /// The weights as the caller holds them: gate_up, then up if it is apart.
   [[nodiscard]] int input_matrices() const { return up_ ? 2 : 1; }

@@ -1,6 +1,11 @@
 // What `precision` comes to for one call.
 #pragma once
 
+#include <optional>
+
+#include "halmoe/dtype.h"
+#include "halmoe/precision.h"
+
 namespace halmoe::internal {
 
 /// The ways in which activations are, or may be, rounded before a product.
@@ -12,5 +17,12 @@ struct Rounding {
     return (to_bfloat16 || !other.to_bfloat16) && (to_int8 || !other.to_int8);
   }
 };
+
+/// What may happen to the activations, for an `x` of this type.
+constexpr Rounding rounding_for(std::optional<Precision> precision, DType x,
+                                bool int8_activations = false) {
+  return {.to_bfloat16 = precision ? *precision != Precision::float32 : x == DType::bf16,
+          .to_int8 = int8_activations || precision == Precision::int8};
+}
 
 }  // namespace halmoe::internal

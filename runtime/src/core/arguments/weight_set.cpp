@@ -12,11 +12,16 @@ std::string_view kind_of(const QuantizedTensor& tensor) {
   return name_of(tensor.format());
 }
 
+/// With an axis for the expert, where `shape` is that of one of `count` matrices.
+Dims as_stack(const Dims& shape, int64_t count) {
+  return shape.size() == 2 ? Dims{count, shape[0], shape[1]} : shape;
+}
+
 }  // namespace
 
 template <class Entry>
 void WeightSet::check_entries(const Checker& check, std::span<const Entry> entries,
-                              const char* axes) {
+                              const char* axes, int rank) {
   check.require(!entries.empty(), name_, " is an empty list, but must be ", axes);
   const Entry& first = entries.front();
   for (std::size_t position = 0; position < entries.size(); ++position) {
@@ -24,7 +29,7 @@ void WeightSet::check_entries(const Checker& check, std::span<const Entry> entri
     const Name name = name_at(position);
     // A QuantizedTensor has checked its own data.
     if constexpr (std::same_as<Entry, ConstTensor>) check.floats(name, entry);
-    check.require(entry.shape().size() == (is_list_ ? 2 : 3), name, " has shape ", entry.shape(),
+    check.require(entry.shape().size() == (is_list_ ? 2 : rank), name, " has shape ", entry.shape(),
                   ", but must be ", is_list_ ? "a matrix" : axes);
     if (position == 0) continue;
     check.require(entry.shape() == first.shape(), name, " has shape ", entry.shape(), ", but ",
@@ -34,26 +39,42 @@ void WeightSet::check_entries(const Checker& check, std::span<const Entry> entri
                  kind_of(first));
     }
   }
-  shape_ = is_list_ ? Dims{std::ssize(entries), first.shape()[0], first.shape()[1]} : first.shape();
+  shape_ = as_stack(first.shape(), std::ssize(entries));
 }
 
 WeightSet::WeightSet(const Checker& check, const char* name, const Weights& weights,
-                     const char* axes)
+                     const char* axes, int rank)
     : name_(name) {
   const auto& source = Access::source(weights);
   is_list_ = source.index() % 2 == 1;
+  const auto* packed = std::get_if<PackedWeights>(&source);
   if (check.is_cuda() && source.index() > 0) {
-    check.fail(ErrorKind::value, name,
-               source.index() == 1 ? " is a list of matrices" : " is quantised",
+    const char* kind = source.index() == 1 ? "a list of matrices" : "quantised";
+    check.fail(ErrorKind::value, name, " is ", packed != nullptr ? "packed" : kind,
                ", which is not offered on CUDA");
   }
-  if (source.index() < 2) {
+  check.require(!is_list_ || rank == 3, name, " is a list of matrices, but must be ", axes);
+  if (packed != nullptr) {
+    packed_ = Access::state(*packed);
+    check.require(packed_->shape.size() == rank, name, " has shape ", packed_->shape,
+                  ", but must be ", axes);
+    shape_ = as_stack(packed_->shape, 1);
+  } else if (source.index() < 2) {
     tensors_ = is_list_ ? *std::get<1>(source) : std::span(&std::get<0>(source), 1);
-    check_entries(check, tensors_, axes);
+    check_entries(check, tensors_, axes, rank);
   } else {
     quantized_ = is_list_ ? *std::get<3>(source) : std::span(&std::get<2>(source), 1);
-    check_entries(check, quantized_, axes);
+    check_entries(check, quantized_, axes, rank);
   }
+}
+
+int WeightSet::rank_of(const Weights& weights) {
+  return std::visit(
+      [](const auto& source) {
+        if constexpr (requires { source.shape(); }) return source.shape().size();
+        return 3;
+      },
+      Access::source(weights));
 }
 
 std::optional<QuantFormat> WeightSet::format() const {
@@ -65,9 +86,10 @@ Matrix WeightSet::matrix(int64_t expert) const {
   return Matrix::of(stored(0), element_count(shape_) == 0 ? 0 : expert * stored(0).strides()[0]);
 }
 
-void WeightSet::refuse_quantized(const Checker& check, const char* why) const {
-  if (quantized_.empty()) return;
-  check.fail(ErrorKind::type, name_, " is ", kind_of(quantized_.front()), ", but ", why);
+void WeightSet::require_floats(const Checker& check, const char* why) const {
+  if (!tensors_.empty()) return;
+  check.fail(ErrorKind::type, name_, " is ", packed_ ? "packed" : kind_of(quantized_.front()),
+             ", but ", why);
 }
 
 void WeightSet::check_apart(const Checker& check, Name out_name, const ConstTensor& out) const {

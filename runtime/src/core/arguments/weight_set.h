@@ -5,6 +5,7 @@
 #include <span>
 
 #include "halmoe/weights.h"
+#include "runtime/src/core/arguments/packed_state.h"
 #include "runtime/src/core/matrix.h"
 
 namespace halmoe::internal {
@@ -12,11 +13,20 @@ namespace halmoe::internal {
 /// Valid while the Weights are.
 class WeightSet {
  public:
-  /// `axes` spells the expected shape in letters, as in "[E, D, H]".
-  WeightSet(const Checker& check, const char* name, const Weights& weights, const char* axes);
+  /// `axes` spells the expected shape in letters, as in "[E, D, H]". With a `rank` of 2, the
+  /// weights are one matrix, which counts as one expert.
+  WeightSet(const Checker& check, const char* name, const Weights& weights, const char* axes,
+            int rank = 3);
+
+  /// That of a list counts its entries as an axis.
+  static int rank_of(const Weights& weights);
+
+  [[nodiscard]] const char* name() const { return name_; }
 
   /// Three axes, the expert first.
   [[nodiscard]] const Dims& shape() const { return shape_; }
+  /// Null unless the weights are packed, in which case they have none of the next four.
+  [[nodiscard]] const std::shared_ptr<const PackedState>& packed() const { return packed_; }
   [[nodiscard]] DType dtype() const { return stored(0).dtype(); }
   [[nodiscard]] std::optional<QuantFormat> format() const;
   /// Of a quantised weight, the rows of bytes.
@@ -24,15 +34,21 @@ class WeightSet {
   /// On a device, where the weights are one tensor of floats.
   [[nodiscard]] const ConstTensor& stacked() const { return tensors_.front(); }
 
-  /// Throws a type error if the weight is quantised, which ends in `why`.
-  void refuse_quantized(const Checker& check, const char* why) const;
+  /// Throws a type error if the weight is quantised or packed, which ends in `why`.
+  void require_floats(const Checker& check, const char* why) const;
+
+  /// Throws if the weights are packed in a layout that the call's kernels do not read.
+  void check_suits(const Call& call) const {
+    if (packed_) packed_->check_suits(call);
+  }
 
   /// Throws if `out` overlaps any matrix.
   void check_apart(const Checker& check, Name out_name, const ConstTensor& out) const;
 
  private:
   template <class Entry>
-  void check_entries(const Checker& check, std::span<const Entry> entries, const char* axes);
+  void check_entries(const Checker& check, std::span<const Entry> entries, const char* axes,
+                     int rank);
   [[nodiscard]] const ConstTensor& stored(std::size_t position) const {
     return quantized_.empty() ? tensors_[position] : quantized_[position].data();
   }
@@ -42,6 +58,7 @@ class WeightSet {
   bool is_list_ = false;
   std::span<const ConstTensor> tensors_;  ///< Either this is empty, or the next.
   std::span<const QuantizedTensor> quantized_;
+  std::shared_ptr<const PackedState> packed_;
   Dims shape_;
 };
 

@@ -28,19 +28,19 @@ void gather_rows(const Executor& executor, const Matrix& source, std::span<const
          out.buffer());
 }
 
-/// Each row times `matrix_of(its group)`.
-template <class MatrixOf>
+/// Each row times `operand_of(its group)`.
+template <class OperandOf>
 class TimesMatrices final : public RowsInOrder {
  public:
-  TimesMatrices(const Matrix& x, MatrixOf matrix_of, const Matrix& out)
-      : RowsInOrder(x, out), matrix_of_(matrix_of) {}
+  TimesMatrices(const Matrix& x, OperandOf operand_of, const Matrix& out)
+      : RowsInOrder(x, out), operand_of_(operand_of) {}
 
   [[nodiscard]] Operand operand(int64_t group, int /*part*/) const override {
-    return {.weights = matrix_of_(group)};
+    return operand_of_(group);
   }
 
  private:
-  MatrixOf matrix_of_;
+  OperandOf operand_of_;
 };
 
 /// One dense column of the routing weights, by assignment.
@@ -53,27 +53,19 @@ Matrix as_column(Call& call, const ConstTensor& weights) {
   return Matrix::dense(dense.data, dense.dtype, dense.rows * dense.columns, 1);
 }
 
-/// Every product takes one path, so rows are rounded only if all the weights are bfloat16.
-const MatmulPath& path_for(const Executor& executor, const WeightsInPlace& layer, DType x) {
-  const bool is_bfloat16 = layer.input(0).dtype() == DType::bf16 &&
-                           layer.input(1).dtype() == DType::bf16 &&
-                           layer.down().dtype() == DType::bf16;
-  return choose_path(executor.features(),
-                     WeightType::in_place(is_bfloat16 ? DType::bf16 : DType::f32),
-                     layer.spec().rounding(x));
-}
-
 /// The workspace for one run of experts, and the steps that fill it.
 class Runs {
  public:
-  Runs(Call& call, const WeightsInPlace& layer, const BackwardBatch& batch)
+  Runs(Call& call, const LayerOperands& layer, const BackwardBatch& batch)
       : executor_(call.executor()),
         layer_(layer),
-        spec_(layer.spec()),
+        spec_(layer.spec),
         out_(batch.out),
         top_k_(batch.expert_ids.shape()[1]),
         runs_(call, batch.expert_ids, spec_.experts, rows_per_run(batch.x.shape()[0])),
-        path_(path_for(executor_, layer, batch.x.dtype())),
+        path_(choose_backward_path(executor_.features(),
+                                   {layer.input(0), layer.input(1), layer.down},
+                                   spec_.rounding(batch.x.dtype()))),
         float_path_(choose_exact_path(executor_.features(), DType::f32, DType::f32)),
         most_rows_(runs_.most_rows()),
         x_(with_dense_rows(call, Matrix::of(batch.x), factor_type(batch.x.dtype()))),
@@ -131,11 +123,14 @@ class Runs {
   }
 
   [[nodiscard]] MatmulShape shape_of(const MatmulPath& path, int64_t depth, int64_t columns) const {
-    return {.paths = {&path},
-            .groups = spec_.experts,
-            .rows = most_rows_,
-            .depth = depth,
-            .columns = columns};
+    return {
+        .paths = {&path},
+        .groups = spec_.experts,
+        .rows = most_rows_,
+        .depth = depth,
+        .columns = columns,
+        .widened_bytes = std::max({layer_.input(0).widened_bytes(), layer_.input(1).widened_bytes(),
+                                   layer_.down.widened_bytes()})};
   }
 
   /// Valid until the next call.
@@ -145,11 +140,11 @@ class Runs {
     return rows;
   }
 
-  void multiply(const MatmulPath& path, const Run& run, const Matrix& x, const auto& matrix_of,
+  void multiply(const MatmulPath& path, const Run& run, const Matrix& x, const auto& operand_of,
                 const Matrix& out) const {
     MatmulShape shape = shape_of(path, x.columns, out.columns);
     shape.groups = run.experts.size();
-    const auto of_group = [&](int64_t group) { return matrix_of(run.experts.begin + group); };
+    const auto of_group = [&](int64_t group) { return operand_of(run.experts.begin + group); };
     engine_.run(TimesMatrices(x, of_group, out), shape, run.ends);
   }
 
@@ -167,15 +162,13 @@ class Runs {
     const bool goes_further =
         out_.x || out_.weights || out_.gate_up || out_.up || out_.gate_up_bias;
     if (goes_further) {
-      const auto down = [&](int64_t expert) { return layer_.down().matrix(expert); };
+      const auto down = [&](int64_t expert) { return layer_.down.transposed(expert); };
       multiply(path_, run, grad, down, rows.hidden_gradient);
     } else {
       fill_with_zeros(executor_, rows.hidden_gradient.row_block(local));
     }
-    if (const auto& biases = layer_.down_bias(); biases && out_.weights) {
-      const auto bias = [&](int64_t expert) {
-        return Matrix::of(*biases).row(expert).transposed();
-      };
+    if (const auto& biases = layer_.down_bias; biases && out_.weights) {
+      const auto bias = [&](int64_t expert) { return Operand{biases->row(expert).transposed()}; };
       multiply(float_path_, run, grad, bias, rows.bias_terms);
     } else {
       fill_with_zeros(executor_, rows.bias_terms);
@@ -193,7 +186,7 @@ class Runs {
       const Matrix gradient =
           rows_.projected_gradient.column_block({part * input_rows(), (part + 1) * input_rows()});
       inputs_[part].run(engine_, gradient, x, run.experts.begin, run.ends);
-      const auto matrix = [&](int64_t expert) { return layer_.input(part).matrix(expert); };
+      const auto matrix = [&](int64_t expert) { return layer_.input(part).transposed(expert); };
       if (x_gradient_) multiply(path_, run, gradient, matrix, x_gradient_->terms(part));
     }
     if (x_gradient_) {
@@ -202,7 +195,7 @@ class Runs {
   }
 
   const Executor& executor_;
-  const WeightsInPlace& layer_;
+  const LayerOperands& layer_;
   const LayerSpec& spec_;
   const MoeGradients& out_;
   int64_t top_k_;
@@ -226,7 +219,7 @@ class Runs {
 
 }  // namespace
 
-void backward(Call& call, const WeightsInPlace& layer, const BackwardBatch& batch) {
+void backward(Call& call, const LayerOperands& layer, const BackwardBatch& batch) {
   Runs(call, layer, batch).run();
 }
 

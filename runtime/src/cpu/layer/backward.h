@@ -2,10 +2,11 @@
 #pragma once
 
 #include "runtime/src/core/arguments/layer_batch.h"
+#include "runtime/src/cpu/layer/operands.h"
 
 namespace halmoe::internal::cpu {
 
 /// Runs a checked batch.
-void backward(Call& call, const WeightsInPlace& layer, const BackwardBatch& batch);
+void backward(Call& call, const LayerOperands& layer, const BackwardBatch& batch);
 
 }  // namespace halmoe::internal::cpu

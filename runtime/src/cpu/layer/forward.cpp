@@ -25,17 +25,19 @@ class Chunks {
         batch_(batch),
         top_k_(batch.expert_ids.shape()[1]),
         slots_(top_k_ + (batch.addend ? 1 : 0)),
-        paths_(choose_paths(executor_.features(), layer, layer.spec().rounding(batch.x.dtype()))),
+        paths_(choose_paths(executor_.features(), layer, layer.spec.rounding(batch.x.dtype()))),
         tokens_(tokens_per_chunk()),
         band_(band_columns()),
-        engine_(call, {InputProjection::shape(layer.spec(), paths_, tokens_ * top_k_),
-                       OutputProjection::shape(layer.spec(), paths_, tokens_ * top_k_, band_)}),
+        engine_(call, {InputProjection::shape(layer, paths_, tokens_ * top_k_),
+                       OutputProjection::shape(layer.spec, paths_, tokens_ * top_k_, band_)}),
         hidden_(
             scratch_matrix(call, paths_.output->staged_type(), tokens_ * top_k_, hidden_width())),
+        joined_(scratch_matrix(call, DType::f32, tokens_ * top_k_,
+                               InputProjection::joined_width(layer))),
         routed_(scratch_matrix(call, DType::f32, tokens_ * slots_, band_)),
         slot_weights_(scratch_matrix(call, DType::f32, tokens_, slots_)),
         slot_rows_(call.scratch<int32_t>(tokens_ * slots_)),
-        sorted_(scratch_for_sorting(call, tokens_ * top_k_, layer.spec().experts)),
+        sorted_(scratch_for_sorting(call, tokens_ * top_k_, layer.spec.experts)),
         out_(call, Matrix::of(batch.out), tokens_) {}
 
   void run() const {
@@ -44,7 +46,7 @@ class Chunks {
       const Range tokens = all.from(first, tokens_);
       compute_hidden(tokens);
       list_slots(tokens);
-      const Range columns{0, layer_.spec().model_width};
+      const Range columns{0, layer_.spec.model_width};
       for (int64_t column = 0; column < columns.end; column += band_) {
         compute_output(tokens, columns.from(column, band_));
       }
@@ -54,24 +56,26 @@ class Chunks {
 
  private:
   [[nodiscard]] int64_t hidden_width() const {
-    return round_up(layer_.spec().expert_width, kHiddenGranule);
+    return round_up(layer_.spec.expert_width, kHiddenGranule);
   }
 
   /// All that a token takes but its routed rows.
   [[nodiscard]] int64_t bytes_per_token() const {
     constexpr int64_t kMapBytesPerSlot = 16;
-    return slots_ * (hidden_width() * size_of(paths_.output->staged_type()) + kMapBytesPerSlot) +
-           (layer_.spec().model_width + 1) * size_of(DType::f32);
+    const int64_t joined_bytes = InputProjection::joined_width(layer_) * size_of(DType::f32);
+    return slots_ * (hidden_width() * size_of(paths_.output->staged_type()) + joined_bytes +
+                     kMapBytesPerSlot) +
+           (layer_.spec.model_width + 1) * size_of(DType::f32);
   }
 
   [[nodiscard]] int64_t tokens_per_chunk() const {
-    const int64_t band = std::min(layer_.spec().model_width, kNarrowestBand);
+    const int64_t band = std::min(layer_.spec.model_width, kNarrowestBand);
     const int64_t most = kChunkBytes / (bytes_per_token() + slots_ * band * size_of(DType::f32));
     return even_piece(batch_.x.shape()[0], std::max<int64_t>(most, 1));
   }
 
   [[nodiscard]] int64_t band_columns() const {
-    const int64_t width = layer_.spec().model_width;
+    const int64_t width = layer_.spec.model_width;
     if (width <= kNarrowestBand) return width;
     const int64_t bytes = kChunkBytes - tokens_ * bytes_per_token();
     const int64_t most = bytes / std::max<int64_t>(tokens_ * slots_ * size_of(DType::f32), 1);
@@ -98,8 +102,10 @@ class Chunks {
           fill_with_zeros(executor_, saved.row(assignment));
       }
     }
-    engine_.run(InputProjection(layer_, x, sorted.assignment_of_row, top_k_, hidden_, saved),
-                InputProjection::shape(layer_.spec(), paths_, rows), sorted.ends);
+    const InputProjection projection(layer_, x, sorted.assignment_of_row, top_k_, hidden_, joined_,
+                                     saved);
+    engine_.run(projection, InputProjection::shape(layer_, paths_, rows), sorted.ends);
+    projection.finish(executor_, sorted.ends.empty() ? 0 : sorted.ends.back());
   }
 
   void list_slots(Range tokens) const {
@@ -121,7 +127,7 @@ class Chunks {
     const int64_t rows = tokens.size() * top_k_;
     const Matrix routed = routed_.column_block({0, band.size()});
     engine_.run(OutputProjection(layer_, hidden_, band, routed),
-                OutputProjection::shape(layer_.spec(), paths_, rows, band.size()), sorted_.ends);
+                OutputProjection::shape(layer_.spec, paths_, rows, band.size()), sorted_.ends);
     if (batch_.addend) {
       copy(executor_, Matrix::of(*batch_.addend).block(tokens, band),
            routed.row_block({rows, rows + tokens.size()}));
@@ -142,6 +148,7 @@ class Chunks {
   int64_t band_;
   MatmulEngine engine_;
   Matrix hidden_;
+  Matrix joined_;
   Matrix routed_;
   Matrix slot_weights_;
   std::span<int32_t> slot_rows_;
@@ -152,7 +159,7 @@ class Chunks {
 }  // namespace
 
 void forward(Call& call, const LayerOperands& layer, const Batch& batch) {
-  check_expert_ids(call.check(), batch.expert_ids, layer.spec().experts);
+  check_expert_ids(call.check(), batch.expert_ids, layer.spec.experts);
   const bool saves = batch.pre_activations && element_count(batch.pre_activations->shape()) > 0;
   if (saves || element_count(batch.x.shape()) > 0) Chunks(call, layer, batch).run();
 }

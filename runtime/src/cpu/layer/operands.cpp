@@ -3,58 +3,48 @@
 namespace halmoe::internal::cpu {
 namespace {
 
-std::optional<Matrix> bias_of(const std::optional<ConstTensor>& bias, int64_t expert,
-                              Range columns) {
-  if (!bias) return std::nullopt;
-  return Matrix::of(*bias).block({expert, expert + 1}, columns);
+std::optional<Matrix> matrix_of(const std::optional<ConstTensor>& bias) {
+  return bias ? std::optional(Matrix::of(*bias)) : std::nullopt;
 }
 
-/// Weights are stored with a row for each column of the product.
-Operand operand_of(const WeightSet& weights, const Matrix& rows,
-                   const std::optional<Matrix>& bias) {
-  if (const auto format = weights.format()) return {Blocks{rows, *format}, bias};
-  return {rows.transposed(), bias};
-}
-
-WeightType type_of(const WeightSet& weights) {
-  const auto format = weights.format();
-  return format ? WeightType::of_blocks(*format) : WeightType::in_place(weights.dtype());
+std::optional<Matrix> bias_of(const std::optional<Matrix>& bias, int64_t expert, Range columns) {
+  return bias ? std::optional(bias->block({expert, expert + 1}, columns)) : std::nullopt;
 }
 
 }  // namespace
 
+LayerOperands LayerOperands::of(const WeightsInPlace& layer) {
+  return {.spec = layer.spec(),
+          .gate_up = layer.input(0),
+          .up = layer.input_matrices() == 2 ? std::optional<StoredWeights>(layer.input(1))
+                                            : std::nullopt,
+          .down = layer.down(),
+          .gate_up_bias = matrix_of(layer.gate_up_bias()),
+          .down_bias = matrix_of(layer.down_bias())};
+}
+
+Operand LayerOperands::input_projection(int64_t expert, int part) const {
+  const Range columns{part * input_columns(), (part + 1) * input_columns()};
+  const WeightView stored = input(part).at(expert);
+  const bool is_whole = input_matrices() == input_parts();
+  return {is_whole ? stored : stored.block({0, spec.model_width}, columns),
+          bias_of(gate_up_bias, expert, columns)};
+}
+
+Operand LayerOperands::output_projection(int64_t expert) const {
+  return {down.at(expert), bias_of(down_bias, expert, {0, spec.model_width})};
+}
+
 LayerPaths choose_paths(Features features, const LayerOperands& layer, Rounding allowed) {
   const auto for_inputs = [&](Rounding rounding) {
-    return Paths{
-        &choose_path(features, layer.input_type(0), rounding),
-        &choose_path(features, layer.input_type(layer.spec().input_parts() - 1), rounding)};
+    return Paths{&choose_path(features, layer.input(0).type(), rounding),
+                 &choose_path(features, layer.input(1).type(), rounding)};
   };
   Paths input = for_inputs(allowed);
   // Gate and up share their staged rows.
   if (input[0]->staged_type() != input[1]->staged_type())
     input = for_inputs({.to_int8 = allowed.to_int8});
-  return {input, &choose_path(features, layer.output_type(), allowed)};
-}
-
-WeightType OperandsInPlace::input_type(int part) const {
-  return type_of(layer_.input(part));
-}
-
-WeightType OperandsInPlace::output_type() const {
-  return type_of(layer_.down());
-}
-
-Operand OperandsInPlace::input_projection(int64_t expert, int part) const {
-  const Range columns{part * spec().input_columns(), (part + 1) * spec().input_columns()};
-  const Matrix stored = layer_.input(part).matrix(expert);
-  return operand_of(layer_.input(part),
-                    layer_.input_matrices() == 2 ? stored : stored.row_block(columns),
-                    bias_of(layer_.gate_up_bias(), expert, columns));
-}
-
-Operand OperandsInPlace::output_projection(int64_t expert) const {
-  return operand_of(layer_.down(), layer_.down().matrix(expert),
-                    bias_of(layer_.down_bias(), expert, {0, spec().model_width}));
+  return {input, &choose_path(features, layer.down.type(), allowed)};
 }
 
 }  // namespace halmoe::internal::cpu

@@ -2,24 +2,41 @@
 #pragma once
 
 #include "runtime/src/core/arguments/layer_weights.h"
-#include "runtime/src/cpu/matmul/engine.h"
+#include "runtime/src/cpu/matmul/stored_weights.h"
 
 namespace halmoe::internal::cpu {
 
-class LayerOperands {
- public:
-  LayerOperands() = default;
-  LayerOperands(const LayerOperands&) = delete;
-  LayerOperands& operator=(const LayerOperands&) = delete;
-  virtual ~LayerOperands() = default;
+/// A view, valid while the weights and biases are.
+struct LayerOperands {
+  LayerSpec spec;
+  StoredWeights gate_up;
+  std::optional<StoredWeights> up;  ///< With it, `gate_up` is the gate alone.
+  StoredWeights down;
+  std::optional<Matrix> gate_up_bias;  ///< A row for each expert, as the next has.
+  std::optional<Matrix> down_bias;
 
-  [[nodiscard]] virtual const LayerSpec& spec() const = 0;
-  [[nodiscard]] virtual WeightType input_type(int part) const = 0;
-  [[nodiscard]] virtual WeightType output_type() const = 0;
+  static LayerOperands of(const WeightsInPlace& layer);
+
+  /// The weights as they are stored: gate_up, then up if it is apart.
+  [[nodiscard]] int input_matrices() const { return up ? 2 : 1; }
+  [[nodiscard]] const StoredWeights& input(int part) const {
+    return part == 1 && up ? *up : gate_up;
+  }
+
+  /// Packed weights can only be cut at a granule of columns. If the up half of gate_up starts
+  /// within one, both halves are multiplied as one operand, and activated afterwards.
+  [[nodiscard]] bool has_joined_halves() const {
+    return spec.gating == Gating::concat && !up && gate_up.is_packed() &&
+           spec.expert_width % layouts::kColumnGranule != 0;
+  }
+  /// The operands of the first matmul, and the columns of each.
+  [[nodiscard]] int input_parts() const { return has_joined_halves() ? 1 : spec.input_parts(); }
+  [[nodiscard]] int64_t input_columns() const { return spec.projected_width() / input_parts(); }
+
   /// D x input_columns().
-  [[nodiscard]] virtual Operand input_projection(int64_t expert, int part) const = 0;
+  [[nodiscard]] Operand input_projection(int64_t expert, int part) const;
   /// H x D.
-  [[nodiscard]] virtual Operand output_projection(int64_t expert) const = 0;
+  [[nodiscard]] Operand output_projection(int64_t expert) const;
 };
 
 struct LayerPaths {
@@ -28,20 +45,5 @@ struct LayerPaths {
 };
 
 LayerPaths choose_paths(Features features, const LayerOperands& layer, Rounding allowed);
-
-/// Valid while the weights are.
-class OperandsInPlace final : public LayerOperands {
- public:
-  explicit OperandsInPlace(const WeightsInPlace& layer) : layer_(layer) {}
-
-  [[nodiscard]] const LayerSpec& spec() const override { return layer_.spec(); }
-  [[nodiscard]] WeightType input_type(int part) const override;
-  [[nodiscard]] WeightType output_type() const override;
-  [[nodiscard]] Operand input_projection(int64_t expert, int part) const override;
-  [[nodiscard]] Operand output_projection(int64_t expert) const override;
-
- private:
-  const WeightsInPlace& layer_;
-};
 
 }  // namespace halmoe::internal::cpu

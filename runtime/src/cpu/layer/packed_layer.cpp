@@ -2,46 +2,52 @@
 
 namespace halmoe::internal::cpu {
 
-PackedOperands::PackedOperands(const Call& call, const Packing& packing, int64_t experts,
-                               const std::function<Operand(int64_t)>& operand_of)
-    : features_(call.executor().features()), packing_(&packing) {
-  if (experts == 0) return;
-  const Operand first = operand_of(0);
-  source_ = first.weights;
-  call.check().require(source_.depth() <= Panels::kMaxDepth, "a weight matrix is ", source_.depth(),
-                       " wide, but at most ", Panels::kMaxDepth, " can be packed");
-  expert_bytes_ = packing.bytes(source_);
-  weights_ = call.allocate(saturating_product(experts, expert_bytes_));
-  if (first.bias) biases_ = call.allocate(saturating_product(experts, source_.columns() * 4));
-  type_ = at(0).weights.type();
+PackedLayer::PackedLayer(const Call& call, const WeightsInPlace& source)
+    : operands_(LayerOperands::of(source)) {
+  const LayerOperands given = operands_;
+  const LayerSpec& spec = given.spec;
+  const LayerPaths paths =
+      choose_paths(call.executor().features(), given, spec.rounding(kTypeToPackFor));
+  const auto share_or_pack = [&](const WeightSet& weights, int64_t columns, const MatmulPath& path,
+                                 const auto& matrix_of) -> StoredWeights {
+    if (weights.packed()) return hold(weights.packed());
+    return hold(std::make_shared<const PackedMatrices>(
+        call, Dims{spec.experts, columns, weights.shape()[2]}, spec.precision, *path.packing,
+        matrix_of));
+  };
+  const auto input = [&](int part) {
+    return share_or_pack(source.input(part), given.input_columns(), *paths.input[part],
+                         [&](int64_t e) { return given.input_projection(e, part).weights; });
+  };
 
-  const Executor serial = call.executor().serial();
-  call.executor().parallel(experts, [&](int64_t expert, int) {
-    const Operand source = operand_of(expert);
-    const Operand target = at(expert);
-    packing.fill(serial, source.weights, target.weights);
-    if (source.bias && target.bias) copy(serial, *source.bias, *target.bias);
-  });
+  operands_.down = share_or_pack(source.down(), spec.model_width, *paths.output,
+                                 [&](int64_t e) { return given.down.at(e); });
+  operands_.gate_up = input(0);
+  // Halves that are packed here are kept apart, so that each starts at a granule.
+  if (given.up || (given.input_parts() == 2 && !given.gate_up.is_packed())) operands_.up = input(1);
+  copy_bias(call, operands_.gate_up_bias);
+  copy_bias(call, operands_.down_bias);
 }
 
-Operand PackedOperands::at(int64_t expert) const {
-  Operand operand{packing_->view(features_, source_, weights_.data() + expert * expert_bytes_)};
-  if (biases_.data() != nullptr) {
-    operand.bias = Matrix::dense(biases_.data(), DType::f32, 0, source_.columns()).row(expert);
-  }
-  return operand;
+const PackedMatrices& PackedLayer::hold(const std::shared_ptr<const PackedState>& matrices) {
+  if (std::ranges::find(matrices_, matrices) == matrices_.end()) matrices_.push_back(matrices);
+  return PackedMatrices::of(*matrices);
 }
 
-PackedLayer::PackedLayer(const Call& call, const LayerOperands& source)
-    : spec_(source.spec()), features_(call.executor().features()) {
-  // The type of x is not known yet. Whatever is packed for bfloat16 serves float32 too.
-  const LayerPaths paths = choose_paths(features_, source, spec_.rounding(DType::bf16));
-  output_ = PackedOperands(call, *paths.output->packing, spec_.experts,
-                           [&](int64_t e) { return source.output_projection(e); });
-  for (int part = 0; part < spec_.input_parts(); ++part) {
-    inputs_[part] = PackedOperands(call, *paths.input[part]->packing, spec_.experts,
-                                   [&](int64_t e) { return source.input_projection(e, part); });
-  }
+void PackedLayer::copy_bias(const Call& call, std::optional<Matrix>& bias) {
+  if (!bias) return;
+  const int64_t bytes = saturating_product(bias->rows, bias->columns * size_of(DType::f32));
+  const Memory& memory = biases_.emplace_back(call.allocate(bytes));
+  const Matrix floats = Matrix::dense(memory.data(), DType::f32, bias->rows, bias->columns);
+  copy(call.executor(), *bias, floats);
+  bias = floats;
+}
+
+int64_t PackedLayer::bytes() const {
+  int64_t total = 0;
+  for (const auto& matrices : matrices_) total += PackedMatrices::of(*matrices).bytes();
+  for (const Memory& bias : biases_) total += bias.bytes();
+  return total;
 }
 
 }  // namespace halmoe::internal::cpu

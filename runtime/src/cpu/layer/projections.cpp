@@ -5,13 +5,14 @@
 
 namespace halmoe::internal::cpu {
 
-MatmulShape InputProjection::shape(const LayerSpec& spec, const LayerPaths& paths, int64_t rows) {
+MatmulShape InputProjection::shape(const LayerOperands& layer, const LayerPaths& paths,
+                                   int64_t rows) {
   return {.paths = paths.input,
-          .groups = spec.experts,
+          .groups = layer.spec.experts,
           .rows = rows,
-          .depth = spec.model_width,
-          .columns = spec.input_columns(),
-          .parts = spec.input_parts()};
+          .depth = layer.spec.model_width,
+          .columns = layer.input_columns(),
+          .parts = layer.input_parts()};
 }
 
 Operand InputProjection::operand(int64_t group, int part) const {
@@ -29,7 +30,26 @@ void InputProjection::load(const Executor& executor, int64_t /*group*/, Range ro
 void InputProjection::store(const Executor& executor, int64_t /*group*/, Range rows, Range columns,
                             std::span<const Matrix> sums) const {
   if (!saved_.empty()) save(executor, rows, columns, sums);
-  const LayerSpec& spec = layer_.spec();
+  if (layer_.has_joined_halves()) return copy(executor, sums[0], joined_.block(rows, columns));
+  activate(executor, rows, columns, sums);
+}
+
+void InputProjection::finish(const Executor& executor, int64_t rows) const {
+  if (!layer_.has_joined_halves()) return;
+  const int64_t width = layer_.spec.expert_width;
+  const int64_t height = divide_up(layouts::kTileBudget, joined_.columns * size_of(joined_.dtype));
+  const Executor serial = executor.serial();
+  executor.parallel(divide_up(rows, height), [&](int64_t task, int) {
+    const Range block = Range{0, rows}.from(task * height, height);
+    const std::array halves{joined_.block(block, {0, width}),
+                            joined_.block(block, {width, 2 * width})};
+    activate(serial, block, {0, width}, halves);
+  });
+}
+
+void InputProjection::activate(const Executor& executor, Range rows, Range columns,
+                               std::span<const Matrix> sums) const {
+  const LayerSpec& spec = layer_.spec;
   const int64_t step = spec.gating == Gating::interleaved ? 2 : 1;
   const Matrix out =
       hidden_.block(rows, {columns.begin / step, round_up(columns.end / step, kHiddenGranule)});
@@ -48,7 +68,7 @@ void InputProjection::store(const Executor& executor, int64_t /*group*/, Range r
 void InputProjection::save(const Executor& executor, Range rows, Range columns,
                            std::span<const Matrix> sums) const {
   for (int64_t part = 0; part < std::ssize(sums); ++part) {
-    const int64_t first = part * layer_.spec().input_columns();
+    const int64_t first = part * layer_.spec.input_columns();
     const Matrix target = saved_.column_block({first + columns.begin, first + columns.end});
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       copy(executor, sums[part].row(row - rows.begin), target.row(assignment_of_row_[row]));
@@ -67,7 +87,7 @@ MatmulShape OutputProjection::shape(const LayerSpec& spec, const LayerPaths& pat
 
 Operand OutputProjection::operand(int64_t group, int /*part*/) const {
   Operand operand = layer_.output_projection(group);
-  if (band_.size() == layer_.spec().model_width) return operand;
+  if (band_.size() == layer_.spec.model_width) return operand;
   operand.weights = operand.weights.block({0, operand.weights.depth()}, band_);
   if (operand.bias) operand.bias = operand.bias->column_block(band_);
   return operand;

@@ -13,17 +13,23 @@ inline constexpr int64_t kHiddenGranule = 16;
 /// hidden = act(x @ gate_up + bias), gathering x on the way in.
 class InputProjection final : public GroupedMatmul {
  public:
-  static MatmulShape shape(const LayerSpec& spec, const LayerPaths& paths, int64_t rows);
+  static MatmulShape shape(const LayerOperands& layer, const LayerPaths& paths, int64_t rows);
+  /// The float32 columns that `joined` needs. The activation kernel reads whole vectors.
+  static int64_t joined_width(const LayerOperands& layer) {
+    return layer.has_joined_halves() ? layer.input_columns() + kHiddenGranule : 0;
+  }
 
-  /// Unless it is empty, `saved` receives the pre-activations, by assignment.
+  /// Unless it is empty, `saved` receives the pre-activations, by assignment. Where gate and up
+  /// are one operand, their sums wait in `joined` for `finish`.
   InputProjection(const LayerOperands& layer, const Matrix& x,
                   std::span<const int32_t> assignment_of_row, int64_t top_k, const Matrix& hidden,
-                  const Matrix& saved)
+                  const Matrix& joined, const Matrix& saved)
       : layer_(layer),
         x_(x),
         assignment_of_row_(assignment_of_row),
         top_k_(top_k),
         hidden_(hidden),
+        joined_(joined),
         saved_(saved) {}
 
   [[nodiscard]] Operand operand(int64_t group, int part) const override;
@@ -31,8 +37,12 @@ class InputProjection final : public GroupedMatmul {
             const Matrix& staged) const override;
   void store(const Executor& executor, int64_t group, Range rows, Range columns,
              std::span<const Matrix> sums) const override;
+  /// Call it after the matmul, with the number of routed rows.
+  void finish(const Executor& executor, int64_t rows) const;
 
  private:
+  void activate(const Executor& executor, Range rows, Range columns,
+                std::span<const Matrix> sums) const;
   void save(const Executor& executor, Range rows, Range columns,
             std::span<const Matrix> sums) const;
 
@@ -41,6 +51,7 @@ class InputProjection final : public GroupedMatmul {
   std::span<const int32_t> assignment_of_row_;
   int64_t top_k_;
   Matrix hidden_;
+  Matrix joined_;
   Matrix saved_;
 };
 

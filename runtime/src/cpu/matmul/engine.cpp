@@ -92,7 +92,8 @@ void MatmulEngine::run(const GroupedMatmul& matmul, const MatmulShape& shape,
   if (shape.columns == 0 || ends.empty()) return;
   const Operand sample = matmul.operand(0, 0);
   const Matrix* in_place = sample.weights.matrix();
-  const bool is_by_columns = in_place != nullptr && in_place->column_stride == 1;
+  const bool is_by_columns =
+      sample.is_transposed || (in_place != nullptr && in_place->column_stride == 1);
   Splitter splitter(
       shape, ends, executor_.threads(),
       is_by_columns ? kWideTasksPerThread : shape.paths[0]->blocking->tasks_per_thread);

@@ -14,6 +14,12 @@ namespace halmoe::internal::cpu {
 struct Operand {
   WeightView weights;          ///< depth x columns
   std::optional<Matrix> bias;  ///< 1 x columns
+  /// The operand is then the transpose of `weights`, which are quantised or packed.
+  bool is_transposed = false;
+
+  [[nodiscard]] int64_t depth() const {
+    return is_transposed ? weights.columns() : weights.depth();
+  }
 };
 
 /// Operands that share one pass over the rows: gate and up.
@@ -29,6 +35,7 @@ struct MatmulShape {
   int64_t columns;
   int parts = 1;
   DType sum_type = DType::f32;  ///< float64 for weights of that precision.
+  int64_t widened_bytes = 0;    ///< What `transposing_bytes` gives, if operands are transposed.
 };
 
 /// Its functions run inside tasks, on any thread, and must not throw.

@@ -4,6 +4,7 @@
 
 #include "kernels/pack_pairs.h"
 #include "kernels/transpose_pairs.h"
+#include "kernels/widen_pairs.h"
 
 namespace halmoe::internal::cpu {
 namespace {
@@ -69,6 +70,11 @@ void PairPanels::pack(const Executor& executor, const Matrix& weights) const {
   };
   pack_edge(depth, {columns.end, columns_});
   pack_edge({depth.end, depth_}, {0, columns_});
+}
+
+void PairPanels::widen(const Executor& serial, const Matrix& out) const {
+  launch(serial, kernels::widen_pairs(serial.features()), words(),
+         out.block({0, round_up(depth_, 2)}, {0, panels() * kPairPanelWidth}).buffer());
 }
 
 void PairPanels::pack_whole_tiles(const Executor& executor, const Matrix& weights) const {

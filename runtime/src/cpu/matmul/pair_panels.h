@@ -16,6 +16,8 @@ class PairPanels {
 
   /// Fills the panels from a bfloat16 matrix of their shape, with any strides.
   void pack(const Executor& executor, const Matrix& weights) const;
+  /// The reverse, into float32 with room for whole panels and whole pairs of rows.
+  void widen(const Executor& serial, const Matrix& out) const;
 
   /// `depth` starts at a tile, and `columns` at a panel.
   [[nodiscard]] PairPanels block(Range depth, Range columns) const;

@@ -2,6 +2,7 @@
 
 #include "kernels/pack.h"
 #include "kernels/pack_complex.h"
+#include "kernels/widen_panels.h"
 
 namespace halmoe::internal::cpu {
 
@@ -75,6 +76,11 @@ void Panels::pack(const Executor& executor, const Matrix& weights) const {
            weights.column_block(columns).buffer(), columns.begin == whole,
            block({0, depth_}, columns).buffer());
   }
+}
+
+void Panels::widen(const Executor& serial, const Matrix& out) const {
+  launch(serial, kernels::widen_panels(serial.features(), dtype_), buffer(),
+         out.column_block({0, round_up(columns_, width_)}).buffer());
 }
 
 }  // namespace halmoe::internal::cpu

@@ -19,6 +19,7 @@ struct Floats {
   [[nodiscard]] Floats block(Range depth, Range columns) const {
     return {real_block(matrix, depth, columns)};
   }
+  void widen(const Executor& serial, const Matrix& out) const { copy(serial, matrix, out); }
 };
 
 /// A view of a packed matrix, depth x columns. Its last panel is filled up.
@@ -34,6 +35,8 @@ class Panels {
   /// Fills the panels from a matrix of their shape and dtype, or a complex one of half the shape,
   /// with any strides.
   void pack(const Executor& executor, const Matrix& weights) const;
+  /// The reverse, into float32 rows with room for whole panels.
+  void widen(const Executor& serial, const Matrix& out) const;
 
   /// `columns` starts at a panel.
   [[nodiscard]] Panels block(Range depth, Range columns) const;

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "runtime/src/cpu/matmul/transposed.h"
+
 namespace halmoe::internal::cpu {
 namespace {
 
@@ -80,7 +82,7 @@ class TaskLoops {
         operands_{matmul.operand(task.group, 0),
                   shape.parts > 1 ? matmul.operand(task.group, 1) : Operand()},
         paths_(paths_for(shape)),
-        all_depth_{0, operands_[0].weights.depth()},
+        all_depth_{0, operands_[0].depth()},
         staged_{memory, paths_[0]->staged_type(shape.sum_type), height_},
         notes_(Matrix::dense(memory + sizes.staged_rows, DType::f32, height_, kRowNotes)),
         depth_step_(depth_step()),
@@ -171,7 +173,7 @@ class TaskLoops {
       if (ends_pass) depth = all_depth_.from(depth.end, depth_step_);
       columns = task_.columns.from(ends_pass ? task_.columns.begin : columns.end, strip_);
     }
-    if (depth.size() <= 0) return {};
+    if (depth.size() <= 0 || operands_[part].is_transposed) return {};
     const WeightView next = operands_[part].weights.block(depth, columns);
     const TileSize tile =
         next.is_packed() ? TileSize{depth.size(), tile_columns(depth.size(), next.type().bytes)}
@@ -196,6 +198,11 @@ class TaskLoops {
                         .notes = notes_,
                         .upcoming = upcoming_after(part, depth, columns),
                         .starts_at_zero = depth.begin == 0 && !operand.bias};
+      if (operand.is_transposed) {
+        multiply_by_transpose(serial_, *paths_[part], piece, operand.weights, depth, columns,
+                              panels_);
+        continue;
+      }
       const WeightView weights = operand.weights.block(depth, columns);
       if (is_in_place() || weights.is_packed()) {
         paths_[part]->multiply(serial_, piece, weights);
@@ -245,8 +252,10 @@ TaskMemory memory_for_tasks(const MatmulShape& shape) {
                                    long_rows(kInPlacePasses * kInPlaceRows)}),
           .row_notes = note_rows * kRowNotes * size_of(DType::f32),
           .sums = std::min(sum_rows * row_bytes, blocking.sum_bytes) + sum_rows * kCacheLine,
-          .panels = std::min<int64_t>(
-              saturating_product(round_up(shape.depth, kAmxTileDepth), row_bytes), kTileBudget)};
+          .panels = std::max(
+              std::min<int64_t>(saturating_product(round_up(shape.depth, kAmxTileDepth), row_bytes),
+                                kTileBudget),
+              shape.widened_bytes)};
 }
 
 void run_task(const Executor& serial, const GroupedMatmul& matmul, const MatmulShape& shape,

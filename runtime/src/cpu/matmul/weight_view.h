@@ -50,6 +50,18 @@ class WeightView {
     return std::visit([&](const auto& all) { return WeightView(all.block(depth, columns)); },
                       layout_);
   }
+  /// Writes the values as float32. `out` has this shape, and dense rows with room for whole
+  /// granules of columns, and for an even number of rows.
+  void widen(const Executor& serial, const Matrix& out) const {
+    std::visit(
+        [&](const auto& weights) {
+          if constexpr (requires { weights.widen(serial, out); })
+            weights.widen(serial, out);
+          else
+            std::abort();
+        },
+        layout_);
+  }
 
  private:
   std::variant<Floats, Blocks, Panels, PairPanels, BlockPanels> layout_;

@@ -1,0 +1,72 @@
+"""Packed weights, and the linear layer."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn, get_args
+
+from halmoe import _native
+from halmoe._keys import Key
+from halmoe._types import Array, Precision, Weights
+
+
+class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
+    """A copy of `w` in the kernels' layout, at its own bit width, for `linear`, `moe` and `Experts`.
+
+    `w` is [N, K] or [E, N, K], float or quantised. No reference to it is kept. `precision` holds
+    for every operation that takes these weights, which may repeat it but not change it.
+    """
+
+    __module__ = "halmoe"
+
+    def __init__(self, w: Weights, *, precision: Precision | None = None) -> None:
+        super().__init__(w, precision)
+        shape, nbytes, position = _native.describe_packed(self)
+        self._shape: tuple[int, ...] = shape
+        self._nbytes: int = nbytes
+        self._precision: Precision | None = None if position < 0 else get_args(Precision)[position]
+        self._key = Key(self)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def nbytes(self) -> int:
+        return self._nbytes
+
+    @property
+    def precision(self) -> Precision | None:
+        return self._precision
+
+    def __repr__(self) -> str:
+        return f"PackedWeights(shape={self._shape}, precision={self._precision!r})"
+
+    def __copy__(self) -> PackedWeights:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> PackedWeights:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("PackedWeights: they live in memory only; save the originals instead")
+
+
+def linear(
+    x: Array,
+    w: Weights,
+    expert_ids: Array | None = None,
+    *,
+    bias: Array | None = None,
+    precision: Precision | None = None,
+    out: Array | None = None,
+) -> Array:
+    """Multiply `x` by the transpose of `w`, which is an array, quantised or packed.
+
+    Without ids, `x` [..., K] by `w` [N, K], plus `bias` [N], gives [..., N]. With `expert_ids`
+    [T, k], `x` [T, K] or [T, k, K] by `w` [E, N, K], plus `bias` [E, N], gives [T, k, N], and id -1
+    gives zeros. The result has the dtype of `x`.
+
+    `precision` is the narrowest type to which `x` may be rounded. By default it is that of packed
+    weights, or else "bfloat16" for a bfloat16 `x`, or else "float32".
+    """
+    return _native.linear((x, w, expert_ids, bias, precision), out)

@@ -1,0 +1,115 @@
+"""The layer on packed weights, which are frozen."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+import halmoe
+from halmoe import _native
+from halmoe.torch._arguments import as_indices, as_optional_tensor, as_scores, as_tensor, autocast
+from halmoe.torch._frozen import key_of, resolved
+from halmoe.torch._layer import as_batch, keeps_pre_activations, new_pre_activations
+from halmoe.torch._modes import needs_operators
+from halmoe.torch._operator import (
+    Gradients,
+    differentiate,
+    fake,
+    new_gradients,
+    operator,
+    spread_gradients,
+)
+
+
+@operator("experts")
+def _experts(
+    x: Tensor,
+    weights: Tensor,
+    addend: Tensor | None,
+    ids: Tensor,
+    key: Tensor,
+    projected_width: int,
+    keep: bool,
+) -> tuple[Tensor, Tensor]:
+    """The result, and the pre-activations, which have no rows unless `keep`."""
+    kept = new_pre_activations(x, ids, projected_width, keep)
+    batch = (x, ids, weights, addend, None)
+    return resolved(key)._packed.run(batch, kept if keep else None), kept
+
+
+@fake(_experts)
+def _(x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+    _, _, ids, _, projected_width, keep = others
+    return x.new_empty(x.shape), new_pre_activations(x, ids, projected_width, keep)
+
+
+@operator("experts_backward")
+def _experts_backward(
+    x: Tensor,
+    weights: Tensor,
+    ids: Tensor,
+    key: Tensor,
+    kept: Tensor,
+    grad: Tensor,
+    is_wanted: list[bool],
+) -> list[Tensor]:
+    if kept.shape[0] != ids.numel():
+        # The forward pass saw no need of a gradient: vmap hid it, or it was traced under no_grad.
+        kept = _experts(x, weights, None, ids, key, kept.shape[1], True)[1]
+    gradients = new_gradients((x, weights), is_wanted)
+    _native.experts_backward(resolved(key)._packed, (x, ids, weights, kept, grad), gradients)
+    return [gradient for gradient in gradients if gradient is not None]
+
+
+@fake(_experts_backward)
+def _(*arguments: Any) -> list[Tensor]:
+    gradients = new_gradients(arguments[:2], arguments[-1])
+    return [gradient for gradient in gradients if gradient is not None]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    x, weights, _, ids, key, *_ = inputs
+    ctx.save_for_backward(x, weights, ids, key, output[1])
+    ctx.mark_non_differentiable(output[1])
+
+
+def _backward(ctx: Any, grad: Tensor) -> Gradients:
+    *is_wanted, wants_addend = ctx.needs_input_grad[:3]
+    gradients = _experts_backward(*ctx.saved_tensors, grad, is_wanted) if any(is_wanted) else []
+    return *spread_gradients(gradients, is_wanted), grad if wants_addend else None
+
+
+differentiate(_experts, _save, _backward)
+
+
+def run_experts(
+    packed: halmoe.Experts, x: Tensor, ids: Tensor, weights: Tensor, addend: Tensor | None = None
+) -> Tensor:
+    """Through the operator if PyTorch has to see the call."""
+    if not needs_operators(x, ids, weights, addend):
+        return packed._packed.run((x, ids, weights, addend, None), None)
+    if x.is_cuda:
+        raise ValueError("Experts: x is on a CUDA device, but this is not offered on CUDA")
+    rows, ids, weights, addend = as_batch("Experts", x, ids, weights, addend)
+    keep = keeps_pre_activations(rows, weights)
+    out = _experts(rows, weights, addend, ids, key_of(packed, x), packed._projected_width, keep)[0]
+    return out.view_as(x) if x.dim() > 2 else out
+
+
+class Experts(halmoe.Experts):
+    """`halmoe.Experts`, differentiable once in `x`, `weights` and `addend`.
+
+    Its own weights and biases are frozen. Autocast changes the type of `x`, and so of the result.
+    """
+
+    __slots__ = ()
+
+    def __call__(  # type: ignore[override]
+        self, x: Tensor, expert_ids: Tensor, weights: Tensor, *, addend: Tensor | None = None
+    ) -> Tensor:
+        x = autocast(as_tensor("Experts", "x", x))
+        ids = as_indices("Experts", "expert_ids", expert_ids, x)
+        weights = as_scores("Experts", "weights", weights, x)
+        addend = as_optional_tensor("Experts", "addend", addend)
+        return run_experts(self, x, ids, weights, addend)

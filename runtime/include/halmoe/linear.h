@@ -1,0 +1,33 @@
+// A linear layer, with one matrix of weights or with one for each expert.
+#pragma once
+
+#include <optional>
+
+#include "halmoe/context.h"
+#include "halmoe/precision.h"
+#include "halmoe/tensor.h"
+#include "halmoe/weights.h"
+
+namespace halmoe {
+
+struct LinearOptions {
+  /// [T, k], where T may be several axes. Id -1 gives a row of zeros.
+  std::optional<ConstTensor> expert_ids;
+  /// [N], or with ids [E, N].
+  std::optional<ConstTensor> bias;
+  /// Unset is that of packed weights, or else bfloat16 for a bfloat16 `x`, or else float32.
+  std::optional<Precision> precision;
+};
+
+/// Without ids, out = x @ transpose(w) + bias, from `x` [..., K] and `w` [N, K] into [..., N].
+///
+/// With ids, out[t, j] = w[e] @ x[t] + bias[e] for e = expert_ids[t, j], from `x` [T, K] and `w`
+/// [E, N, K] into [T, k, N]. `x` may also be [T, k, K], with a row for each slot.
+///
+/// `w` is float, quantised or packed, and `out` has the dtype of `x`. Under packed weights, a row's
+/// result has the same bits whatever else is in the batch.
+void linear(Context& context, const ConstTensor& x, const Weights& w, const Tensor& out,
+            const LinearOptions& options = {});
+Dims linear_shape(const ConstTensor& x, const Weights& w, const LinearOptions& options = {});
+
+}  // namespace halmoe

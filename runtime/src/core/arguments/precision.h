@@ -1,0 +1,17 @@
+// The check of `precision` against that of packed weights.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+
+#include "runtime/src/core/arguments/weight_set.h"
+
+namespace halmoe::internal {
+
+/// The precision of a call: that of its packed weights, or else the one that is `given`. Throws if
+/// any two differ, or if `int8_activations` comes beside one.
+std::optional<Precision> agreed_precision(const Checker& check, std::optional<Precision> given,
+                                          std::initializer_list<const WeightSet*> weights,
+                                          bool int8_activations = false);
+
+}  // namespace halmoe::internal

@@ -1,0 +1,46 @@
+#include "runtime/src/cpu/matmul/stored_weights.h"
+
+#include "runtime/src/cpu/matmul/transposed.h"
+
+namespace halmoe::internal::cpu {
+
+StoredWeights::StoredWeights(const WeightSet& weights) {
+  if (weights.packed()) {
+    packed_ = &PackedMatrices::of(*weights.packed());
+  } else {
+    in_place_ = &weights;
+  }
+}
+
+WeightType StoredWeights::type() const {
+  if (is_packed()) return packed_->type();
+  const auto format = in_place_->format();
+  return format ? WeightType::of_blocks(*format) : WeightType::in_place(in_place_->dtype());
+}
+
+WeightView StoredWeights::at(int64_t expert) const {
+  if (is_packed()) return packed_->at(expert);
+  const Matrix rows = in_place_->matrix(expert);
+  if (const auto format = in_place_->format()) return Blocks{rows, *format};
+  return rows.transposed();
+}
+
+Operand StoredWeights::transposed(int64_t expert) const {
+  if (needs_widening()) return {.weights = at(expert), .is_transposed = true};
+  return {.weights = in_place_->matrix(expert)};
+}
+
+int64_t StoredWeights::widened_bytes() const {
+  return needs_widening() ? transposing_bytes(type()) : 0;
+}
+
+const MatmulPath& choose_backward_path(Features features,
+                                       std::initializer_list<StoredWeights> weights,
+                                       Rounding allowed) {
+  const bool is_bfloat16 = std::ranges::all_of(
+      weights, [](const StoredWeights& weight) { return weight.type().kind == kBf16InPlace; });
+  return choose_path(features, WeightType::in_place(is_bfloat16 ? DType::bf16 : DType::f32),
+                     allowed);
+}
+
+}  // namespace halmoe::internal::cpu
