@@ -46,10 +46,10 @@ function(halmoe_emulated_tests program prefix kernels filter)
 endfunction()
 
 halmoe_emulated_tests(halmoe_emulated_tests EmulatedTiles tiles
-                      "EmulatedMachine.*:Layer.*/amx:Backward.*/amx:*Mm*/amx:Precisions.*/amx:Precisions.*_bf16"
+                      "EmulatedMachine.*:Layer.*/amx:Backward.*/amx:Packed.*/amx:*Mm*/amx:Precisions.*/amx:Precisions.*_bf16"
                       halmoe_test_cases)
 halmoe_emulated_tests(halmoe_emulated_promise_tests EmulatedTiles tiles
-                      "*/*mm*_amx:*/moe*_amx:*/Experts_amx:*/*mm*_bf16:*/moe*_bf16:*/Experts_*_bf16"
+                      "*/*mm*_amx:*/moe*_amx:*/Experts_amx:*/linear*_amx:*/*mm*_bf16:*/moe*_bf16:*/Experts_*_bf16:*/linear*_bf16"
                       halmoe_promise_cases halmoe_operations)
 # The algorithm and the schedule are a correct kernel without the pass.
 halmoe_emulated_tests(halmoe_tile_loop_tests TileLoops loops "Precisions.*/amx"

@@ -15,7 +15,7 @@ void draw_activation(Dice& dice, Arguments& a) {
 
 /// The inputs that the three operations share. An unrouted slot's weight is NaN.
 Arguments draw_layer(Dice& dice, bool is_quantized) {
-  Arguments a{.numbers = {{"lists", dice.pick({0, 0, 1})}}};
+  Arguments a{.numbers = {{"lists", dice.pick({0, 0, 1})}, {"packs", dice.pick({0, 0, 1})}}};
   draw_activation(dice, a);
   if (dice.one_in(2)) a.numbers["precision"] = dice.below(3);
   // The matrix units need every weight to be bfloat16, which three free choices seldom give.
@@ -30,8 +30,7 @@ Arguments draw_layer(Dice& dice, bool is_quantized) {
   const int64_t hidden = draw_width();
   const auto add_weights = [&](const char* name, int64_t rows, int64_t depth) {
     if (is_quantized && depth % 32 == 0 && !dice.one_in(6)) {
-      const auto format = static_cast<QuantFormat>(dice.below(depth % 256 == 0 ? 6 : 3));
-      return add_blocks(dice, a, name, format, {experts, rows, depth});
+      return add_blocks(dice, a, name, draw_format(dice, depth), {experts, rows, depth});
     }
     a.inputs.emplace(name, dice.array(is_bfloat16 ? bf16 : dice.pick(kFloats),
                                       {experts, rows, depth}, 3 / std::sqrt(depth + 1)));
@@ -92,16 +91,11 @@ Array joined_gate_up(const Arguments& a) {
   return joined;
 }
 
-Arguments draw_experts(Dice& dice) {
+Arguments draw_forward(Dice& dice) {
   Arguments a = draw_layer(dice, dice.one_in(3));
   if (!a.lists.empty() && !precision_of(a) && dice.one_in(2)) a.numbers["int8_activations"] = 1;
   if (dice.one_in(2)) a.inputs.emplace("addend", dice.floats(a["x"].shape()));
   a.outputs = {{"out", {a["x"].dtype(), a["x"].shape()}}};
-  return a;
-}
-
-Arguments draw_moe(Dice& dice) {
-  Arguments a = draw_experts(dice);
   if (dice.one_in(2)) {
     a.outputs.emplace("pre_activations", Array(dice.pick(kFloats), pre_activations_shape(a)));
   }
@@ -110,20 +104,20 @@ Arguments draw_moe(Dice& dice) {
 
 BoundCall bind_moe(Arguments& a) {
   return [x = a["x"], ids = a["expert_ids"], weights = a["weights"],
-          gate_up = weights_of(a, "gate_up"), down = weights_of(a, "down"), out = a.out(),
-          options = moe_options(a)](Context& context) {
-    moe(context, x, ids, weights, gate_up, down, out, options);
+          gate_up = GivenWeights(a, "gate_up"), down = GivenWeights(a, "down"), out = a.out(),
+          options = moe_options(a)](Context& context) mutable {
+    moe(context, x, ids, weights, gate_up.in(context), down.in(context), out, options);
   };
 }
 
 /// The first call packs the weights.
 BoundCall bind_experts(Arguments& a) {
   return [x = a["x"], ids = a["expert_ids"], weights = a["weights"],
-          gate_up = weights_of(a, "gate_up"), down = weights_of(a, "down"), out = a.out(),
+          gate_up = GivenWeights(a, "gate_up"), down = GivenWeights(a, "down"), out = a.out(),
           options = layer_options<ExpertsOptions>(a),
-          per_call = ForwardOptions{find(a.inputs, "addend")},
+          per_call = ForwardOptions{find(a.inputs, "addend"), find(a.outputs, "pre_activations")},
           experts = std::optional<Experts>()](Context& context) mutable {
-    if (!experts) experts = Experts(context, gate_up, down, options);
+    if (!experts) experts = Experts(context, gate_up.in(context), down.in(context), options);
     (*experts)(context, x, ids, weights, out, per_call);
   };
 }
@@ -131,11 +125,7 @@ BoundCall bind_experts(Arguments& a) {
 Tensors expected_forward(const Arguments& a) {
   const Array gate_up = joined_gate_up(a);
   const Array down = floats_of(a, "down");
-  // Bytes that were not drawn as blocks may hold scales under which float32 overflows.
-  const auto is_wild = [](const Array& weights) {
-    return !std::ranges::all_of(weights.values(), [](double v) { return std::abs(v) < 100; });
-  };
-  if (!a.lists.empty() && (is_wild(gate_up) || is_wild(down))) return a.outputs;
+  if (has_wild_blocks(a)) return a.outputs;
   const MoeOptions options = moe_options(a);
   Tensors results{
       {"out", reference::moe(a["x"], a["expert_ids"], a["weights"], gate_up, down, options)}};
@@ -146,14 +136,16 @@ Tensors expected_forward(const Arguments& a) {
   return results;
 }
 
+/// The value of "packs" under which the backward pass is that of an Experts.
+constexpr int64_t kAsExperts = 2;
+
 Arguments draw_moe_backward(Dice& dice) {
-  Arguments a = draw_layer(dice, false);
-  const bool wants_all = dice.one_in(2);
-  for (const auto& [name, input] : a.inputs) {
-    // The last is always wanted, unless another is.
-    if (!is_index(name) && (wants_all || dice.one_in(2) || (name == "x" && a.outputs.empty()))) {
-      a.outputs.emplace("out." + name, Array(dice.pick(kFloats), input.shape()));
-    }
+  Arguments a = draw_layer(dice, dice.one_in(4));
+  if (dice.one_in(5)) {
+    a.numbers["packs"] = kAsExperts;
+    want_gradients(dice, a, {"gate_up", "up", "down", "gate_up_bias", "down_bias"});
+  } else {
+    want_gradients(dice, a, {"gate_up", "down"});
   }
   a.inputs.emplace("grad", dice.floats(a["x"].shape()));
   a.inputs.emplace("pre_activations", dice.floats(pre_activations_shape(a), 2));
@@ -165,17 +157,25 @@ BoundCall bind_moe_backward(Arguments& a) {
   const MoeGradients out{of("x"),  of("weights"),      of("gate_up"),  of("down"),
                          of("up"), of("gate_up_bias"), of("down_bias")};
   return [x = a["x"], ids = a["expert_ids"], weights = a["weights"],
-          gate_up = weights_of(a, "gate_up"), down = weights_of(a, "down"),
+          gate_up = GivenWeights(a, "gate_up"), down = GivenWeights(a, "down"),
           saved = a["pre_activations"], grad = a["grad"], out,
-          options = layer_options<ExpertsOptions>(a)](Context& context) {
-    moe_backward(context, x, ids, weights, gate_up, down, saved, grad, out, options);
+          options = layer_options<ExpertsOptions>(a),
+          is_experts = find(a.numbers, "packs") == kAsExperts,
+          experts = std::optional<Experts>()](Context& context) mutable {
+    if (!is_experts) {
+      return moe_backward(context, x, ids, weights, gate_up.in(context), down.in(context), saved,
+                          grad, out, options);
+    }
+    if (!experts) experts = Experts(context, gate_up.in(context), down.in(context), options);
+    moe_backward(context, x, ids, weights, *experts, saved, grad, out);
   };
 }
 
 Tensors expected_moe_backward(const Arguments& a) {
-  const reference::LayerGradients g =
-      reference::moe_backward(a["x"], a["expert_ids"], a["weights"], joined_gate_up(a), a["down"],
-                              a["pre_activations"], a["grad"], moe_options(a));
+  if (has_wild_blocks(a)) return a.outputs;
+  const reference::LayerGradients g = reference::moe_backward(
+      a["x"], a["expert_ids"], a["weights"], joined_gate_up(a), floats_of(a, "down"),
+      a["pre_activations"], a["grad"], moe_options(a));
   const int64_t rows = a["gate_up"].shape()[1];
   return {{"out.x", g.x},
           {"out.weights", g.weights},
@@ -189,9 +189,9 @@ Tensors expected_moe_backward(const Arguments& a) {
 }  // namespace
 
 std::vector<Operation> layer_operations() {
-  return {{"moe", draw_moe, bind_moe, expected_forward},
+  return {{"moe", draw_forward, bind_moe, expected_forward},
           {"Experts",
-           draw_experts,
+           draw_forward,
            bind_experts,
            expected_forward,
            false,

@@ -37,7 +37,7 @@ TEST_P(Numbers, NaNAndInfinityPropagate) {
       Arguments a = finite.copy();
       // Gradients and blocks regroup their sums, which may turn an infinity into NaN.
       const bool regroups = operation.name.ends_with("backward") || a.is_blocks("gate_up") ||
-                            a.is_blocks("up") || a.is_blocks("down");
+                            a.is_blocks("up") || a.is_blocks("down") || a.is_blocks("w");
       const double special = dice.pick(Values{kNaN, kInfinity, -kInfinity});
       a[name].set(dice.below(input.size()), regroups ? kNaN : special);
       SCOPED_TRACE(name);

@@ -77,8 +77,8 @@ Tensors Operation::operator()(Context& context, Arguments arguments) const {
 const std::vector<Operation>& all_operations() {
   static const std::vector<Operation> table = [] {
     std::vector<Operation> rows;
-    for (const auto& part : {routing_operations(), matmul_operations(), layer_operations(),
-                             quantized_operations(), xla_operations()}) {
+    for (const auto& part : {routing_operations(), matmul_operations(), linear_operations(),
+                             layer_operations(), quantized_operations(), xla_operations()}) {
       rows.insert(rows.end(), part.begin(), part.end());
     }
     return rows;
@@ -107,6 +107,21 @@ Weights weights_of(const Arguments& arguments, const std::string& name) {
   });
 }
 
+GivenWeights::GivenWeights(const Arguments& arguments, const std::string& name)
+    : weights_(weights_of(arguments, name)),
+      needs_packing_(find(arguments.numbers, "packs").value_or(0) != 0),
+      precision_(precision_of(arguments)) {}
+
+const Weights& GivenWeights::in(Context& context) {
+  if (needs_packing_) weights_ = PackedWeights(context, weights_, {precision_});
+  needs_packing_ = false;
+  return weights_;
+}
+
+QuantFormat draw_format(Dice& dice, int64_t depth) {
+  return static_cast<QuantFormat>(dice.below(depth % 256 == 0 ? 6 : 3));
+}
+
 void add_blocks(Dice& dice, Arguments& arguments, const std::string& name, QuantFormat format,
                 const Dims& shape) {
   arguments.inputs.emplace(name, dice.blocks(format, shape));
@@ -118,6 +133,27 @@ Array floats_of(const Arguments& arguments, const std::string& name) {
   if (!arguments.is_blocks(name)) return arguments[name];
   return reference::dequantize(arguments[name], arguments.number<QuantFormat>(name),
                                arguments.lists.at(name));
+}
+
+bool has_wild_blocks(const Arguments& arguments) {
+  return std::ranges::any_of(arguments.lists, [&](const auto& blocks) {
+    return !std::ranges::all_of(floats_of(arguments, blocks.first).values(),
+                                [](double value) { return std::abs(value) < 100; });
+  });
+}
+
+void want_gradients(Dice& dice, Arguments& a, std::initializer_list<std::string> weights) {
+  const bool wants_all = dice.one_in(2);
+  const bool packs = a.numbers.at("packs") != 0;
+  for (const auto& [name, input] : a.inputs) {
+    if (is_index(name) || a.is_blocks(name) || (packs && std::ranges::count(weights, name) > 0)) {
+      continue;
+    }
+    // The last is always wanted, unless another is.
+    if (wants_all || dice.one_in(2) || (name == "x" && a.outputs.empty())) {
+      a.outputs.emplace("out." + name, Array(dice.pick(kFloats), input.shape()));
+    }
+  }
 }
 
 void poison_row(const Array& array, int64_t row) {

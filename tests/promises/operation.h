@@ -35,6 +35,10 @@ struct Arguments {
   [[nodiscard]] bool is_blocks(const std::string& name) const { return lists.contains(name); }
   /// The inputs and then the outputs.
   [[nodiscard]] std::vector<Tensors::value_type*> tensors();
+  /// Turns off the number "packs", so that the operation itself sees the weights.
+  void use_weights_in_place() {
+    if (numbers.contains("packs")) numbers["packs"] = 0;
+  }
   /// With contiguous copies of the tensors.
   [[nodiscard]] Arguments copy() const;
 };
@@ -75,6 +79,7 @@ const std::vector<Operation>& all_operations();
 // The table's parts.
 std::vector<Operation> routing_operations();
 std::vector<Operation> matmul_operations();
+std::vector<Operation> linear_operations();
 std::vector<Operation> layer_operations();
 std::vector<Operation> quantized_operations();
 std::vector<Operation> xla_operations();
@@ -82,10 +87,30 @@ std::vector<Operation> xla_operations();
 /// The input of this name, as one tensor or, if the number "lists" is set, as a list of matrices.
 Weights weights_of(const Arguments& arguments, const std::string& name);
 
+/// `weights_of`, which the first call makes a PackedWeights if the number "packs" is set.
+class GivenWeights {
+ public:
+  GivenWeights(const Arguments& arguments, const std::string& name);
+  const Weights& in(Context& context);
+
+ private:
+  Weights weights_;
+  bool needs_packing_;
+  std::optional<Precision> precision_;
+};
+
+/// One that suits rows of this many values, which is a multiple of 32.
+QuantFormat draw_format(Dice& dice, int64_t depth);
 void add_blocks(Dice& dice, Arguments& arguments, const std::string& name, QuantFormat format,
                 const Dims& shape);
 /// An input as floats, even if it is blocks.
 Array floats_of(const Arguments& arguments, const std::string& name);
+/// Bytes that were not drawn as blocks may hold scales under which float32 overflows.
+bool has_wild_blocks(const Arguments& arguments);
+
+/// Adds outputs "out.<name>" for some of the float inputs. Those of `weights` get none if they are
+/// quantised or packed.
+void want_gradients(Dice& dice, Arguments& arguments, std::initializer_list<std::string> weights);
 
 /// Fills a row with NaN, which must not reach any result.
 void poison_row(const Array& array, int64_t row);

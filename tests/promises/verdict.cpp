@@ -18,7 +18,10 @@ std::optional<Error> error_of(const Operation& operation, Context& context, Argu
 AssertionResult failed_cleanly(const Operation& operation, const Error& error,
                                const Arguments& before, const Arguments& after) {
   const std::string message = error.what();
-  if (!message.starts_with(operation.name + ": ") && !message.starts_with("QuantizedTensor: ")) {
+  const std::string source = message.substr(0, message.find(": "));
+  const bool is_from_packing = find(before.numbers, "packs").value_or(0) != 0 &&
+                               (source == "PackedWeights" || source == "Experts");
+  if (source != operation.name && source != "QuantizedTensor" && !is_from_packing) {
     return AssertionFailure() << "the operation is not named in: " << message;
   }
   if (after.plan || (!after.outputs.empty() && !have_same_bits(after.outputs, before.outputs))) {
@@ -27,9 +30,9 @@ AssertionResult failed_cleanly(const Operation& operation, const Error& error,
   return testing::AssertionSuccess();
 }
 
-/// The error that the layer's options permit.
+/// The error that the options permit, of an operation that has a precision.
 double slack_for_precision(const Context& context, const Arguments& a) {
-  if (!a.numbers.contains("activation")) return 0;
+  if (!a.numbers.contains("packs")) return 0;
   const std::optional<Precision> precision = precision_of(a);
   if (!a.lists.empty() && (a.numbers.contains("int8_activations") || precision == Precision::int8))
     return 0.2;
@@ -67,6 +70,7 @@ Outcome attempt_with(const Operation& operation, Context& context, Arguments& ar
                      Array& tensor, const Tensor& view) {
   const Arguments before = arguments.copy();
   arguments.numbers.erase("lists");
+  arguments.use_weights_in_place();
   const Array real = std::exchange(tensor, Array(nullptr, view));
   const std::optional<Error> error = error_of(operation, context, arguments);
   tensor = real;
