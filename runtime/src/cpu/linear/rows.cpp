@@ -52,12 +52,7 @@ Matrix SortedRows::sorted_row(int64_t row) const {
 
 Matrix SortedRows::stored_row(int64_t position) const {
   if (merged_) return merged_->row(position);
-  int64_t offset = 0;
-  for (int axis = tensor_->rank() - 2; axis >= 0; --axis) {
-    offset += position % tensor_->shape()[axis] * tensor_->strides()[axis];
-    position /= tensor_->shape()[axis];
-  }
-  return Matrix::of(*tensor_, offset).row(0);
+  return Matrix::of(*tensor_, offset_of_entry(*tensor_, tensor_->rank() - 1, position)).row(0);
 }
 
 }  // namespace halmoe::internal::cpu

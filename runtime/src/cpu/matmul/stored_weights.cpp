@@ -14,15 +14,13 @@ StoredWeights::StoredWeights(const WeightSet& weights) {
 
 WeightType StoredWeights::type() const {
   if (is_packed()) return packed_->type();
-  const auto format = in_place_->format();
-  return format ? WeightType::of_blocks(*format) : WeightType::in_place(in_place_->dtype());
+  return in_place_->format() ? Blocks(in_place_->quantized(0)).type() : WeightType::in_place(in_place_->dtype());
 }
 
 WeightView StoredWeights::at(int64_t expert) const {
   if (is_packed()) return packed_->at(expert);
-  const Matrix rows = in_place_->matrix(expert);
-  if (const auto format = in_place_->format()) return Blocks{rows, *format};
-  return rows.transposed();
+  if (in_place_->format()) return Blocks(in_place_->quantized(expert));
+  return in_place_->matrix(expert).transposed();
 }
 
 Operand StoredWeights::transposed(int64_t expert) const {

@@ -10,7 +10,7 @@ using namespace layouts;
 /// A tile of the transpose. Its columns are whole blocks of the weights, and it shares the tile
 /// budget with its packed copy.
 TileSize tile_of(const WeightType& weights) {
-  const int64_t columns = std::lcm<int64_t>(2 * kColumnGranule, weights.block_depth());
+  const int64_t columns = std::lcm<int64_t>(2 * kColumnGranule, weights.block_depth);
   const int64_t depth = kTileBudget / (2 * columns * size_of(DType::f32));
   return {std::max<int64_t>(depth / kColumnGranule, 1) * kColumnGranule, columns};
 }
@@ -32,7 +32,7 @@ Range relative_to(Range range, Range outer) {
 /// The block `depth` x `columns` of the transpose, as float32 in `memory`.
 Matrix widen_transposed(const Executor& serial, const WeightView& weights, Range depth,
                         Range columns, std::byte* memory) {
-  const int64_t depth_granule = std::lcm<int64_t>(kAmxTileDepth, weights.type().block_depth());
+  const int64_t depth_granule = std::lcm<int64_t>(kAmxTileDepth, weights.type().block_depth);
   const Range stored_depth = enclosing(columns, depth_granule, weights.depth());
   const Range stored_columns = enclosing(depth, kColumnGranule, weights.columns());
   const Matrix floats = Matrix::dense(memory, DType::f32, stored_depth.size(),

@@ -53,14 +53,7 @@ class WeightView {
   /// Writes the values as float32. `out` has this shape, and dense rows with room for whole
   /// granules of columns, and for an even number of rows.
   void widen(const Executor& serial, const Matrix& out) const {
-    std::visit(
-        [&](const auto& weights) {
-          if constexpr (requires { weights.widen(serial, out); })
-            weights.widen(serial, out);
-          else
-            std::abort();
-        },
-        layout_);
+    std::visit([&](const auto& weights) { weights.widen(serial, out); }, layout_);
   }
 
  private:
