@@ -40,6 +40,15 @@ Matrix Matrix::of(const ConstTensor& tensor, int64_t offset) {
   return matrix;
 }
 
+std::optional<Matrix> Matrix::of_all_rows(const ConstTensor& tensor) {
+  const std::optional<int64_t> stride = merged_row_stride(tensor);
+  if (!stride) return std::nullopt;
+  Matrix matrix = of(tensor);
+  matrix.rows = element_count(leading_axes(tensor.shape()));
+  if (matrix.rows > 1 && matrix.columns > 0) matrix.row_stride = *stride;
+  return matrix;
+}
+
 int64_t offset_of_entry(const ConstTensor& tensor, int axes, int64_t index) {
   if (element_count(tensor.shape()) == 0) return 0;
   int64_t offset = 0;
