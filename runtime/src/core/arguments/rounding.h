@@ -25,7 +25,7 @@ constexpr Rounding rounding_for(std::optional<Precision> precision, DType x,
                                 bool int8_activations = false) {
   return {.to_bfloat16 = precision ? *precision != Precision::float32 : x == DType::bf16,
           .to_int8 = int8_activations || precision == Precision::int8,
- .spares_8_bit_weights = int8_activations};
+          .spares_8_bit_weights = int8_activations};
 }
 
 }  // namespace halmoe::internal

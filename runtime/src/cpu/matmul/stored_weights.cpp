@@ -14,7 +14,8 @@ StoredWeights::StoredWeights(const WeightSet& weights) {
 
 WeightType StoredWeights::type() const {
   if (is_packed()) return packed_->type();
-  return in_place_->format() ? Blocks(in_place_->quantized(0)).type() : WeightType::in_place(in_place_->dtype());
+  return in_place_->format() ? Blocks(in_place_->quantized(0)).type()
+                             : WeightType::in_place(in_place_->dtype());
 }
 
 WeightView StoredWeights::at(int64_t expert) const {
