@@ -44,12 +44,12 @@ halmoe_kernel(blocks_to_pairs SOURCE block_pack.cpp ${by_encoding} ${integers} f
 halmoe_kernel(scale_rows SOURCE block_matmul.cpp)
 halmoe_kernel(round_rows SOURCE block_matmul.cpp KEYS "int group" "int limits_pairs"
               VARIANTS 16,0 32,0 32,1)
-halmoe_kernel(matmul_blocks SOURCE block_matmul.cpp ${by_encoding} ${integers} fp8 FAST_MATH)
-halmoe_kernel(matmul_blocks_int8 SOURCE block_matmul.cpp ${by_encoding} ${integers} FAST_MATH
+halmoe_kernel(matmul_blocks SOURCE block_matmul.cpp ${by_encoding} ${integers} fp8)
+halmoe_kernel(matmul_blocks_int8 SOURCE block_matmul.cpp ${by_encoding} ${integers}
               TARGETS ${byte_dots} ${halmoe_vector_isas})
-halmoe_kernel(matmul_stored SOURCE block_matmul.cpp ${by_encoding} ${gguf} FAST_MATH
+halmoe_kernel(matmul_stored SOURCE block_matmul.cpp ${by_encoding} ${gguf}
               TARGETS avx512 avx2 neon)
-halmoe_kernel(matmul_stored_int8 SOURCE block_matmul.cpp ${by_encoding} ${gguf} FAST_MATH
+halmoe_kernel(matmul_stored_int8 SOURCE block_matmul.cpp ${by_encoding} ${gguf}
               TARGETS ${byte_dots} avx512 avx2 neon)
 halmoe_kernel(dequantize SOURCE dequantize.cpp ${by_encoding} ${gguf} SCALAR)
 halmoe_kernel(dequantize_apart SOURCE dequantize.cpp KEYS "QuantFormat format" "DType scale_type"

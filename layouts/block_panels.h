@@ -70,7 +70,7 @@ enum class ByteProducts : std::uint8_t {
 constexpr ByteProducts byte_products_of(Features features) {
   if (has(features, Features::neon)) return ByteProducts::signed_by_signed;
   const bool has_pairs_alone =
-      has(features, Features::avx2) && !has(features, Features::avx512_vnni);
+      (features & kVectorFeatures) != Features::baseline && !has(features, Features::avx512_vnni);
   return has_pairs_alone ? ByteProducts::in_16_bits : ByteProducts::unsigned_by_signed;
 }
 

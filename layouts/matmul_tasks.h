@@ -62,8 +62,11 @@ struct Blocking {
 inline constexpr Blocking kFloatBlocking{};
 inline constexpr Blocking kInPlaceBlocking{.has_long_rows = true};
 /// Quantised weights are decoded once for all rows of a block, which then stream from L2.
-inline constexpr Blocking kBlockBlocking{
-    .row_block = 48, .has_long_rows = true, .note_rows = 3, .large_task_rows = 1};
+inline constexpr Blocking kBlockBlocking{.row_block = 48,
+                                         .has_long_rows = true,
+                                         .note_rows = 3,
+                                         .most_in_place_rows = 2,
+                                         .large_task_rows = 1};
 inline constexpr Blocking kInt8Blocking{
     .row_block = kBlockTileRows, .has_long_rows = true, .note_rows = 1, .large_task_rows = 1};
 inline constexpr Blocking kPairBlocking{.depth_granule = kAmxTileDepth};

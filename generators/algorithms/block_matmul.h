@@ -3,6 +3,7 @@
 //
 // A level's zero and a group's offset only ever multiply a sum of the row's values, which is staged
 // with the row as its `total`. No format has both, so under a zero the total is times minus that.
+// These need strict floats.
 #pragma once
 
 #include "generators/algorithms/block_weights.h"

@@ -43,8 +43,11 @@ inline Expr widen_number(layouts::Number number, const Expr& stored) {
 
 inline Expr product_of(const Format& format, const Coded& coded, layouts::Factor of_group,
                        layouts::Factor of_block) {
-  return widen_number(format.scales.numbers[of_group], coded.factors[of_group]) *
-         widen_number(format.scales.numbers[of_block], coded.factors[of_block]);
+  const auto widened = [&](layouts::Factor factor) {
+    return widen_number(format.scales.numbers[factor], coded.factors[factor]);
+  };
+  if (!format.scales.has(of_block)) return widened(of_group);
+  return format.scales.has(of_group) ? widened(of_group) * widened(of_block) : widened(of_block);
 }
 
 inline Expr scale_of(const Format& format, const Coded& coded) {

@@ -121,12 +121,12 @@ inline Int8BlockMatmul int8_block_matmul(const BlockWeights& weights, ByteProduc
   s.codes(s.column, s.row, s.quad, s.step, s.block) = x(s.quad, s.row, s.step_number());
   s.code_bytes(s.byte, s.row, s.quad, s.step, s.block) =
       extract_bits<int8_t>(s.codes(s.byte / 4, s.row, s.quad, s.step, s.block), 8 * (s.byte % 4));
-  Expr level =
-      extract_bits<uint8_t>(weights.levels(s.byte / 4, s.quad, s.step, s.block), 8 * (s.byte % 4));
   const bool is_signed = products == ByteProducts::signed_by_signed;
   const bool has_lost_zero = is_signed && layouts::has_wide_levels(codes);
-  if (has_lost_zero) level -= cast<uint8_t>(codes.zero);
-  s.level_bytes(s.byte, s.quad, s.step, s.block) = is_signed ? cast<int8_t>(level) : level;
+  Expr levels = weights.levels(s.byte / 4, s.quad, s.step, s.block);
+  if (has_lost_zero) levels = levels ^ Expr(0x80808080U);  // Their zero is 128.
+  s.level_bytes(s.byte, s.quad, s.step, s.block) =
+      extract_bits(is_signed ? Int(8) : UInt(8), levels, 8 * (s.byte % 4));
   if (products == ByteProducts::in_16_bits) {
     sum_byte_products_in_16_bits(s);
   } else {

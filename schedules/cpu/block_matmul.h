@@ -1,8 +1,8 @@
 // The matmul on quantised weights, and the staging of its rows. All run inside one task.
 //
 // The weights stay in registers while the rows pass by, so they are decoded once for all rows. The
-// sums wait in L1, where a load and a store take no time from the multipliers. A row's sum takes
-// the depth in one order whatever the batch, which keeps a token's bits independent of it.
+// sums wait in L1, where a load and a store take no time from the multipliers. Floats are strict,
+// so every copy of a loop sums in the same order, and a token's bits do not depend on its batch.
 #pragma once
 
 #include "generators/algorithms/float_levels.h"
@@ -83,6 +83,8 @@ inline void in_panels(algorithms::BlockMatmul& s, const BlockPasses& passes, Hel
   in_bands(alone, 1);
   if (s.weights.stored && held == Held::step) alone.unroll(s.parts.y);
   in_bands(s.sum.update(), 1);
+
+  passes.fuse_multiply_adds();
 
   algorithms::BlockWeights& w = s.weights;
   const LoopLevel each_step(s.sum, s.parts.y);

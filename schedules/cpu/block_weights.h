@@ -5,6 +5,7 @@
 #include "schedules/cpu/prefetch.h"
 #include "schedules/passes/fetch_rows.h"
 #include "schedules/passes/look_up.h"
+#include "schedules/passes/multiply_add.h"
 #include "schedules/passes/shared_loads.h"
 
 namespace halmoe::schedules::cpu {
@@ -31,7 +32,7 @@ inline void share_loads([[maybe_unused]] Pipeline pipeline) {
 }
 
 /// What a kernel on quantised weights asks of the lowering passes. Under another Halide than 21 it
-/// gets none of it, and gives the same results.
+/// gets none of it, and is right but slower.
 class BlockPasses {
  public:
   /// The generator's outputs must be defined. `inputs` are the planes of panels, or stored blocks.
@@ -57,6 +58,18 @@ class BlockPasses {
         bytes,
         {bytes, bytes}};
     add<passes::SelectLookUp>(table.name(), instruction);
+    add<passes::DeclareIntrinsic>(instruction);
+  }
+
+  /// The x86 baseline has no such instruction.
+  void fuse_multiply_adds() const {
+    if (target_.arch != Target::ARM && !target_.has_feature(Target::FMA)) return;
+    const Type floats = Float(32, lanes());
+    const passes::Intrinsic instruction{"multiply_add",
+                                        "llvm.fma.v" + std::to_string(lanes()) + "f32",
+                                        floats,
+                                        {floats, floats, floats}};
+    add<passes::SelectMultiplyAdd>(instruction);
     add<passes::DeclareIntrinsic>(instruction);
   }
 
@@ -87,6 +100,7 @@ class BlockPasses {
 #else
   void shuffle(const Buffer<uint8_t>& /*table*/) const {}
   void multiply_pairs_at_full_width() const {}
+  void fuse_multiply_adds() const {}
   void stream_panels() const {}
   void fetch_next_columns(const Func& /*stage*/, int /*elements*/, double /*bytes*/) const {}
 #endif

@@ -12,8 +12,8 @@ namespace halmoe::internal {
 struct Rounding {
   bool to_bfloat16 = false;
   bool to_int8 = false;
-  /// `int8_activations` leaves q8_0 alone, where the precision "int8" does not.
-  bool spares_8_bit_weights = false;
+  /// `int8_activations` means int8 under weights of fewer than 8 bits, and under no others.
+  bool demands_int8_under_narrow_weights = false;
 
   [[nodiscard]] constexpr bool permits(Rounding other) const {
     return (to_bfloat16 || !other.to_bfloat16) && (to_int8 || !other.to_int8);
@@ -25,7 +25,7 @@ constexpr Rounding rounding_for(std::optional<Precision> precision, DType x,
                                 bool int8_activations = false) {
   return {.to_bfloat16 = precision ? *precision != Precision::float32 : x == DType::bf16,
           .to_int8 = int8_activations || precision == Precision::int8,
-          .spares_8_bit_weights = int8_activations};
+          .demands_int8_under_narrow_weights = int8_activations};
 }
 
 }  // namespace halmoe::internal

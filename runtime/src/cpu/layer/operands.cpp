@@ -43,7 +43,7 @@ LayerPaths choose_paths(Features features, const LayerOperands& layer, Rounding 
   Paths input = for_inputs(allowed);
   // Gate and up share their staged rows.
   if (input[0]->staged_type() != input[1]->staged_type())
-    input = for_inputs({false, allowed.to_int8, allowed.spares_8_bit_weights});
+    input = for_inputs({false, allowed.to_int8, allowed.demands_int8_under_narrow_weights});
   return {input, &choose_path(features, layer.down.type(), allowed)};
 }
 

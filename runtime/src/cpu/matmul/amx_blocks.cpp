@@ -1,5 +1,6 @@
 // Quantised weights on AMX: a tile at a time is decoded to bfloat16 pair panels, and multiplied
-// while it is in cache. Integer tiles would have to leave the unit after every group, to be scaled.
+// while it is in cache. Integer tiles must leave the unit after every group to be scaled, and
+// measure half as fast.
 
 #include "kernels/blocks_to_pairs.h"
 #include "runtime/src/cpu/matmul/path_kernels.h"
@@ -38,7 +39,8 @@ void multiply_blocks_on_amx(const Executor& serial, const Piece& piece, const We
     const Upcoming next = later.size() > 0 && !piece.has_weights_in_cache
                               ? panels.block(depth, later).upcoming_codes()
                               : Upcoming();
-    multiply_tile_on_amx(serial, piece.column_block(columns), tile, next, {0, next.bytes()});
+    // The decoder fetches the rest as it goes, which keeps memory busy in both phases.
+    multiply_tile_on_amx(serial, piece.column_block(columns), tile, next, {0, next.bytes() / 2});
   }
 }
 

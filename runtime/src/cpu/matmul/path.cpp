@@ -43,6 +43,25 @@ constexpr MatmulPath kInt8OnStoredBlocks{.name = "int8 products",
                                          .packing = nullptr,
                                          .multiply = multiply_by_stored_blocks_in_int8};
 
+// For any task.
+
+constexpr MatmulPath kInt8OnBlocks{.name = "int8 products",
+                                   .serves = kNarrowBlocks | kWideBlocks,
+                                   .rounding = {.to_int8 = true},
+                                   .blocking = &kInt8Blocking,
+                                   .stage = round_rows,
+                                   .packing = &kIntoBlockPanels,
+                                   .multiply = multiply_by_blocks_in_int8,
+                                   .on_stored_blocks = &kInt8OnStoredBlocks};
+
+constexpr MatmulPath kOnBlocks{.name = "float32 multiply-adds",
+                               .serves = kNarrowBlocks | kWideBlocks | kFloatBlocks,
+                               .blocking = &kBlockBlocking,
+                               .stage = scale_rows,
+                               .packing = &kIntoBlockPanels,
+                               .multiply = multiply_by_blocks,
+                               .on_stored_blocks = &kOnStoredBlocks};
+
 /// The first that applies is taken.
 constexpr std::array kPaths{
     MatmulPath{.name = "bfloat16 on AMX tiles",
@@ -74,7 +93,7 @@ constexpr std::array kPaths{
                .stage = leave_rows,
                .packing = &kIntoPanels,
                .multiply = multiply_by_panels},
-    // These two differ only in how they read a few rows' weights in place.
+    // These two differ only in what takes over under few rows.
     MatmulPath{.name = "bfloat16 on AMX tiles",
                .needs = Features::amx | Features::avx512,
                .serves = kNarrowBlocks | kWideBlocks,
@@ -83,7 +102,7 @@ constexpr std::array kPaths{
                .stage = leave_rows,
                .packing = &kIntoBlockPanels,
                .multiply = multiply_blocks_on_amx,
-               .on_stored_blocks = &kInt8OnStoredBlocks},
+               .under_few_rows = &kInt8OnBlocks},
     MatmulPath{.name = "bfloat16 on AMX tiles",
                .needs = Features::amx | Features::avx512,
                .serves = kNarrowBlocks | kWideBlocks | kFloatBlocks,
@@ -92,22 +111,9 @@ constexpr std::array kPaths{
                .stage = leave_rows,
                .packing = &kIntoBlockPanels,
                .multiply = multiply_blocks_on_amx,
-               .on_stored_blocks = &kOnStoredBlocks},
-    MatmulPath{.name = "int8 products",
-               .serves = kNarrowBlocks | kWideBlocks,
-               .rounding = {.to_int8 = true},
-               .blocking = &kInt8Blocking,
-               .stage = round_rows,
-               .packing = &kIntoBlockPanels,
-               .multiply = multiply_by_blocks_in_int8,
-               .on_stored_blocks = &kInt8OnStoredBlocks},
-    MatmulPath{.name = "float32 multiply-adds",
-               .serves = kNarrowBlocks | kWideBlocks | kFloatBlocks,
-               .blocking = &kBlockBlocking,
-               .stage = scale_rows,
-               .packing = &kIntoBlockPanels,
-               .multiply = multiply_by_blocks,
-               .on_stored_blocks = &kOnStoredBlocks},
+               .under_few_rows = &kOnBlocks},
+    kInt8OnBlocks,
+    kOnBlocks,
     MatmulPath{.name = "float32 multiply-adds",
                .serves = kRaggedBlocks,
                .blocking = &kFloatBlocking,
@@ -119,7 +125,10 @@ constexpr std::array kPaths{
 }  // namespace
 
 const MatmulPath& choose_path(Features features, const WeightType& weights, Rounding allowed) {
-  if (weights.kind == kWideBlocks && allowed.spares_8_bit_weights) allowed.to_int8 = false;
+  if (allowed.demands_int8_under_narrow_weights) {
+    allowed.to_int8 = weights.kind == kNarrowBlocks;
+    if (allowed.to_int8) allowed.to_bfloat16 = false;
+  }
   for (const MatmulPath& path : kPaths) {
     if (has(features, path.needs) && (path.serves & weights.kind) != 0 &&
         allowed.permits(path.rounding)) {
@@ -131,12 +140,14 @@ const MatmulPath& choose_path(Features features, const WeightType& weights, Roun
 
 const MatmulPath* path_in_place(Features features, const MatmulPath& path,
                                 const WeightView& weights, int64_t rows) {
-  if (path.on_stored_blocks != nullptr && !weights.is_packed()) {
+  if (weights.type().encoding && !weights.is_packed()) {
+    const MatmulPath* few = path.under_few_rows;
+    const MatmulPath& in_vectors =
+        few != nullptr && rows <= few->blocking->most_in_place_rows ? *few : path;
     // In vector registers, reading in place costs no more than packing, whatever the rows.
-    const bool is_worth_it =
-        !has(path.needs, Features::amx) || rows <= path.blocking->most_in_place_rows;
-    return is_worth_it && can_read_in_place(features, weights.as<Blocks>()) ? path.on_stored_blocks
-                                                                            : nullptr;
+    if (in_vectors.on_stored_blocks != nullptr && can_read_in_place(features, weights.as<Blocks>()))
+      return in_vectors.on_stored_blocks;
+    return &in_vectors == &path ? nullptr : &in_vectors;
   }
   const Matrix* matrix = weights.matrix();
   if (matrix == nullptr) return nullptr;

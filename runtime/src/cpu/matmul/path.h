@@ -40,6 +40,9 @@ struct MatmulPath {
   void (*multiply)(const Executor& serial, const Piece& piece, const WeightView& weights);
   /// For quantised weights: the path that reads GGUF blocks in place.
   const MatmulPath* on_stored_blocks = nullptr;
+  /// What is faster up to its own `most_in_place_rows`. It rounds differently, so packed weights,
+  /// which promise a row the same bits in any batch, never take it.
+  const MatmulPath* under_few_rows = nullptr;
 
   [[nodiscard]] DType staged_type(DType sum_type = DType::f32) const {
     return rounding.to_bfloat16 ? DType::bf16 : sum_type;
