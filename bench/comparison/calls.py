@@ -116,10 +116,25 @@ class Calls:
         call = reusing_output(halmoe.grouped_mm_wgrad, rows, grad, ends)
         return Case(call, lambda: rows[: ends[0]].double().T @ grad[: ends[0]].double())
 
-    def moe(self) -> Case:
+    def moe(self, precision: Any = None) -> Case:
         weights = (weight.for_halmoe() for weight in layer_weights(self._model, self._kind))
-        call = reusing_output(halmoe.moe, self._x, self._ids, self._weights, *weights)
-        return Case(call, self._layer_reference)
+        arguments = self._x, self._ids, self._weights, *weights
+        return Case(
+            reusing_output(halmoe.moe, *arguments, precision=precision), self._layer_reference
+        )
+
+    def moe_int8(self) -> Case:
+        return self.moe("int8")
+
+    def pack_weights(self) -> Case:
+        """One expert's down projection is packed, and then multiplies every token."""
+        down = layer_weights(self._model, self._kind)[1].for_halmoe()[0]
+        values = torch.as_tensor(down if self._kind in FLOATS else down.dequantize())
+        rows = self._rows(self._model.hidden)
+        return Case(
+            lambda: halmoe.linear(rows, halmoe.PackedWeights(down)),
+            lambda: rows[0].double() @ values.double().T,
+        )
 
     def experts(self, is_int8: bool = False) -> Case:
         experts = packed_experts(self._model, self._kind, is_int8)

@@ -17,7 +17,7 @@ from comparison.weights import FLOATS, QUANTISED, Matrices
 #: Each of our packed entries: its keywords for `Experts`, and the weight types that it takes.
 PACKED_ENTRIES: dict[str, tuple[dict[str, Any], Collection[str]]] = {
     "Experts": ({}, [*FLOATS, *QUANTISED]),
-    "Experts int8": ({"int8_activations": True}, set(QUANTISED) - {"q8_0"}),
+    "Experts int8": ({"precision": "int8"}, QUANTISED),
 }
 
 
@@ -29,6 +29,8 @@ def our_sides(gate_up: Matrices, down: Matrices) -> list[Side]:
         if down.kind in kinds
     }
     layers["moe"] = partial(halmoe.moe, **weights)
+    if down.kind in QUANTISED:
+        layers["moe int8"] = partial(halmoe.moe, **weights, precision="int8")
 
     def load(layer: Callable[..., Any], batch: Batch) -> Call:
         return partial(layer, batch.x, batch.ids, batch.weights)

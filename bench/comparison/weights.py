@@ -12,7 +12,11 @@ from comparison.huge_pages import take_rows
 
 FLOATS = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 #: The values in each format's block.
-QUANTISED = {"q8_0": 32, "q4_0": 32, "mxfp4": 32, "q4_k": 256, "q5_k": 256, "q6_k": 256}
+QUANTISED = {
+    **dict.fromkeys(["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl", "mxfp4"], 32),
+    **dict.fromkeys(["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs"], 256),
+}
+WRITTEN = ("q8_0", "q4_0", "q5_0", "mxfp4", "q4_k", "q5_k", "q6_k")
 POOL_ROWS = 256
 
 
@@ -25,7 +29,7 @@ def encode(values: torch.Tensor, kind: str) -> tuple[torch.Tensor, torch.Tensor]
         raise UnavailableError(f"{values.shape[1]} is no multiple of {kind}'s block")
     if ggml.library():
         return ggml.quantize(values, kind)
-    if kind.endswith("_k"):
+    if kind not in WRITTEN:
         raise UnavailableError(f"making {kind} takes llama-cpp-python")
     quantised = halmoe.quantize(values.numpy(), kind)
     return torch.tensor(quantised.data).view(len(values), -1), torch.tensor(quantised.dequantize())

@@ -18,6 +18,8 @@ class Use:
     #: A method of `Calls`.
     operation: str
     tokens: int
+    #: Of the weights, if the variant does not name one.
+    kind: str = "bf16"
 
 
 KERNELS = {
@@ -35,10 +37,12 @@ KERNELS = {
     "copy": Use("2", "gather_strided", 512),
     "convert": Use("bf16,f32", "experts", 32),
     "matmul_blocks": Use("q4_0", "experts", 4),
-    "pack_blocks": Use("q4_0", "moe", 4),
-    "scale_rows": Use("q4_0", "experts", 4),
+    "matmul_stored": Use("q4_0", "moe", 1),
+    "matmul_stored_int8": Use("q4_0", "moe_int8", 1),
+    "pack_blocks": Use("q4_0", "pack_weights", 1),
+    "scale_rows": Use("only", "experts", 4, "q4_0"),
     "matmul_blocks_int8": Use("q4_0", "experts_int8", 4),
-    "round_rows": Use("q4_0", "experts_int8", 4),
+    "round_rows": Use("32,0", "experts_int8", 4, "q4_0"),
     "quantize": Use("q4_0", "quantize", 512),
     "dequantize": Use("q4_0", "quantize", 512),
     "largest_magnitude": Use("only", "quantize", 512),
@@ -67,6 +71,6 @@ def case_of(function: str, model: str, tokens: int) -> Case:
         raise SystemExit(f"{function} needs a row in {__file__}")
     use = KERNELS[max(kernels, key=len)]
     kinds = [kind for kind in (*FLOATS, *QUANTISED) if f"_{kind}_" in function]
-    kind = min(kinds, key=lambda kind: function.index(f"_{kind}_"), default="bf16")
+    kind = min(kinds, key=lambda kind: function.index(f"_{kind}_"), default=use.kind)
     torch.manual_seed(0)
     return getattr(Calls(MODELS[model], kind, tokens or use.tokens), use.operation)()

@@ -117,7 +117,7 @@ TEST_P(Quantized, EachWeightHasItsOwnFormat) {
     const Weights given = is_quantized ? Weights(listed_up) : Weights(float_up);
     const Array out(bf16, c.x.shape());
     moe(context, c.x, c.ids, c.weights, gate.tensor, c.down, out,
-        {.up = given, .gate_up_bias = bias});
+        {.up = given, .gate_up_bias = bias, .precision = Precision::float32});
     const Array joined(f32, {3, 74, 256});
     for (int64_t i = 0; i < gate.values.size(); ++i) {
       const int64_t first = i / (37 * int64_t{256}) * 37 * 256;

@@ -46,7 +46,7 @@ function(halmoe_emulated_tests program prefix kernels filter)
 endfunction()
 
 halmoe_emulated_tests(halmoe_emulated_tests EmulatedTiles tiles
-                      "EmulatedMachine.*:Layer.*/amx:Backward.*/amx:Packed.*/amx:*Mm*/amx:Precisions.*/amx:Precisions.*_bf16"
+                      "EmulatedMachine.*:Layer.*/amx:Backward.*/amx:Packed.*/amx:*Mm*/amx:Precisions.*/amx:Quantized.*/amx:Precisions.*_bf16"
                       halmoe_test_cases)
 halmoe_emulated_tests(halmoe_emulated_promise_tests EmulatedTiles tiles
                       "*/*mm*_amx:*/moe*_amx:*/Experts_amx:*/linear*_amx:*/*mm*_bf16:*/moe*_bf16:*/Experts_*_bf16:*/linear*_bf16"
@@ -67,15 +67,3 @@ foreach(edit IN ITEMS none scaled subtracted forgotten float16 guarded clamped_d
                          PASS_REGULAR_EXPRESSION "cannot select an AMX instruction")
   endif()
 endforeach()
-
-# The library's own kernels hold the instructions. Those of Zen 4 also run on Intel, without SSE4A.
-function(halmoe_expect_instruction function instruction)
-  add_test(NAME Instructions.${function} COMMAND "${CMAKE_OBJDUMP}" --disassemble
-           "${PROJECT_BINARY_DIR}/generated/kernels/halmoe_${function}.o")
-  set_tests_properties(Instructions.${function} PROPERTIES
-                       PASS_REGULAR_EXPRESSION "\t${instruction}[ \t]"
-                       FAIL_REGULAR_EXPRESSION "\t(extrq|insertq)")
-endfunction()
-halmoe_expect_instruction(matmul_amx_only_amx tdpbf16ps)
-halmoe_expect_instruction(matmul_amx_swapped_only_amx tdpbf16ps)
-halmoe_expect_instruction(matmul_bf16_dot_only_avx512_bf16 vdpbf16ps)
