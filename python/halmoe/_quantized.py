@@ -25,7 +25,7 @@ _FP8_BLOCK = (128, 128)
 
 
 class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
-    """A view of quantised weights, which `moe` and `Experts` take for any weight.
+    """A view of quantised weights, which `moe`, `Experts` and `linear` take for any weight.
 
     The constructor takes GGUF's uint8 blocks. They run along the last axis of `shape`, the shape of
     the values in row-major order. `data` is contiguous, or has that shape with its last axis

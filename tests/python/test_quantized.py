@@ -1,13 +1,14 @@
 """Quantised weights against the gguf package. The C++ tests cover shapes and instruction sets."""
 
 import pickle
+from functools import partial
 
 import gguf
 import numpy as np
 import pytest
 import reference
 import torch
-from gradient_checks import example
+from gradient_checks import assert_same_gradients, example
 from quantized_cases import HALVES, KINDS, gguf_type, random_blocks, random_bytes
 from reference import random_layer, relative_error
 
@@ -77,6 +78,20 @@ def test_an_index_gives_one_experts_view(kind):
         stacked[0, 1]
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_linear_and_the_differentiable_forms_take_every_kind(kind):
+    x, ids, weights, _, down = random_layer(5, 256, 3)
+    w, values = KINDS[kind]((4, 6, 256), seed=1)
+    values = torch.from_numpy(values).double()
+    assert relative_error(halmoe.linear(x, w[1]), x.double() @ values[1].T) < 1e-5
+    expected = partial(reference.moe, ids=ids, gate_up=values, down=down)
+    for layer in (
+        partial(halmoe.torch.moe, expert_ids=ids, gate_up=w, down=down),
+        partial(halmoe.torch.Experts(list(w), down), expert_ids=ids),
+    ):
+        assert_same_gradients(layer, expected, {"x": x, "weights": weights})
+
+
 def test_lists_of_matrices_and_flat_bytes():
     x, ids, weights, gate_up, down = random_layer(5, 64, 32)
     stacked = halmoe.quantize(gate_up, "q4_0")
@@ -119,15 +134,13 @@ def test_bad_blocks(error, text, arguments):
         halmoe.QuantizedTensor(*arguments)
 
 
-def test_other_operations_and_gradients_are_refused():
-    x, ids, weights, gate_up, down = random_layer(5, 64, 32)
+def test_other_operations_are_refused():
+    x, _, _, gate_up, _ = random_layer(5, 64, 32)
     blocks = halmoe.quantize(gate_up, "q4_0")
     with pytest.raises(TypeError, match="only moe and Experts"):
         halmoe.grouped_mm(x, blocks, torch.arange(4))
     with pytest.raises(TypeError, match="only moe and Experts"):
         halmoe.gather_mm(x, blocks)
-    with pytest.raises(TypeError, match="no gradient"):
-        halmoe.torch.moe(x.requires_grad_(), ids, weights, blocks, down)
 
 
 def test_the_example_runs_a_layer_of_a_gguf_file(tmp_path):
