@@ -121,7 +121,7 @@ void spoil(Dice& dice, const Operation& operation, Arguments& a, Edge edge) {
       if (a.outputs.empty() || std::ranges::count(operation.replaceable, name) > 0) {
         return;
       }
-      a.use_weights_in_place();
+      a.numbers.erase("packs");  // A packed copy would overlap nothing.
       Array& out = std::next(a.outputs.begin(), dice.below(std::ssize(a.outputs)))->second;
       if (&out != &array) share_memory(dice, array, out);
   }

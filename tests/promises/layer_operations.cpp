@@ -136,9 +136,6 @@ Tensors expected_forward(const Arguments& a) {
   return results;
 }
 
-/// The value of "packs" under which the backward pass is that of an Experts.
-constexpr int64_t kAsExperts = 2;
-
 Arguments draw_moe_backward(Dice& dice) {
   Arguments a = draw_layer(dice, dice.one_in(4));
   if (dice.one_in(5)) {

@@ -35,10 +35,6 @@ struct Arguments {
   [[nodiscard]] bool is_blocks(const std::string& name) const { return lists.contains(name); }
   /// The inputs and then the outputs.
   [[nodiscard]] std::vector<Tensors::value_type*> tensors();
-  /// Turns off the number "packs", so that the operation itself sees the weights.
-  void use_weights_in_place() {
-    if (numbers.contains("packs")) numbers["packs"] = 0;
-  }
   /// With contiguous copies of the tensors.
   [[nodiscard]] Arguments copy() const;
 };
@@ -86,6 +82,9 @@ std::vector<Operation> xla_operations();
 
 /// The input of this name, as one tensor or, if the number "lists" is set, as a list of matrices.
 Weights weights_of(const Arguments& arguments, const std::string& name);
+
+/// The value of the number "packs" under which a backward pass is that of an Experts.
+inline constexpr int64_t kAsExperts = 2;
 
 /// `weights_of`, which the first call makes a PackedWeights if the number "packs" is set.
 class GivenWeights {

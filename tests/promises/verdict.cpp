@@ -31,8 +31,8 @@ AssertionResult failed_cleanly(const Operation& operation, const Error& error,
 }
 
 /// The error that the options permit, of an operation that has a precision.
-double slack_for_precision(const Context& context, const Arguments& a) {
-  if (!a.numbers.contains("packs")) return 0;
+double slack_for_precision(const Operation& operation, const Context& context, const Arguments& a) {
+  if (!a.numbers.contains("activation") && !operation.name.starts_with("linear")) return 0;
   const std::optional<Precision> precision = precision_of(a);
   if (!a.lists.empty() && (a.numbers.contains("int8_activations") || precision == Precision::int8))
     return 0.2;
@@ -48,7 +48,7 @@ Outcome attempt(const Operation& operation, Context& context, Arguments& argumen
     return {error, AssertionFailure() << "an input was modified"};
   }
   if (error) return {error, failed_cleanly(operation, *error, before, arguments)};
-  slack = std::max(slack, slack_for_precision(context, arguments));
+  slack = std::max(slack, slack_for_precision(operation, context, arguments));
   // Where several results are right, the reference judges the one that came.
   before.outputs = arguments.outputs;
   try {
@@ -70,7 +70,7 @@ Outcome attempt_with(const Operation& operation, Context& context, Arguments& ar
                      Array& tensor, const Tensor& view) {
   const Arguments before = arguments.copy();
   arguments.numbers.erase("lists");
-  arguments.use_weights_in_place();
+  arguments.numbers.erase("packs");
   const Array real = std::exchange(tensor, Array(nullptr, view));
   const std::optional<Error> error = error_of(operation, context, arguments);
   tensor = real;
