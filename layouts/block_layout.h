@@ -60,11 +60,13 @@ struct Scales {
   [[nodiscard]] constexpr bool has_offset() const { return has(kGroupOffset) || has(kBlockOffset); }
 };
 
-/// Kernels read a stored block 16 bytes at a time: once for its header, and then along its body.
+/// Kernels read a stored block in pieces of 16 or 32 bytes: those that hold its header, and then
+/// its body. They may overlap, but never leave the block.
 struct BlockParts {
   int header_byte = 0;
   int body_byte = 0;
   int body_bytes = 16;
+  int header_bytes = 16;
 };
 
 struct Format {
@@ -113,7 +115,7 @@ inline constexpr auto kFormats = [] {
       {"mxfp4", 32, 17, {0, 1}, kE2m1Codes, {{half_e8m0}}},
       {"q4_k", 256, 144, {0, 16, 128}, {4}, nested_with_offset(32)},
       {"q5_k", 256, 176, {0, 16, 160}, {5}, nested_with_offset(32)},
-      {"q6_k", 256, 210, {194, 0, 208}, {6, 32}, nested(16)},
+      {"q6_k", 256, 210, {178, 0, 192, 32}, {6, 32}, nested(16)},
       {"q4_1", 32, 20, {0, 4}, {4}, kFlatWithOffset},
       {"q5_0", 32, 22, {0, 6}, {5, 16}, kFlat},
       {"q5_1", 32, 24, {0, 8}, {5}, kFlatWithOffset},

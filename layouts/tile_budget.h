@@ -31,11 +31,9 @@ inline constexpr int kDepthBlockBytes = 4096;
 /// keeps them out of each other's cache sets.
 inline constexpr int kStagedRowBytes = kDepthBlockBytes + 64;
 
-/// Under quantised weights, a staged row has a row of 32-bit notes: kGroupNotes for each group of
-/// 16 or more values, and then, if it is rounded, its int8 codes.
-inline constexpr int kGroupNotes = 4;
-inline constexpr int kFirstCodeNote = kDepthBlockBytes / 4 / 16 * kGroupNotes;
-inline constexpr int kRowNotes = kFirstCodeNote + kDepthBlockBytes / 16 + 16;
+/// The floats in a row of notes, which a path may keep beside its staged rows: half as many bytes,
+/// and an odd number of cache lines.
+inline constexpr int kRowNotes = kDepthBlockBytes / 8 + 16;
 
 /// The rows of one pass over weights in place.
 inline constexpr int kInPlaceRows = 4;
@@ -73,9 +71,6 @@ struct Registers {
   [[nodiscard]] constexpr int sums() const { return count * 3 / 4; }
 
   [[nodiscard]] constexpr int tile_rows() const { return sums() / (2 * tile_panels); }
-
-  /// Integer products and their sums are separate operations, which takes more registers.
-  [[nodiscard]] constexpr int int8_tile_rows() const { return count / (4 * tile_panels); }
 };
 
 inline constexpr Registers kBaselineRegisters{.bytes = 16, .count = 16};

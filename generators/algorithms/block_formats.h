@@ -85,8 +85,8 @@ inline Coded q6_k(const StoredBlock& b, const BlockPlace& at) {
   const Expr low =
       field_of(b.body(at.step / 4 * 16 + at.step % 2 * 8 + at.quad), at.step / 2 % 2 * 4, 4);
   return {low | (across_steps(b, 32, at, 2) << 4),
-          {cast<int8_t>(byte_of(b.body, 192 + 2 * at.step + at.group)),
-           widen(DType::f16, high_half(b.header(3)))}};
+          {cast<int8_t>(byte_of(b.header, 14 + 2 * at.step + at.group)),
+           widen(DType::f16, high_half(b.header(7)))}};
 }
 
 inline Coded q2_k(const StoredBlock& b, const BlockPlace& at) {

@@ -5,29 +5,30 @@
 
 namespace halmoe::algorithms {
 
-/// Each column of a vector gives a piece of four words. Listing the even words of them all before
-/// the odd ones, twice over, sorts them by word. Each vector of that is one shuffle.
+/// Each column of a vector gives a piece of 4 or 8 words. Listing the even words of them all before
+/// the odd ones, two or three times over, sorts them by word. Each vector of that is one shuffle.
 struct TurnedPieces {
+  int words;
   Var byte{"byte"}, element{"element"}, piece{"piece"}, block{"block"}, vector{"vector"};
-  Func loaded, words, half_turned, turned;
+  Func loaded;
+  std::vector<Func> turns;  ///< The words as they lie, and then after each shuffle.
 
-  TurnedPieces() = default;
-
-  /// `byte_of(byte, column, block)` reads the source.
-  TurnedPieces(const std::string& name, int lanes, const auto& byte_of)
-      : loaded(name + "_loaded"),
-        words(name + "_words"),
-        half_turned(name + "_half_turned"),
-        turned(name) {
+  /// Covers `count` bytes from `first_byte` of each block in bytes(byte, column). Longer pieces
+  /// take fewer loads, and more registers.
+  TurnedPieces(const std::string& name, const Func& bytes, int block_bytes, int first_byte,
+               int count, int lanes)
+      : words(lanes == 16 && count % 32 == 0 ? 8 : 4), loaded(name + "_loaded") {
+    const int size = 4 * words;
     loaded(byte, piece, block, vector) =
-        byte_of(16 * piece + byte % 16, vector * lanes + byte / 16, block);
-    words(element, piece, block, vector) =
+        bytes(block * block_bytes + first_byte + size * piece + byte % size,
+              vector * lanes + byte / size);
+    turns.emplace_back(name)(element, piece, block, vector) =
         word_at([&](const Expr& at) { return loaded(at, piece, block, vector); }, 4 * element);
-    const auto shuffled = [&](const Func& from) {
-      return from(element % (2 * lanes) * 2 + element / (2 * lanes), piece, block, vector);
-    };
-    half_turned(element, piece, block, vector) = shuffled(words);
-    turned(element, piece, block, vector) = shuffled(half_turned);
+    const int half = words * lanes / 2;
+    for (int sorted = 1; sorted < words; sorted *= 2) {
+      const Expr shuffled = turns.back()(element % half * 2 + element / half, piece, block, vector);
+      turns.emplace_back(name + "_turned")(element, piece, block, vector) = shuffled;
+    }
   }
 };
 
@@ -38,24 +39,23 @@ struct StoredColumns {
 
   /// From bytes(byte, column).
   StoredColumns(Encoding encoding, const Func& bytes, int lanes)
-      : encoding(encoding), lanes(lanes) {
-    const auto from = [&](int first_byte) {
-      return [&, first_byte](const Expr& byte, const Expr& column, const Expr& block) {
-        return bytes(block * bytes_of_block(encoding) + first_byte + byte, column);
-      };
-    };
-    header = {"header", lanes, from(format_of(encoding).parts.header_byte)};
-    body = {"body", lanes, from(format_of(encoding).parts.body_byte)};
-  }
+      : encoding(encoding),
+        lanes(lanes),
+        header("header", bytes, bytes_of_block(encoding), parts().header_byte, parts().header_bytes,
+               lanes),
+        body("body", bytes, bytes_of_block(encoding), parts().body_byte, parts().body_bytes,
+             lanes) {}
+
+  [[nodiscard]] const layouts::BlockParts& parts() const { return format_of(encoding).parts; }
 
   [[nodiscard]] Coded read(const Expr& column, const Expr& block, const BlockPlace& at) const {
-    const auto word = [&](const Func& turned, const Expr& index, const Expr& piece) {
-      return turned(index * lanes + column % lanes, piece, block, column / lanes);
+    const auto words_of = [&](const TurnedPieces& pieces) {
+      return [&](const Expr& index) {
+        return pieces.turns.back()(index % pieces.words * lanes + column % lanes,
+                                   index / pieces.words, block, column / lanes);
+      };
     };
-    return read_block(encoding,
-                      {[&](const Expr& index) { return word(header.turned, index, 0); },
-                       [&](const Expr& index) { return word(body.turned, index % 4, index / 4); }},
-                      at);
+    return read_block(encoding, {words_of(header), words_of(body)}, at);
   }
 };
 

@@ -19,7 +19,7 @@ inline void pack_blocks(algorithms::PackBlocks& s, const BlockPasses& passes) {
   turn_blocks(s.for_codes.header, LoopLevel(s.codes, block), lanes, true);
   // q5_0 and q5_1 keep their fifth bits in the header, which leaves whole pieces of four words.
   const int code_words = steps * format_of(encoding).codes.bits / 4 * 4;
-  passes.fetch_next_columns(s.for_codes.body.turned, code_words,
+  passes.fetch_next_columns(s.for_codes.body.turns.back(), code_words,
                             algorithms::bytes_of_block(encoding));
 
   for (const Factor factor : kFactors) {

@@ -119,16 +119,17 @@ class BlockPasses {
 /// A block of one step stays in registers. A longer one waits in L1 for its steps.
 inline void turn_blocks(algorithms::TurnedPieces& s, const LoopLevel& each_block, int lanes,
                         bool is_short) {
-  for (Func stage : {s.words, s.half_turned, s.turned}) stage.bound(s.element, 0, 4 * lanes);
-  in_vectors(s.turned.compute_at(each_block).store_in(MemoryType::Stack), s.element, lanes);
-  if (is_short) s.turned.unroll(s.piece).unroll(s.vector);
-  const LoopLevel each_piece(s.turned, s.piece);
-  in_registers(s.half_turned, each_piece, lanes);
-  in_registers(s.words, each_piece, lanes);
+  Func& turned = s.turns.back();
+  in_vectors(turned.compute_at(each_block).store_in(MemoryType::Stack), s.element, lanes);
+  if (is_short) turned.unroll(s.piece).unroll(s.vector);
+  for (Func& turn : s.turns) {
+    turn.bound(s.element, 0, s.words * lanes);
+    if (&turn != &turned) in_registers(turn, LoopLevel(turned, s.piece), lanes);
+  }
   const Var column("column");
-  s.loaded.compute_at(s.words, s.element)
+  s.loaded.compute_at(s.turns.front(), s.element)
       .store_in(MemoryType::Register)
-      .split(s.byte, column, s.byte, 16, TailStrategy::RoundUp)
+      .split(s.byte, column, s.byte, 4 * s.words, TailStrategy::RoundUp)
       .vectorize(s.byte)
       .vectorize(column);
 }

@@ -48,13 +48,13 @@ struct LayerCase {
     return out;
   }
 
-  Experts pack(Context& context) const {
-    return {context,
-            gate_up,
-            down,
-            {options.up, options.gate_up_bias, options.down_bias, options.gating,
-             options.activation, options.alpha, options.limit, false, options.precision}};
+  [[nodiscard]] ExpertsOptions packing_options() const {
+    return {options.up,     options.gate_up_bias,     options.down_bias,
+            options.gating, options.activation,       options.alpha,
+            options.limit,  options.int8_activations, options.precision};
   }
+
+  Experts pack(Context& context) const { return {context, gate_up, down, packing_options()}; }
 
   Array packed(Context& context, Layout layout = Layout::contiguous) const {
     Array out = in_layout({x.dtype(), x.shape()}, layout);

@@ -57,7 +57,7 @@ TEST_P(Quantized, LayerMatchesTheDequantisedWeights) {
 void expect_layer(Context& context, const LayerCase& c, const QuantizedTensor& gate_up,
                   double slack) {
   const Array expected = c.expected();
-  const Experts experts(context, gate_up, c.down, c.options);
+  const Experts experts(context, gate_up, c.down, c.packing_options());
   for (const int64_t count : {int64_t{1}, c.x.shape()[0]}) {
     const auto some = [&](const Array& rows) { return rows.slice(0, 0, count); };
     const Array out(f32, some(c.x).shape());
