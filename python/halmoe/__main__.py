@@ -1,10 +1,14 @@
-"""`python -m halmoe` describes this installation, and checks that it computes the right answer."""
+"""`python -m halmoe` describes this installation, and checks that it computes the right answer.
+
+`python -m halmoe chat` talks with a model.
+"""
 
 import sys
 
 import numpy as np
 
 import halmoe
+from halmoe import _chat
 
 _TOLERANCE = 1e-5
 
@@ -37,7 +41,7 @@ def _layer_errors() -> list[float]:
     return [float(np.linalg.norm(out - expected) / np.linalg.norm(expected)) for out in results]
 
 
-def _main() -> None:
+def _describe() -> None:
     print(f"halmoe {halmoe.__version__}")
     print(f"instruction set: {halmoe.isa()}")
     print(f"threads: {halmoe.get_num_threads()}")
@@ -48,4 +52,9 @@ def _main() -> None:
 
 
 if __name__ == "__main__":
-    _main()
+    if sys.argv[1:2] == ["chat"]:
+        _chat.main(sys.argv[2:])
+    elif sys.argv[1:2] in (["-h"], ["--help"]):
+        print(__doc__)
+    else:
+        _describe()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ import halmoe.torch
 from halmoe._cuda import are_groups_large
 from halmoe.torch._modes import is_followed, is_ordinary, needs_operators
 from halmoe.transformers._formula import fused_options
+from halmoe.transformers._offload import run_on_host
 from halmoe.transformers._packed import run_packed
 
 
@@ -88,7 +89,8 @@ def _subclasses_in(experts: Any, *inputs: Tensor) -> list[str]:
 
 def _run(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     if "_halmoe_packed" in experts.__dict__:
-        return run_packed(experts, x, _without_sentinels(ids, experts._halmoe_count), weights)
+        run = run_on_host if x.is_cuda else run_packed
+        return run(experts, x, _without_sentinels(ids, experts._halmoe_count), weights)
 
     if not is_followed():
         _align(experts)
@@ -133,3 +135,11 @@ def forward(
                 f"tensors, or choose another experts_implementation. ({error})"
             ) from error
         raise
+
+
+def refuse_fp8(experts: Any, *unused: Any, **options: Any) -> NoReturn:
+    """Stands for `forward` in transformers' own FP8 experts, which have a separate registry."""
+    raise ValueError(
+        'halmoe: experts_implementation="halmoe" cannot run the experts of a quantised checkpoint. '
+        "Load it with halmoe.transformers.from_pretrained, which keeps their bit width."
+    )

@@ -1,0 +1,139 @@
+"""Finds a model's experts modules, and swaps their parameters for frozen weights."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import halmoe
+from halmoe.torch._operator import aligned
+from halmoe.transformers._backend import parameter_names, projections_of
+from halmoe.transformers._conversion import (
+    Stack,
+    block_width,
+    check_values,
+    nbytes_of,
+    quantized,
+)
+from halmoe.transformers._errors import refusal
+from halmoe.transformers._formula import fused_options
+from halmoe.transformers._mapped import page_out
+from halmoe.transformers._packed import Key
+from halmoe.transformers._settings import Settings
+
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+
+
+class ExpertsInPlace:
+    """Stands for a `halmoe.Experts`, but reads the weights where they lie."""
+
+    def __init__(self, weights: dict[str, Any], options: dict[str, Any]) -> None:
+        self.arguments = weights | options
+        self.nbytes = sum(nbytes_of(weight) for weight in weights.values() if weight is not None)
+
+    def __call__(self, x: Tensor, ids: Tensor, weights: Tensor, out: Any = None) -> Tensor:
+        return halmoe.moe(x, ids, weights, **self.arguments, out=out)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ExpertsInPlace:
+        return self
+
+
+def experts_in(model: torch.nn.Module) -> dict[str, Any]:
+    """transformers' `use_experts_implementation` leaves these attributes."""
+    marks = ("has_gate", "is_transposed", "_apply_gate")
+    return {name: m for name, m in model.named_modules() if all(hasattr(m, a) for a in marks)}
+
+
+def obstacle(experts: Any) -> str | None:
+    """Why the module has to keep its parameters."""
+    for name in parameter_names(experts):
+        weight = experts._parameters.get(name)
+        if weight is not None and type(weight) is not torch.nn.Parameter:
+            return f"{name} is a {type(weight).__name__}, not a plain parameter"
+        if weight is None or weight.dtype not in _FLOATS:
+            return f"{name} is not a plain float32, float16 or bfloat16 parameter"
+        if weight.device.type != "cpu":
+            return f"{name} is on the device {weight.device}"
+    return None if fused_options(experts) else "it has a function or a hook of its own to run"
+
+
+def check_widths(experts: Any, settings: Settings) -> None:
+    _, model_width, expert_width = projections_of(experts).down.shape
+    for kind, width in (("gate_up", model_width), ("down", expert_width)):
+        format = settings.formats.get(kind)
+        if format is not None and width % block_width(format):
+            raise ValueError(
+                f"{type(experts).__name__} has the widths {model_width} and {expert_width}, "
+                f"but {format} needs multiples of {block_width(format)}"
+            )
+
+
+def check_parameters(experts: Any, settings: Settings) -> None:
+    """Raises what `pack_parameters` would, without the memory that packing takes."""
+    layer = projections_of(experts)
+    shapes: dict[str, Any] = {
+        part: None if weight is None else weight.new_zeros(()).expand(weight.shape)
+        for part, weight in layer._asdict().items()
+    }
+    no_tokens = np.empty((0, layer.gate_up.shape[-1]), np.float32)
+    no_ids, no_weights = np.empty((0, 0), np.int32), np.empty((0, 0), np.float32)
+    halmoe.moe(no_tokens, no_ids, no_weights, **shapes, **(fused_options(experts) or {}))
+    check_widths(experts, settings)
+    for kind in ("gate_up", "down"):
+        if kind in settings.formats:
+            check_values(getattr(layer, kind), settings.formats[kind])
+
+
+def _refuse_other_formulas(experts: Any, arguments: Any) -> None:
+    if experts.config._experts_implementation != "halmoe":
+        raise refusal(f"{experts.config._experts_implementation!r} cannot run them")
+    if fused_options(experts, has_backward=False) != experts._halmoe_options:
+        raise refusal("their activation cannot change, or run a hook")
+
+
+def pack_weights(
+    sharers: list[Any], settings: Settings, gate_up: Stack, down: Stack, up: Stack | None = None
+) -> None:
+    """Makes modules of one formula run on these weights, which are in `moe`'s layout."""
+    layer, formula = projections_of(sharers[0]), fused_options(sharers[0]) or {}
+    options = formula | settings.rounding
+    gate_up_bias, down_bias = (
+        bias if bias is None else aligned(bias.detach())
+        for bias in (layer.gate_up_bias, layer.down_bias)
+    )
+    if up is not None and formula["gating"] == "interleaved":
+        options["gating"] = "concat"
+        if gate_up_bias is not None:
+            gate_up_bias = torch.cat([gate_up_bias[:, ::2], gate_up_bias[:, 1::2]], 1)
+    weights = {
+        "gate_up": quantized(gate_up, settings.formats.get("gate_up")),
+        "up": up if up is None else quantized(up, settings.formats.get("gate_up")),
+        "down": quantized(down, settings.formats.get("down")),
+        "gate_up_bias": gate_up_bias,
+        "down_bias": down_bias,
+    }
+    packed: Any = (
+        halmoe.Experts(**weights, **options) if settings.pack else ExpertsInPlace(weights, options)
+    )
+    key = Key(packed)
+    for experts in sharers:
+        experts._halmoe_key, experts._halmoe_count = key, layer.down.shape[0]
+        experts._halmoe_packed, experts._halmoe_options = packed, formula
+        experts.config._experts_implementation = "halmoe"
+        experts.register_forward_pre_hook(_refuse_other_formulas)
+        # An empty parameter stays under each name. Without one, PEFT would pass over an adapter
+        # that targets it, where it has to be refused.
+        for name in parameter_names(experts):
+            empty = getattr(experts, name).new_empty(0)
+            setattr(experts, name, torch.nn.Parameter(empty, requires_grad=False))
+
+
+def pack_parameters(sharers: list[Any], settings: Settings) -> None:
+    """Packs the parameters that these modules share."""
+    layer = projections_of(sharers[0])
+    pack_weights(sharers, settings, layer.gate_up.detach(), layer.down.detach())
+    page_out(layer.gate_up)
+    page_out(layer.down)
