@@ -42,7 +42,7 @@ def load_sides(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def random_tokens(model: Any, count: int) -> torch.Tensor:
-    return torch.randint(model.config.vocab_size, (1, count))
+    return torch.randint(model.config.vocab_size, (1, count), device=model.device)
 
 
 def run_prompt(model: Any, count: int) -> Any:

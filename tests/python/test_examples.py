@@ -20,7 +20,7 @@ PRETRAINED = "ibm-granite/granite-3.1-1b-a400m-instruct"
 def checkpoint(tmp_path_factory):
     """A tiny random model, in place of the pretrained one."""
     path = tmp_path_factory.mktemp("checkpoint")
-    tiny_model("granitemoe").save_pretrained(path)
+    tiny_model("granitemoe", intermediate_size=32).save_pretrained(path)
     words = tokenizers.models.WordLevel({f"w{i}": i for i in range(99)}, unk_token="w3")
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words))
     tokenizer.chat_template = "{{ messages[0].content }}"
@@ -29,7 +29,8 @@ def checkpoint(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/quantized.md", "docs/transformers.md"]
+    "page",
+    ["README.md", "docs/api.md", "docs/loading.md", "docs/quantized.md", "docs/transformers.md"],
 )
 def test_the_code_of_a_page_runs(page, checkpoint):
     blocks = re.findall(r"^```python\n(.*?)^```$", (ROOT / page).read_text(), re.S | re.M)

@@ -29,7 +29,9 @@ class Settings(NamedTuple):
 
 def _formats(quantize: Quantize, dense: bool) -> dict[str, WrittenFormat]:
     is_mapping = isinstance(quantize, Mapping)
-    asked: Any = quantize if is_mapping else dict.fromkeys(_KINDS if dense else _KINDS[:2], quantize)
+    asked: Any = (
+        quantize if is_mapping else dict.fromkeys(_KINDS if dense else _KINDS[:2], quantize)
+    )
     choices = (None, *get_args(WrittenFormat))
     for kind, format in asked.items():
         if kind not in _KINDS:

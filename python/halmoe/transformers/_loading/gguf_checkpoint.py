@@ -104,7 +104,9 @@ class GgufCheckpoint:
     def _report_leftovers(self, layers: int) -> None:
         """Blocks past the last layer predict further tokens. Any other is part of the formula."""
         blocks = {name: re.match(r"blk\.(\d+)\.", name) for name in self._tensors}
-        if needed := [name for name, block in blocks.items() if not block or int(block[1]) < layers]:
+        if needed := [
+            name for name, block in blocks.items() if not block or int(block[1]) < layers
+        ]:
             raise ValueError(f"halmoe does not know how to apply the GGUF file's {some_of(needed)}")
         if blocks:
             warn(f"the model has no use for the GGUF file's {some_of(list(blocks))}")

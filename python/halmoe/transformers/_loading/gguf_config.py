@@ -38,7 +38,9 @@ class _Metadata:
 
     @property
     def head_width(self) -> int:
-        return self("attention.key_length", self("embedding_length") // self("attention.head_count"))
+        return self(
+            "attention.key_length", self("embedding_length") // self("attention.head_count")
+        )
 
 
 def _rope(file: _Metadata) -> Config:
@@ -93,7 +95,8 @@ def _mixtral(file: _Metadata) -> Config:
     return {
         "model_type": "mixtral",
         "num_local_experts": file("expert_count"),
-        "intermediate_size": file("expert_feed_forward_length", None) or file("feed_forward_length"),
+        "intermediate_size": file("expert_feed_forward_length", None)
+        or file("feed_forward_length"),
     }
 
 

@@ -76,7 +76,9 @@ class HubCheckpoint:
         """Takes the options that choose among the files out of `options`."""
         scheme = scheme_of(_take_quantization_config(files, config))
         tensors: dict[str, Tensor] = {}
-        for path in _paths(files, options.pop("variant", None), options.pop("use_safetensors", None)):
+        for path in _paths(
+            files, options.pop("variant", None), options.pop("use_safetensors", None)
+        ):
             shard = _mapped_tensors(path)
             if twice := sorted(shard.keys() & tensors.keys()):
                 raise ValueError(f"{path} repeats {some_of(twice)} from another shard")

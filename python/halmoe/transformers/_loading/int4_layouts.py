@@ -43,7 +43,9 @@ def _group_counts(name: str, columns: int, scheme: Scheme) -> list[int]:
     raise ValueError(f"{name} has {columns} columns, but the 4-bit group_size is {sizes or None}")
 
 
-def _check_group_order(planes: Planes, name: str, columns: int, groups: int, scheme: Scheme) -> None:
+def _check_group_order(
+    planes: Planes, name: str, columns: int, groups: int, scheme: Scheme
+) -> None:
     if name in planes or scheme.needs_group_index:
         index = aligned(planes.take(name, [torch.int32, torch.int64], (columns,)))
         if not torch.equal(index.long(), torch.arange(columns) // (columns // groups)):

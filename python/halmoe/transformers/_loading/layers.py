@@ -28,7 +28,9 @@ def _fill_experts(experts: Any, held: dict[str, list[Piece]], settings: Settings
         message = f"from_pretrained: {type(experts).__name__} is not packed, because {why}"
         warnings.warn(message, stacklevel=2)
         for name, pieces in held.items():
-            setattr(experts, name, torch.nn.Parameter(reading.experts_parameter(pieces, experts, dtype)))
+            setattr(
+                experts, name, torch.nn.Parameter(reading.experts_parameter(pieces, experts, dtype))
+            )
         return
     (gate, *up), (down,) = (
         reading.read_halves(held[name], experts, dtype) if name in held else [loaded.detach()]

@@ -38,7 +38,9 @@ def place(
     state = model.state_dict()
     pieces, unused = [], []
     for key, stored in tensors.items():
-        name, pattern = rename_source_key(key, renamings, converters, model.base_model_prefix, state)
+        name, pattern = rename_source_key(
+            key, renamings, converters, model.base_model_prefix, state
+        )
         if name not in state and key in state:
             name, pattern = key, None
         if name not in state:

@@ -86,7 +86,9 @@ def _open(
 def _check_layers(skeleton: Any, settings: Settings) -> None:
     modules = _experts.experts_in(skeleton)
     if not modules:
-        raise ValueError(f"no module of {type(skeleton).__name__} uses transformers' experts interface")
+        raise ValueError(
+            f"no module of {type(skeleton).__name__} uses transformers' experts interface"
+        )
     for name, experts in modules.items():
         with prefixed(f"{name} cannot be packed"):
             _experts.check_widths(experts, settings)
@@ -112,7 +114,9 @@ def _load(
     files: Files, gguf_file: str | None, settings: Settings, device: torch.device, **options: Any
 ) -> tuple[Any, dict[str, Any]]:
     asked_dtype, older_name = options.pop("dtype", None), options.pop("torch_dtype", None)
-    remote_code = {k: options.pop(k) for k in ("trust_remote_code", "code_revision") if k in options}
+    remote_code = {
+        k: options.pop(k) for k in ("trust_remote_code", "code_revision") if k in options
+    }
     checkpoint, config, options = _open(files, gguf_file, options, remote_code)
     dtype = _dtype_of(asked_dtype or older_name, config, checkpoint)
     with torch.device("meta"):

@@ -1,0 +1,95 @@
+"""PEFT's LoRA on a packed model, beside the same adapter on transformers' float model."""
+
+import copy
+
+import peft
+import pytest
+import torch
+import transformers
+from published import TOKENS, float_model, logit_error, write_checkpoint
+from reference import relative_error
+
+from halmoe.transformers import from_pretrained, prepare
+
+
+def lora(**settings):
+    defaults = {"r": 4, "target_modules": ["q_proj", "o_proj"], "init_lora_weights": False}
+    return peft.LoraConfig(**(defaults | settings))
+
+
+def adapted(model, **settings):
+    torch.manual_seed(1)
+    return peft.get_peft_model(model, lora(**settings))
+
+
+@pytest.mark.parametrize(
+    ("layout", "pack"), [("fp8 blocks", True), ("mxfp4 of gpt-oss", True), ("int4 rows", False)]
+)
+def test_lora_trains_and_saves_as_on_the_float_model(layout, pack, tmp_path):
+    eager = write_checkpoint(tmp_path, layout)
+    models = adapted(from_pretrained(tmp_path, pack=pack)), adapted(copy.deepcopy(eager))
+    trained = [[p for p in model.parameters() if p.requires_grad] for model in models]
+    for model, parameters in zip(models, trained, strict=True):
+        model(TOKENS, labels=TOKENS).loss.backward()
+        torch.optim.SGD(parameters, lr=0.1).step()
+    assert len(trained[0]) == 8
+    for ours, expected in zip(*trained, strict=True):
+        assert relative_error(ours.grad, expected.grad.double()) < 1e-4
+
+    models[0].save_pretrained(tmp_path / "adapter")
+    for loaded in (
+        peft.PeftModel.from_pretrained(eager, tmp_path / "adapter"),
+        peft.PeftModel.from_pretrained(from_pretrained(tmp_path), tmp_path / "adapter"),
+        from_pretrained(tmp_path / "adapter"),
+    ):
+        assert logit_error(loaded, models[1]) < 1e-4
+
+
+def test_transformers_own_adapter_methods_work(tmp_path):
+    eager = write_checkpoint(tmp_path, "awq")
+    model = from_pretrained(tmp_path)
+    model.add_adapter(lora())
+    assert logit_error(model, eager) > 1e-2
+    model.save_pretrained(tmp_path / "adapter")
+    eager.load_adapter(str(tmp_path / "adapter"))
+    assert logit_error(model, eager) < 1e-4
+
+
+def test_prepare_leaves_an_adapters_own_layers_alone():
+    eager = adapted(float_model("mixtral"))
+    model = prepare(copy.deepcopy(eager), dense=True)
+    assert model.get_nb_trainable_parameters()[0] == eager.get_nb_trainable_parameters()[0]
+    assert logit_error(model, eager) < 1e-4
+
+
+def test_what_would_change_a_packed_weight_is_refused(tmp_path):
+    eager = write_checkpoint(tmp_path, "fp8 blocks")
+    on_experts = {"target_parameters": ["mlp.experts.down_proj"]}
+    adapted(eager, **on_experts).save_pretrained(tmp_path / "adapter")
+    for attempt in (
+        lambda model: adapted(model, **on_experts),
+        lambda model: adapted(model, target_modules=["q_proj", "down_proj"]),
+        lambda model: peft.PeftModel.from_pretrained(model, tmp_path / "adapter"),
+        lambda model: model.load_adapter(str(tmp_path / "adapter")),
+    ):
+        with pytest.raises(RuntimeError, match="the experts cannot take an adapter"):
+            attempt(from_pretrained(tmp_path))
+    with pytest.raises(RuntimeError, match="modules_to_save"):
+        adapted(from_pretrained(tmp_path), modules_to_save=["lm_head"])
+    with pytest.raises(RuntimeError, match="cannot be read, changed or merged"):
+        adapted(from_pretrained(tmp_path)).merge_and_unload()
+    with pytest.raises(RuntimeError, match="would lack them"):
+        adapted(from_pretrained(tmp_path, dense=False)).merge_and_unload().state_dict()
+
+
+def test_trainer_runs_qlora_with_checkpointing(tmp_path):
+    write_checkpoint(tmp_path, "int4 rows")
+    model = adapted(from_pretrained(tmp_path), init_lora_weights=True)
+    before = model(TOKENS, labels=TOKENS).loss.item()
+    arguments = transformers.TrainingArguments(
+        tmp_path / "run", max_steps=3, learning_rate=3e-3, gradient_checkpointing=True, use_cpu=True
+    )
+    data = [{"input_ids": row, "labels": row} for row in TOKENS]
+    transformers.Trainer(model, arguments, train_dataset=data).train()
+    assert model.eval()(TOKENS, labels=TOKENS).loss.item() < before
+    assert (tmp_path / "run/checkpoint-3/adapter_model.safetensors").exists()
