@@ -30,11 +30,9 @@ def measured_load(files: list[Path], **options: Any) -> Any:
     size, before, start = sum(f.stat().st_size for f in files), memory("VmRSS"), time.perf_counter()
     model = halmoe.transformers.from_pretrained(files[0].parent, **options)
     seconds, rise = time.perf_counter() - start, memory("VmHWM") - before
+    print(f"files: {size / MIB:.0f} MiB; weights: {model.get_memory_footprint() / MIB:.0f} MiB")
     print(
-        f"files: {size / MIB:.0f} MiB; the model's weights: {model.get_memory_footprint() / MIB:.0f} MiB"
-    )
-    print(
-        f"load: {seconds:.1f} s; the peak rose by {rise / MIB:.0f} MiB, {rise / size:.2f}x the files"
+        f"load: {seconds:.1f} s; the peak rose {rise / MIB:.0f} MiB, {rise / size:.2f}x the files"
     )
     return model
 

@@ -29,10 +29,9 @@ def faster_at_prompts(models: dict[str, Any], tokens: int) -> str:
 
 def report(case: str, times: dict[str, float]) -> None:
     """The first is the baseline."""
+    baseline = next(iter(times.values()))
     for name, milliseconds in times.items():
-        print(
-            f"{case:17}{name:24}{milliseconds:9.1f} ms {next(iter(times.values())) / milliseconds:5.2f}x"
-        )
+        print(f"{case:17}{name:24}{milliseconds:9.1f} ms {baseline / milliseconds:5.2f}x")
 
 
 @torch.no_grad()

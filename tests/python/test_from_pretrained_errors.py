@@ -5,7 +5,9 @@ import re
 import pytest
 import torch
 import transformers
-from published import TOKENS, edit_config, edit_tensors, float_model, write_checkpoint
+from published import edit_config, edit_tensors, float_model, write_checkpoint
+from tiny_models import batch, experts_in
+from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
 from halmoe.transformers import from_pretrained
 
@@ -89,7 +91,7 @@ def test_a_missing_expert(tmp_path):
     write(tmp_path, "awq")
     names = [f"{EXPERT}.{part}" for part in ("qweight", "qzeros", "scales")]
     edit_tensors(tmp_path, lambda tensors: [tensors.pop(name) for name in names])
-    with pytest.raises(ValueError, match="lacks the up projection of expert 3 for model.layers.0"):
+    with pytest.raises(ValueError, match=r"lacks the up projection of expert 3 for model\.layers"):
         from_pretrained(tmp_path)
 
 
@@ -146,8 +148,17 @@ def test_a_bad_option(options, text, tmp_path):
         from_pretrained(tmp_path, **options)
 
 
-def test_the_back_end_alone_points_to_from_pretrained_for_fp8(tmp_path):
+def test_the_back_end_alone_points_to_from_pretrained(tmp_path, monkeypatch):
+    def load():
+        with pytest.warns(UserWarning, match=advice):
+            return transformers.AutoModelForCausalLM.from_pretrained(
+                tmp_path, experts_implementation="halmoe"
+            )
+
+    advice = r"Load it with halmoe\.transformers\.from_pretrained"
     write(tmp_path, "fp8 blocks")
-    load = transformers.AutoModelForCausalLM.from_pretrained
-    with pytest.raises(ValueError, match=r"halmoe\.transformers\.from_pretrained"):
-        load(tmp_path, experts_implementation="halmoe")(TOKENS)
+    load()
+    # This is the check that has transformers widen FP8 where there is no device.
+    monkeypatch.setattr(FineGrainedFP8HfQuantizer, "validate_environment", lambda *_, **__: None)
+    with pytest.raises(ValueError, match=advice):
+        experts_in(load())[0](*batch(1))

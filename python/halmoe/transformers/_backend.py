@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -135,11 +135,3 @@ def forward(
                 f"tensors, or choose another experts_implementation. ({error})"
             ) from error
         raise
-
-
-def refuse_fp8(experts: Any, *unused: Any, **options: Any) -> NoReturn:
-    """Stands for `forward` in transformers' own FP8 experts, which have a separate registry."""
-    raise ValueError(
-        'halmoe: experts_implementation="halmoe" cannot run the experts of a quantised checkpoint. '
-        "Load it with halmoe.transformers.from_pretrained, which keeps their bit width."
-    )

@@ -80,6 +80,4 @@ def warn_of_copies(plan: Plan, dtype: torch.dtype) -> None:
     by_layout.pop("", None)
     if by_layout:
         layouts = [f"{layout} ({_size_in_file(tensors)})" for layout, tensors in by_layout.items()]
-        warn(
-            f"pack=False had to convert these layouts, and holds them in memory: {', '.join(layouts)}"
-        )
+        warn(f"pack=False had to convert, and so holds in memory: {', '.join(layouts)}")

@@ -8,8 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any
 
-from transformers.integrations.gguf import GGUF_CONFIG_ARCHS
-
 Config = dict[str, Any]
 _REQUIRED = object()
 
@@ -183,8 +181,3 @@ def config_of(metadata: dict[str, Any], tensor_names: Collection[str]) -> Config
         )
     own = _ARCHITECTURES[file.architecture](file)
     return _common(file) | own
-
-
-def register_granite() -> None:
-    """`AutoTokenizer` refuses a GGUF file for which transformers cannot build a configuration."""
-    GGUF_CONFIG_ARCHS.setdefault("granitemoe", config_of)

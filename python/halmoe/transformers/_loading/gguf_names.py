@@ -69,7 +69,7 @@ class Repair(NamedTuple):
 
 
 def _swapped_order(outer: int, first: int, second: int, inner: int) -> Tensor:
-    """Reads an axis that the file holds as [outer, first, second, inner] with the middle swapped."""
+    """Swaps the middle two of an axis that the file holds as [outer, first, second, inner]."""
     order = torch.arange(outer * first * second * inner, device="cpu")
     return order.view(outer, first, second, inner).transpose(1, 2).flatten()
 

@@ -1,4 +1,4 @@
-"""Reads a checkpoint's `quantization_config`, and refuses what would change its tensors' meaning."""
+"""Reads a checkpoint's `quantization_config`, and refuses the settings that halmoe lacks."""
 
 from __future__ import annotations
 
