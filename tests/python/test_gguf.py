@@ -4,6 +4,7 @@ import io
 import re
 import runpy
 import sys
+import warnings
 
 import pytest
 import torch
@@ -169,9 +170,9 @@ def test_the_chat_needs_only_the_file(tmp_path, monkeypatch, capsys):
         run_chat(monkeypatch, "", tmp_path, "--gguf-file=absent.gguf")
 
 
-@pytest.mark.filterwarnings("ignore:from_pretrained. pack=False")
 @pytest.mark.parametrize("architecture", ["gpt-oss", "granitemoe", "qwen2moe"])
 def test_the_example_runs_one_layer(architecture, tmp_path, capsys):
+    warnings.filterwarnings("ignore", "from_pretrained: pack=False")
     layer = written(tmp_path, architecture).model.layers[1]
     block = layer.block_sparse_moe if architecture == "granitemoe" else layer.mlp
     names, x = example("gguf_layer"), torch.randn(1, 7, 256)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 import halmoe
 from halmoe.torch._operator import aligned
@@ -15,30 +14,15 @@ from halmoe.transformers._conversion import (
     Stack,
     block_width,
     check_values,
-    nbytes_of,
     quantized,
 )
 from halmoe.transformers._errors import refusal
 from halmoe.transformers._formula import fused_options
+from halmoe.transformers._in_place import ExpertsInPlace
 from halmoe.transformers._mapped import page_out
-from halmoe.transformers._packed import Key
 from halmoe.transformers._settings import Settings
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
-
-
-class ExpertsInPlace:
-    """Stands for a `halmoe.Experts`, but reads the weights where they lie."""
-
-    def __init__(self, weights: dict[str, Any], options: dict[str, Any]) -> None:
-        self.arguments = weights | options
-        self.nbytes = sum(nbytes_of(weight) for weight in weights.values() if weight is not None)
-
-    def __call__(self, x: Tensor, ids: Tensor, weights: Tensor, out: Any = None) -> Tensor:
-        return halmoe.moe(x, ids, weights, **self.arguments, out=out)
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> ExpertsInPlace:
-        return self
 
 
 def experts_in(model: torch.nn.Module) -> dict[str, Any]:
@@ -118,9 +102,8 @@ def pack_weights(
     packed: Any = (
         halmoe.Experts(**weights, **options) if settings.pack else ExpertsInPlace(weights, options)
     )
-    key = Key(packed)
     for experts in sharers:
-        experts._halmoe_key, experts._halmoe_count = key, layer.down.shape[0]
+        experts._halmoe_count = layer.down.shape[0]
         experts._halmoe_packed, experts._halmoe_options = packed, formula
         experts.config._experts_implementation = "halmoe"
         experts.register_forward_pre_hook(_refuse_other_formulas)

@@ -23,8 +23,10 @@ class Settings(NamedTuple):
 
     @property
     def rounding(self) -> dict[str, Any]:
-        """As `Experts` and `moe` take it."""
-        return {"precision": self.precision, "int8_activations": self.int8_activations}
+        """As `Experts` and `moe` take it. `halmoe.torch.moe` has no `int8_activations`."""
+        return (
+            {"int8_activations": True} if self.int8_activations else {"precision": self.precision}
+        )
 
 
 def _formats(quantize: Quantize, dense: bool) -> dict[str, WrittenFormat]:

@@ -105,7 +105,7 @@ def _state_for_transformers(skeleton: Any, plan: Plan, dtype: torch.dtype) -> di
     for piece in plan.passed_on:
         is_exact = _dense.is_kept_in_float32(skeleton, piece.parameter)
         state[piece.key] = plain_parameter(piece.stored, torch.float32 if is_exact else dtype)
-        if piece.stored.is_quantized or piece.stored.is_gguf:
+        if piece.stored.is_quantized:
             unmap_pages(piece.stored.planes)
     return state
 

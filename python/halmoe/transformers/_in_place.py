@@ -1,0 +1,28 @@
+"""Frozen experts that are read where they lie, such as in a mapped file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+import halmoe
+import halmoe.torch
+from halmoe.torch._modes import needs_operators
+from halmoe.transformers._conversion import nbytes_of
+
+
+class ExpertsInPlace:
+    """Takes the place of a `halmoe.Experts`, and the same arguments."""
+
+    def __init__(self, weights: dict[str, Any], options: dict[str, Any]) -> None:
+        self._arguments = weights | options
+        self.nbytes = sum(nbytes_of(weight) for weight in weights.values() if weight is not None)
+
+    def __call__(self, x: Tensor, ids: Tensor, weights: Tensor, out: Any = None) -> Tensor:
+        if needs_operators(x, ids, weights):
+            return halmoe.torch.moe(x, ids, weights, **self._arguments)
+        return halmoe.moe(x, ids, weights, **self._arguments, out=out)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> ExpertsInPlace:
+        return self
