@@ -34,8 +34,13 @@ def needs_gradient(*tensors: Tensor | None) -> bool:
 
 def needs_operators(*tensors: Tensor | None) -> bool:
     """The rule that parts the registered operators from the plain functions, which cost less."""
-    return (
-        is_followed()
-        or needs_gradient(*tensors)
-        or not all(t is None or is_ordinary(t) for t in tensors)
-    )
+    if is_followed():
+        return True
+    # One loop and no generators, because decoding asks this for every layer.
+    is_recording = torch.is_grad_enabled()
+    for tensor in tensors:
+        if tensor is not None and (
+            (is_recording and tensor.requires_grad) or not is_ordinary(tensor)
+        ):
+            return True
+    return False

@@ -13,8 +13,7 @@ import halmoe.torch
 from halmoe._cuda import are_groups_large
 from halmoe.torch._modes import is_followed, is_ordinary, needs_operators
 from halmoe.transformers._formula import fused_options
-from halmoe.transformers._offload import run_on_host
-from halmoe.transformers._packed import run_packed
+from halmoe.transformers._packed import run_packed, without_sentinels
 
 
 class Projections(NamedTuple):
@@ -37,11 +36,6 @@ def projections_of(experts: Any) -> Projections:
     if experts.is_transposed:
         gate_up, down = gate_up.mT, down.mT
     return Projections(gate_up, down, *(biases or (None, None)))
-
-
-def _without_sentinels(ids: Tensor, num_experts: int) -> Tensor:
-    """transformers marks another rank's expert with an id past the last; halmoe uses -1."""
-    return ids.masked_fill(ids >= num_experts, -1)
 
 
 def _align(experts: Any) -> None:
@@ -89,8 +83,7 @@ def _subclasses_in(experts: Any, *inputs: Tensor) -> list[str]:
 
 def _run(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     if "_halmoe_packed" in experts.__dict__:
-        run = run_on_host if x.is_cuda else run_packed
-        return run(experts, x, _without_sentinels(ids, experts._halmoe_count), weights)
+        return run_packed(experts, x, ids, weights)
 
     if not is_followed():
         _align(experts)
@@ -98,7 +91,7 @@ def _run(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     num_experts = layer.down.shape[0]
     # On a device the layer skips such ids itself, unless it is asked to check them.
     if not x.is_cuda or options is None or os.environ.get("HALMOE_CHECK") == "1":
-        ids = _without_sentinels(ids, num_experts)
+        ids = without_sentinels(ids, num_experts)
     is_plain = not (
         needs_operators(x, ids, weights, *layer)
         or torch.is_autocast_enabled(x.device.type)

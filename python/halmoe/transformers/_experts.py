@@ -72,8 +72,8 @@ def check_parameters(experts: Any, settings: Settings) -> None:
 
 
 def _refuse_other_formulas(experts: Any, arguments: Any) -> None:
-    if experts.config._experts_implementation != "halmoe":
-        raise refusal(f"{experts.config._experts_implementation!r} cannot run them")
+    if (implementation := experts.config._experts_implementation) != "halmoe":
+        raise refusal(f"{implementation!r} cannot run them")
     if fused_options(experts, has_backward=False) != experts._halmoe_options:
         raise refusal("their activation cannot change, or run a hook")
 

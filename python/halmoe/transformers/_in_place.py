@@ -8,7 +8,6 @@ from torch import Tensor
 
 import halmoe
 import halmoe.torch
-from halmoe.torch._modes import needs_operators
 from halmoe.transformers._conversion import nbytes_of
 
 
@@ -20,9 +19,10 @@ class ExpertsInPlace:
         self.nbytes = sum(nbytes_of(weight) for weight in weights.values() if weight is not None)
 
     def __call__(self, x: Tensor, ids: Tensor, weights: Tensor, out: Any = None) -> Tensor:
-        if needs_operators(x, ids, weights):
-            return halmoe.torch.moe(x, ids, weights, **self._arguments)
         return halmoe.moe(x, ids, weights, **self._arguments, out=out)
+
+    def through_operators(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+        return halmoe.torch.moe(x, ids, weights, **self._arguments).to(x.dtype)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ExpertsInPlace:
         return self
