@@ -67,7 +67,7 @@ def warn_of_widening(model: Any, plan: Plan, settings: Settings, dtype: torch.dt
 def _copied_layout(stored: Stored, dtype: torch.dtype) -> str:
     if stored.copied_layout or stored.is_quantized:
         return stored.copied_layout
-    found = stored.read().dtype  # type: ignore[union-attr]
+    found = stored.read().dtype
     return "" if keeps_its_dtype(found, dtype) else f"{found} for a {dtype} model"
 
 

@@ -36,7 +36,7 @@ def _fill_experts(experts: Any, held: dict[str, list[Piece]], settings: Settings
         reading.read_halves(held[name], experts, dtype) if name in held else [loaded.detach()]
         for name, loaded in zip(names, projections_of(experts)[:2], strict=True)
     )
-    _experts.pack_weights([experts], settings, gate, down, *up)  # type: ignore[arg-type]
+    _experts.pack_weights([experts], settings, gate, down, *up)
 
 
 def _fill_linear(linear: Any, piece: Piece, settings: Settings, device: torch.device) -> None:

@@ -71,7 +71,8 @@ def _check_complete(parameter: str, pieces: list[Piece], like: Tensor) -> None:
 
 def _quantized_embeddings(model: Any, pieces_of: dict[str, list[Piece]]) -> dict[str, list[Piece]]:
     """An embedding that can stay in its blocks, with any linear layer that is tied to it."""
-    held, linears = {}, {f"{name}.weight" for name in dense_layers(model)}
+    held: dict[str, list[Piece]] = {}
+    linears = {f"{name}.weight" for name in dense_layers(model)}
     for name, module in model.named_modules():
         weight = f"{name}.weight"
         if type(module) is torch.nn.Embedding and weight in pieces_of:

@@ -23,6 +23,7 @@ from halmoe.transformers._loading.stored import Checkpoint, some_of
 from halmoe.transformers._mapped import unmap_pages
 from halmoe.transformers._settings import Quantize, Settings, checked_settings
 
+_REMOTE_CODE_OPTIONS = ("code_revision", "trust_remote_code")
 _REFUSED_OPTIONS = ("distributed_config", "quantization_config", "state_dict", "tp_plan")
 #: The configuration's loader would take these for settings of its own.
 _MODEL_OPTIONS = ("attn_implementation", "generation_config", "key_mapping")
@@ -114,9 +115,7 @@ def _load(
     files: Files, gguf_file: str | None, settings: Settings, device: torch.device, **options: Any
 ) -> tuple[Any, dict[str, Any]]:
     asked_dtype, older_name = options.pop("dtype", None), options.pop("torch_dtype", None)
-    remote_code = {
-        k: options.pop(k) for k in ("trust_remote_code", "code_revision") if k in options
-    }
+    remote_code = {key: options.pop(key) for key in _REMOTE_CODE_OPTIONS if key in options}
     checkpoint, config, options = _open(files, gguf_file, options, remote_code)
     dtype = _dtype_of(asked_dtype or older_name, config, checkpoint)
     with torch.device("meta"):
