@@ -17,7 +17,7 @@ Arguments draw_linear(Dice& dice) {
   if (dice.one_in(3)) rows.push_back(dice.few(2));
   if (!has_ids && rows[0] < 4 && dice.one_in(4)) rows = {};
 
-  const int64_t block = dice.pick({1, 1, 1, 32, 256});
+  const int64_t block = dice.pick({1, 1, 1, 1, 14, 32, 256});
   const int64_t depth = (dice.width() + block - 1) / block * block;
   const int64_t columns = dice.width();
   Dims row_of_w{columns};
@@ -32,7 +32,7 @@ Arguments draw_linear(Dice& dice) {
     a.numbers["lists"] = dice.pick({0, 0, 1});
   }
   if (block > 1) {
-    add_blocks(dice, a, "w", draw_format(dice, depth), followed_by(row_of_w, depth));
+    add_quantized(dice, a, "w", followed_by(row_of_w, depth));
   } else {
     a.inputs.emplace("w", dice.floats(followed_by(row_of_w, depth), 3 / std::sqrt(depth + 1)));
   }
