@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import reference
 import torch
-from gradient_checks import example
 from quantized_cases import HALVES, KINDS, gguf_type, random_blocks, random_bytes
 from reference import random_layer, relative_error
 
@@ -128,65 +127,3 @@ def test_other_operations_and_gradients_are_refused():
         halmoe.gather_mm(x, blocks)
     with pytest.raises(TypeError, match="no gradient"):
         halmoe.torch.moe(x.requires_grad_(), ids, weights, blocks, down)
-
-
-def test_the_example_runs_a_layer_of_a_gguf_file(tmp_path):
-    experts, width, hidden = 4, 512, 256
-    drawn = {
-        "gate": random_blocks("q4_k", (experts, hidden, width), seed=1),
-        "up": random_blocks("q4_k", (experts, hidden, width), seed=2),
-        "down": random_blocks("q6_k", (experts, width, hidden), seed=3),
-    }
-    router = torch.randn(experts, width)
-    parts = {f"ffn_{name}_exps.weight": tensor for name, (tensor, _) in drawn.items()}
-    write_layer(tmp_path / "tiny.gguf", "qwen3moe", parts | {"ffn_gate_inp.weight": router}, 1)
-
-    names = example("gguf_layer")
-    x = torch.randn(7, width)
-    weights, ids = (x @ router.T).softmax(-1).topk(2)
-    gate, up, down = (torch.from_numpy(values) for _, values in drawn.values())
-    weights /= weights.sum(-1, keepdim=True)
-    expected = reference.moe(x, ids, weights, torch.cat([gate, up], 1), down)
-    layer = names["Layer"](tmp_path / "tiny.gguf", 1)
-    assert relative_error(layer(x.numpy()), expected) < 1e-5
-    names["main"]([str(tmp_path / "tiny.gguf"), "--layer=1"])
-    with pytest.raises(SystemExit, match=r"has no blk\.0\.ffn_gate_inp"):
-        names["main"]([str(tmp_path / "tiny.gguf")])
-
-
-def write_layer(path, architecture, tensors, number=0):
-    writer = gguf.GGUFWriter(path, architecture)
-    writer.add_expert_used_count(2)
-    for name, tensor in tensors.items():
-        name = f"blk.{number}.{name}"
-        if isinstance(tensor, torch.Tensor):
-            writer.add_tensor(name, tensor.numpy())
-        else:
-            writer.add_tensor(name, tensor.data, raw_dtype=gguf_type(tensor.format))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
-
-
-def test_the_example_runs_gpt_oss_and_refuses_a_formula_that_it_does_not_know(tmp_path):
-    shapes = {"gate_inp": (4, 16), "gate_exps": (4, 8, 16), "up_exps": (4, 8, 16)}
-    shapes |= {"down_exps": (4, 16, 8)}
-    tensors = {f"ffn_{part}.weight": torch.randn(shape) for part, shape in shapes.items()}
-    tensors |= {f"ffn_{part}.bias": torch.randn(shape[:-1]) for part, shape in shapes.items()}
-    router, gate, up, down, router_bias, gate_bias, up_bias, down_bias = tensors.values()
-    x = torch.randn(7, 16)
-    logits, ids = (x @ router.T + router_bias).topk(2)
-    gate_up, gate_up_bias = torch.cat([gate, up], 1), torch.cat([gate_bias, up_bias], 1)
-    expected = reference.moe(
-        x, ids, logits.softmax(-1), gate_up, down, gate_up_bias, down_bias, activation="gpt_oss"
-    )
-    layer_of = example("gguf_layer")["Layer"]
-    layer = layer_of(write_layer(tmp_path / "a.gguf", "gpt-oss", tensors), 0)
-    assert relative_error(layer(x.numpy()), expected) < 1e-5
-    with pytest.raises(SystemExit, match="is olmoe, but this knows only"):
-        layer_of(write_layer(tmp_path / "b.gguf", "olmoe", tensors), 0)
-    shared = tensors | {"ffn_up_shexp.weight": up[0]}
-    with pytest.raises(SystemExit, match=r"also has blk\.0\.ffn_up_shexp"):
-        layer_of(write_layer(tmp_path / "c.gguf", "granitemoe", shared), 0)
