@@ -10,10 +10,10 @@ from halmoe._types import Array, Precision, Weights
 
 
 class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
-    """A copy of `w` in the kernels' layout, at its own bit width, for `linear`, `moe` and `Experts`.
+    """A copy of `w` in the kernels' layout, at its own bit width.
 
-    `w` is [N, K] or [E, N, K], float or quantised. No reference to it is kept. `precision` holds
-    for every operation that takes these weights, which may repeat it but not change it.
+    `w` is [N, K] or [E, N, K], float or quantised. No reference to it is kept. `linear`, `moe` and
+    `Experts` take the result for any weight, and then have its `precision`.
     """
 
     __module__ = "halmoe"

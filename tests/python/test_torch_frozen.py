@@ -114,6 +114,18 @@ def test_layers_share_one_compiled_graph():
     assert len(graphs) == 1
 
 
+def test_a_quantised_tensor_may_first_be_used_in_compiled_code():
+    torch.compiler.reset()
+    x, blocks = torch.randn(3, 32, requires_grad=True), halmoe.quantize(torch.randn(5, 32), "q8_0")
+    for is_first in (True, False):
+        compiled = torch.compile(
+            lambda x: ht.linear(x, blocks), backend="aot_eager", fullgraph=not is_first
+        )
+        (gradient,) = torch.autograd.grad(compiled(x).sum(), x)
+        torch.testing.assert_close(gradient, blocks.dequantize().sum(0).expand(3, 32))
+        torch.compiler.reset()
+
+
 def test_autocast_changes_x_alone():
     x, w = torch.randn(3, 32), torch.randn(5, 32)
     with torch.autocast("cpu", torch.bfloat16):

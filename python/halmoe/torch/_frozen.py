@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 from halmoe._keys import Key, owner_of
 from halmoe._linear import PackedWeights
@@ -24,7 +25,7 @@ def is_frozen(weights: Any) -> bool:
     return isinstance(weights, PackedWeights | QuantizedTensor)
 
 
-@torch.compiler.disable
+@_disable_dynamo
 def _complete_key(owner: Any) -> None:
     """For an owner that has no key yet, or got it before PyTorch was imported."""
     if not hasattr(owner, "_key"):
