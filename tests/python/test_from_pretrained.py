@@ -246,7 +246,7 @@ def test_on_a_device_only_the_experts_stay_in_host_memory(layout, tmp_path):
     model = from_pretrained(tmp_path, device_map="cuda")
     assert {parameter.device.type for parameter in model.parameters()} == {"cuda"}
     assert not packed_linears(model)
-    assert all(experts.down_proj.numel() == 0 for experts in experts_in(model))
+    assert not any(hasattr(experts, "down_proj") for experts in experts_in(model))
     assert logit_error(model, eager) < 1e-4
 
     for each in (model, eager):

@@ -107,11 +107,8 @@ def pack_weights(
         experts._halmoe_packed, experts._halmoe_options = packed, formula
         experts.config._experts_implementation = "halmoe"
         experts.register_forward_pre_hook(_refuse_other_formulas)
-        # An empty parameter stays under each name. Without one, PEFT would pass over an adapter
-        # that targets it, where it has to be refused.
         for name in parameter_names(experts):
-            empty = getattr(experts, name).new_empty(0)
-            setattr(experts, name, torch.nn.Parameter(empty, requires_grad=False))
+            delattr(experts, name)
 
 
 def pack_parameters(sharers: list[Any], settings: Settings) -> None:

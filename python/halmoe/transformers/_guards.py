@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -20,35 +21,52 @@ def _is_experts(module: Any) -> bool:
     return hasattr(module, "_halmoe_options")
 
 
-class _Owner:
-    """The model around the packed modules. A strong reference would keep its memory in a cycle."""
+class _Proxy:
+    """Lends a module methods. A strong reference to it would keep its memory in a cycle."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = weakref.ref(model)
+    def __init__(self, module: Any) -> None:
+        self._module = weakref.ref(module)
 
-    def refuse_saving(self, *unused: Any) -> None:
-        # PEFT picks an adapter's weights from the whole model's state_dict.
-        if not getattr(self._model(), "peft_config", None):
-            raise refusal("a checkpoint or state_dict would lack them")
-
-    def get_memory_footprint(self, return_buffers: bool = True) -> int:
-        """transformers' count of the parameters and buffers, and the packed weights."""
-        model: Any = self._model()
-        packed = {id(m._halmoe_packed): m._halmoe_packed for m in model.modules() if is_packed(m)}
-        unpacked = type(model).get_memory_footprint(model, return_buffers)
-        return unpacked + sum(weights.nbytes for weights in packed.values())
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> _Owner:
-        copy = memo.get(id(self._model()))
-        return self if copy is None else _Owner(copy)
+    def __deepcopy__(self, memo: dict[int, Any]) -> _Proxy:
+        copy = memo.get(id(self._module()))
+        return self if copy is None else type(self)(copy)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("halmoe: packed weights live in memory only; save the originals instead")
 
 
+class _ModelProxy(_Proxy):
+    def refuse_saving(self, *unused: Any) -> None:
+        # PEFT picks an adapter's weights from the whole model's state_dict.
+        if not getattr(self._module(), "peft_config", None):
+            raise refusal("a checkpoint or state_dict would lack them")
+
+    def get_memory_footprint(self, return_buffers: bool = True) -> int:
+        """transformers' count of the parameters and buffers, and the packed weights."""
+        model: Any = self._module()
+        packed = {id(m._halmoe_packed): m._halmoe_packed for m in model.modules() if is_packed(m)}
+        unpacked = type(model).get_memory_footprint(model, return_buffers)
+        return unpacked + sum(weights.nbytes for weights in packed.values())
+
+
+class _ExpertsProxy(_Proxy):
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, torch.nn.Parameter]]:
+        """PEFT looks for `target_parameters` without `recurse`, and passes over any it misses.
+
+        So that listing has an empty entry for each packed weight, which leads PEFT to the refusal.
+        """
+        experts: Any = self._module()
+        yield from type(experts).named_parameters(experts, prefix, recurse, remove_duplicate)
+        if not recurse and not prefix:
+            empty = torch.nn.Parameter(torch.empty(0, device="cpu"), requires_grad=False)
+            yield from ((name, empty) for name in parameter_names(experts))
+
+
 def _refuse_loading(module: Any, state: dict[str, Any], prefix: str, *unused: Any) -> None:
     names = parameter_names(module) if _is_experts(module) else ["weight"]
-    if any(prefix + name in state and state[prefix + name].numel() for name in names):
+    if any(prefix + name in state for name in names):
         raise refusal("new ones cannot be loaded")
 
 
@@ -68,11 +86,13 @@ register_module_module_registration_hook(_refuse_adapters)
 
 def guard(model: torch.nn.Module) -> None:
     """Call it after packing any of the model's modules."""
-    owner = _Owner(model)
+    owner = _ModelProxy(model)
     for module in model.modules():
         if is_packed(module) and not hasattr(module, "_halmoe_is_guarded"):
             module.register_state_dict_pre_hook(owner.refuse_saving)
             module.register_load_state_dict_pre_hook(_refuse_loading)
             module.__dict__["_halmoe_is_guarded"] = True
+            if _is_experts(module):
+                module.__dict__["named_parameters"] = _ExpertsProxy(module).named_parameters
     if hasattr(type(model), "get_memory_footprint"):
         model.__dict__["get_memory_footprint"] = owner.get_memory_footprint
