@@ -57,7 +57,11 @@ TEST_P(Quantized, LayerMatchesTheDequantisedWeights) {
 void expect_layer(Context& context, const LayerCase& c, const QuantizedTensor& gate_up,
                   double slack) {
   const Array expected = c.expected();
-  const Experts experts(context, gate_up, c.down, c.options);
+  const Experts experts(context, gate_up, c.down,
+                        {.gate_up_bias = c.options.gate_up_bias,
+                         .gating = c.options.gating,
+                         .activation = c.options.activation,
+                         .precision = c.options.precision});
   for (const int64_t count : {int64_t{1}, c.x.shape()[0]}) {
     const auto some = [&](const Array& rows) { return rows.slice(0, 0, count); };
     const Array out(f32, some(c.x).shape());
@@ -76,10 +80,13 @@ TEST_P(Quantized, Int8LosesNothingButTheRoundingOfActivations) {
     const QuantizedCase gate_up(random, kind, c.gate_up.shape());
     c.gate_up = gate_up.values;
     c.options.precision = Precision::int8;
-    // Whole multiples of a group's scale, with zeros and the largest sums among them.
+    // Whole multiples of a group's scale, with zeros and the largest sums among them. Unless they
+    // are equal, no two neighbours add up to more than 126, which would make some CPUs round.
     for (int64_t i = 0; i < c.x.size(); ++i) {
       const int64_t column = i % width;
-      const double code = column % 16 == 0 || i < width ? 127 : std::round(c.x[i] * 127);
+      double code = std::round(c.x[i] * 62);
+      if (column % 16 < 2) code = column % 2 == 0 ? 127 : -64;
+      if (i < width) code = 127;
       const auto group = static_cast<int>(column / 32 + i / width);
       c.x.set(i, group % 7 == 3 ? 0 : std::ldexp(code, group % 3 - 9));
     }
@@ -95,8 +102,11 @@ TEST_P(Quantized, Int8SumsHoldTheExtremeLevels) {
     constexpr std::array kBytes{0x00, 0x77, 0x7e, 0x7f, 0x80, 0xfe, 0xff};
     LayerCase c(random, {10, kind.width_from(256), kBytes.size(), 1, 1, f32, f32, Gating::none});
     const QuantizedCase w(random, kind, c.gate_up.shape(), kBytes);
+    const Array bias = Array::filled(f32, {1, kBytes.size()}, 0.01);
     c.gate_up = w.values;
     c.options.activation = Activation::relu;
+    // Otherwise every result could be zero, which would leave no tolerance.
+    c.options.gate_up_bias = bias;
     c.options.precision = Precision::int8;
     for (const double value : {127.0 / 1024, -127.0 / 1024}) {
       c.x = Array::filled(f32, c.x.shape(), value);
