@@ -130,7 +130,9 @@ inline void write_q6_k(SearchedBlocks& s, const Func& values) {
 
   append_plane(s, {.first_bit = 0, .bits = 4, .run = 64});
   append_plane(s, {.first_bit = 4, .bits = 2, .run = 32});
-  append(s, s.groups(), [&](const Expr& byte) { return cast<int32_t>(s.stored(byte).scale); });
+  // Without the mask, Halide casts a negative float straight to uint8, which is undefined.
+  append(s, s.groups(),
+         [&](const Expr& byte) { return cast<int32_t>(s.stored(byte).scale) & 0xff; });
   append_half(s, s.units(s.block));
 }
 
