@@ -22,11 +22,6 @@ inline void require_factor_plane(auto& factor, int width) {
   factor.dim(0).set_extent(width).dim(1).set_stride(width);
 }
 
-inline Type type_of(layouts::Number number) {
-  const DType dtype = layouts::stored_type(number);
-  return dtype == DType::i8 ? Int(8) : storage_type(dtype);
-}
-
 /// The planes of layouts/block_panels.h, and how many steps a block has, as a power of two.
 class PanelInputs {
  public:
@@ -39,7 +34,8 @@ class PanelInputs {
     };
     add_plane("weights", has_byte_codes(format) ? UInt(8) : UInt(32), 4);
     for (const layouts::Factor factor : layouts::kFactors)
-      add_plane("factor_" + std::to_string(factor), type_of(format.scales.numbers[factor]), 3);
+      add_plane("factor_" + std::to_string(factor),
+                algorithms::type_of(format.scales.numbers[factor]), 3);
     block_shift_ = generator.template add_input<int32_t>("block_shift");
   }
 

@@ -19,7 +19,7 @@ class PackBlocks : public Generator<PackBlocks> {
       const bool is_read = layouts::has_blocks(encoding);
       factors_[factor] = add_output<Buffer<>>(
           "factor_" + std::to_string(factor),
-          type_of(is_read ? format.scales.numbers[factor] : layouts::Number::none), 3);
+          algorithms::type_of(is_read ? format.scales.numbers[factor] : layouts::Number::none), 3);
     }
   }
 

@@ -19,7 +19,8 @@ struct StoredBlock {
   std::function<Expr(const Expr&)> header, body;
 };
 
-/// One quad of a step, and the factors of one of its groups in the types that panels store.
+/// One quad of a step, and the factors of one of its groups as panels store them. Readers leave a
+/// byte in 32 bits: a shift of bytes would bring GFNI into the kernels for VNNI.
 struct Coded {
   Expr quad;
   std::array<Expr, layouts::kFactors.size()> factors;
@@ -74,7 +75,7 @@ inline Coded with_k_header(const StoredBlock& b, const BlockPlace& at, const Exp
   const auto six_bits = [&](int which) {
     const Expr early = b.header(1 + which);
     const Expr late = field_of(b.header(3), 4 * which, 4) | (field_of(early, 6, 2) << 4);
-    return cast<uint8_t>(bits_of(select(at.step < 4, early, late), at.step % 4 * 8, 6));
+    return bits_of(select(at.step < 4, early, late), at.step % 4 * 8, 6);
   };
   return {quad,
           {six_bits(0), widen(DType::f16, low_half(b.header(0))), six_bits(1),
@@ -92,13 +93,13 @@ inline Coded q6_k(const StoredBlock& b, const BlockPlace& at) {
 inline Coded q2_k(const StoredBlock& b, const BlockPlace& at) {
   const Expr both = byte_of(b.body, 2 * at.step + at.group);
   return {across_steps(b, 4, at, 2),
-          {cast<uint8_t>(both & 15), widen(DType::f16, low_half(b.header(3))),
-           cast<uint8_t>(both >> 4), -widen(DType::f16, high_half(b.header(3)))}};
+          {both & 15, widen(DType::f16, low_half(b.header(3))), both >> 4,
+           -widen(DType::f16, high_half(b.header(3)))}};
 }
 
 /// A scale of six bits, in two pieces, with a zero of 32.
 inline Expr signed_scale(const Expr& low, const Expr& high) {
-  return cast<int8_t>((low | (high << 4)) - 32);
+  return cast<int32_t>(low | (high << 4)) - 32;
 }
 
 inline Coded q3_k(const StoredBlock& b, const BlockPlace& at) {
@@ -140,7 +141,7 @@ inline Coded read_block(Encoding encoding, const StoredBlock& b, const BlockPlac
     case iq4_nl:
       return flat(nibbles(b, at));
     case mxfp4:
-      return {nibbles(b, at), {cast<uint8_t>(b.header(0))}};
+      return {nibbles(b, at), {b.header(0) & 0xff}};
     case q4_1:
       return with_offset(nibbles(b, at));
     case q5_0:

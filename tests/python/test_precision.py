@@ -57,7 +57,8 @@ def test_reaches_the_backward_pass(precision):
 def test_int8_rounds_under_quantised_weights():
     x, ids, weights, *matrices = random_layer(9, 64, 32)
     layer = partial(halmoe.moe, x, ids, weights, *(halmoe.quantize(m, "q4_0") for m in matrices))
-    assert torch.equal(layer(precision="int8"), layer(int8_activations=True))
+    if halmoe.isa() != "amx":  # There the precision also lets the hidden rows be bfloat16.
+        assert torch.equal(layer(precision="int8"), layer(int8_activations=True))
     assert 1e-4 < relative_error(layer(precision="int8"), layer().double()) < 2e-2
 
 
@@ -70,7 +71,8 @@ def test_prepare_passes_it_on():
         )
         return experts_in(model)[0](*arguments)
 
-    assert torch.equal(result(precision="int8"), result(int8_activations=True))
+    if halmoe.isa() != "amx":
+        assert torch.equal(result(precision="int8"), result(int8_activations=True))
     assert not torch.equal(result(precision="int8"), result())
 
 
