@@ -50,7 +50,7 @@ def plain_parameter(stored: Stored, dtype: torch.dtype) -> Tensor:
     with prefixed(stored.name):
         weight = stored.read()
     if stored.is_quantized or not isinstance(weight, Tensor):
-        weight = widened(weight, dtype)
-    elif stored.is_gguf:
-        weight = weight.clone()
-    return weight if stored.columns is None else weight[:, stored.columns]
+        values = widened(weight, dtype)
+    else:
+        values = weight.clone() if stored.is_gguf else weight
+    return values if stored.columns is None else values[:, stored.columns]
