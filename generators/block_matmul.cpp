@@ -77,7 +77,7 @@ class MatmulBlocks : public Generator<MatmulBlocks<Row, WeightInputs>> {
   }
 
  private:
-  void finish(auto stages, int row_words, const auto& written) {
+  void finish(auto&& stages, int row_words, const auto& written) {
     out = stages.out;
     require_dense_rows(x, start, out);
     x.dim(1).set_stride(row_words);

@@ -12,7 +12,7 @@ struct WidenBlocks {
   Func rounded{"rounded"}, out{"widened"};
 
   /// For levels that are `zero` too large, which the offset then takes in.
-  WidenBlocks(const BlockWeights& given, int zero) : weights(given) {
+  WidenBlocks(BlockWeights given, int zero) : weights(std::move(given)) {
     // Rounding to bfloat16 would carry some NaNs into a zero.
     const auto with_plain_nan = [](const Expr& value) {
       return reinterpret<float>(

@@ -31,7 +31,7 @@ TEST(EmulatedMachine, TakesAmx) {
 
 TEST(EmulatedMachine, TakesTheNextFastestPathIfLinuxRefusesTheTiles) {
   refuses_tiles() = true;
-  const Isa vectors = Context({.max_isa = Isa::avx512}).isa();
+  const Isa vectors = Context({.max_isa = Isa::avx512_vnni}).isa();
   EXPECT_EQ(Context().isa(), vectors);
   EXPECT_EQ(Context({.max_isa = Isa::amx}).isa(), vectors);
   EXPECT_EQ(Context({.max_isa = Isa::avx512_bf16}).isa(), Isa::avx512_bf16);

@@ -90,6 +90,7 @@ TEST_F(Vast, TheLayerReachesDeepSeekV3sLastExpert) {
   const Array blocks = reference::random_blocks(random, kFormat, c.gate_up.shape());
   const Array all_blocks = embedded(blocks, quantized_shape(gate_up.shape(), kFormat));
   c.gate_up = reference::dequantize(blocks, kFormat, c.gate_up.shape());
+  c.options.precision = Precision::float32;  // AMX would round the weights.
   moe(context, x, ids, c.weights, QuantizedTensor(all_blocks, kFormat, gate_up.shape()), down, out,
       c.options);
   EXPECT_TRUE(ends_in(out, c.expected()));

@@ -15,7 +15,7 @@ struct Planes {
   std::optional<Array> zeros = std::nullopt;
   std::optional<Array> global_scale = std::nullopt;
   /// The rows and the columns that share a scale. Only fp8 is told them.
-  Dims block = {};
+  Dims block = {};  // NOLINT(readability-redundant-member-init): lets a list leave it out.
 
   [[nodiscard]] QuantizedTensor tensor() const;
 };
@@ -23,7 +23,7 @@ struct Planes {
 /// GGUF's blocks, unless `block` gives the rows and the columns that share a scale apart.
 struct QuantizedKind {
   QuantFormat format;
-  Dims block = {};
+  Dims block = {};  // NOLINT(readability-redundant-member-init): lets a list leave it out.
   DType scale_type = DType::u8;
   bool has_zeros = false;
 

@@ -38,7 +38,8 @@ class BlockPanels {
   void with_arguments(const auto& use) const {
     using enum layouts::Factor;
     use(codes(), factor(kGroupScale), factor(kBlockScale), factor(kGroupOffset),
-        factor(kBlockOffset), std::countr_zero(unsigned(type_.block_depth / layouts::kStepValues)));
+        factor(kBlockOffset),
+        std::countr_zero(static_cast<unsigned>(type_.block_depth / layouts::kStepValues)));
   }
 
  private:
