@@ -74,7 +74,7 @@ const std::vector<QuantizedKind>& quantized_kinds() {
 
 QuantizedTensor Planes::tensor() const {
   if (format == mxfp4) return QuantizedTensor::from_mxfp4(codes, scales);
-  if (format == nvfp4) return QuantizedTensor::from_nvfp4(codes, scales, global_scale.value());
+  if (global_scale) return QuantizedTensor::from_nvfp4(codes, scales, *global_scale);
   if (format == int4) return QuantizedTensor::from_int4(codes, scales, zeros);
   return QuantizedTensor::from_fp8(codes, scales, ScaleBlock{block[0], block[1]});
 }

@@ -36,9 +36,10 @@ WeightType type_of(const QuantizedMatrix& whole) {
 void for_each_block(const Blocks& weights, int64_t depth, const auto& take) {
   const Range all_depth{0, weights.depth()};
   const Range all_columns{0, weights.columns()};
-  for (int64_t column = 0; column < all_columns.end; column += kColumnGranule) {
-    for (int64_t first = 0; first < all_depth.end; first += depth)
-      take(all_depth.from(first, depth), all_columns.from(column, kColumnGranule));
+  for (int64_t first = 0; first < all_columns.end; first += kColumnGranule) {
+    const Range columns = all_columns.from(first, kColumnGranule);
+    for (int64_t start = 0; start < all_depth.end; start += depth)
+      take(all_depth.from(start, depth), columns);
   }
 }
 
