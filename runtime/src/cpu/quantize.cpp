@@ -67,12 +67,7 @@ class Pieces {
   static_assert(kValues % layouts::kSearchStepValues == 0, "a tile must have room for padding");
 
   [[nodiscard]] Matrix row_of(const ConstTensor& tensor, int64_t piece) const {
-    int64_t offset = 0;
-    int64_t rest = piece / per_row_;
-    for (int axis = tensor.rank() - 2; axis >= 0; --axis) {
-      offset += rest % tensor.shape()[axis] * tensor.strides()[axis];
-      rest /= tensor.shape()[axis];
-    }
+    const int64_t offset = offset_of_entry(tensor, tensor.rank() - 1, piece / per_row_);
     return Matrix::of(tensor, offset).row(0);
   }
 
