@@ -1,7 +1,7 @@
-"""Times the CUDA kernels beside their peers, in bfloat16: `scripts/python bench/cuda_peers.py`.
+"""Times the CUDA kernels beside their peers: `scripts/python bench/cuda_peers.py`.
 
 Routing is timed as a share of the copy bandwidth, counting each input and output byte once. The
-layer is Qwen3-30B-A3B's, through transformers' experts module, launched eagerly and as a graph.
+layer is Qwen3-30B-A3B's. Its share counts only the weights that a call touches.
 """
 
 import argparse
@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+import triton_layer
 import triton_routing
 from timing import in_turns
 from torch import Tensor
@@ -21,7 +22,7 @@ import halmoe.transformers
 
 WIDTH, HIDDEN, EXPERTS, TOP_K = 2048, 768, 128, 8
 #: Calls in one timing. Each layer call has routing of its own, so weights come from memory.
-CALLS = 64
+CALLS = 32
 
 
 def microseconds(rivals: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
@@ -48,7 +49,8 @@ def replayed(run: Callable[[], None]) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         run()
-    return graph.replay
+    # A graph holds addresses alone, so `run` must keep its tensors alive.
+    return lambda _alive=run: graph.replay()  # type: ignore[misc]
 
 
 def random_rows(count: int) -> Tensor:
@@ -117,49 +119,76 @@ def experts_module(implementation: str) -> Qwen3MoeExperts:
         module = Qwen3MoeExperts(config).bfloat16()
     torch.manual_seed(0)
     for parameter in module.parameters():
-        parameter.normal_(std=0.02)
+        parameter.detach().normal_(std=0.02)
     return module
 
 
+def layer_rivals(module: Qwen3MoeExperts, batches: list[Any]) -> dict[str, Callable[[], None]]:
+    """Graphs of the layer, each checked against transformers'."""
+    rivals = {"transformers bf16": replayed(repeated(module, batches))}
+    for name, dtype in (("bf16", torch.bfloat16), ("f16", torch.float16)):
+        x, *matrices = (t.to(dtype) for t in (batches[0][0], module.gate_up_proj, module.down_proj))
+        calls = [(x, ids, weights, *matrices) for _, ids, weights in batches]
+        for rival, moe in (("halmoe", halmoe.moe), ("Triton", triton_layer.moe)):
+            require_close(f"{rival}'s layer", moe(*calls[0]), module(*batches[0]))
+            rivals[f"{rival} {name}"] = replayed(repeated(moe, calls))
+    return rivals
+
+
 def time_layer(token_counts: list[int]) -> None:
-    modules = {name: experts_module(name) for name in ("halmoe", "grouped_mm")}
-    print(f"The layer at D {WIDTH}, H {HIDDEN}, E {EXPERTS}, k {TOP_K}: microseconds")
+    module = experts_module("grouped_mm")
+    source = random_rows(1 << 17)
+    spare = torch.empty_like(source)
+    copies = replayed(repeated(spare.copy_, [(source,)] * CALLS))
+    print(f"The layer at D {WIDTH}, H {HIDDEN}, E {EXPERTS}, k {TOP_K}, as a graph: microseconds")
     for tokens in token_counts:
         x = random_rows(tokens)
         batches = [(x, *random_routing(tokens)) for _ in range(CALLS)]
-        require_close("the layer", *(module(*batches[0]) for module in modules.values()))
-        eager = {name: repeated(module, batches) for name, module in modules.items()}
-        columns = []
-        for mode, rivals in (
-            ("eager", eager),
-            ("graph", {n: replayed(r) for n, r in eager.items()}),
-        ):
-            ours, theirs = microseconds(rivals).values()
-            columns.append(
-                f"{mode}: halmoe {ours:6.0f}  grouped_mm {theirs:6.0f}  {theirs / ours:4.2f}x"
-            )
-        used = sum(len(ids.unique()) for _, ids, _ in batches) / CALLS
-        print(
-            f"  T {tokens:5}",
-            *columns,
-            f"weights {used * 6 * WIDTH * HIDDEN / 1e6:.0f} MB",
-            sep="   ",
-        )
+        times = microseconds(layer_rivals(module, batches) | {"copy": copies})
+        bandwidth = 2 * source.nbytes / times.pop("copy")
+        touched = sum(len(ids.unique()) for _, ids, _ in batches) / CALLS * 6 * WIDTH * HIDDEN
+        columns = [f"{name} {time:.1f} ({touched / bandwidth / time:.0%})" for name, time in times.items()]
+        print(f"  T {tokens:5}", *columns, f"copy {bandwidth / 1e6:.2f} TB/s", sep="  ")
+
+
+def time_modules(title: str, call: Callable[..., Any], token_counts: list[int]) -> None:
+    """`call(module, x, ids, weights)`, launched eagerly, under each of transformers' back ends."""
+    calls = {name: functools.partial(call, experts_module(name)) for name in ("halmoe", "grouped_mm")}
+    print(f"{title} of transformers' experts module, eager, in bfloat16: microseconds")
+    for tokens in token_counts:
+        x = random_rows(tokens)
+        batches = [(x, *random_routing(tokens)) for _ in range(CALLS)]
+        for results in zip(*(run(*batches[0]) for run in calls.values()), strict=True):
+            require_close(title, *results)
+        ours, theirs = microseconds({n: repeated(run, batches) for n, run in calls.items()}).values()
+        print(f"  T {tokens:5}  halmoe {ours:.0f}  grouped_mm {theirs:.0f}  {theirs / ours:.2f}x")
+
+
+@torch.enable_grad()
+def training_step(module: Qwen3MoeExperts, x: Tensor, ids: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
+    leaves = [x.detach().requires_grad_(), weights.detach().requires_grad_()]
+    result = module(leaves[0], ids, leaves[1])
+    return torch.autograd.grad(result, [*leaves, *module.parameters()], x)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["routing", "layer"])
-    parser.add_argument("--tokens", type=int, nargs="+", default=[1, 8, 4096], help="of the layer")
+    parts = ["routing", "layer", "eager", "training"]
+    parser.add_argument("--only", choices=parts, nargs="+", default=parts)
+    parser.add_argument("--tokens", type=int, nargs="+", default=[1, 8, 64, 512, 4096, 16384])
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         raise SystemExit("There is no CUDA device.")
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     torch.set_grad_enabled(False)
-    if arguments.only != "layer":
+    if "routing" in arguments.only:
         time_routing(16384)
-    if arguments.only != "routing":
+    if "layer" in arguments.only:
         time_layer(arguments.tokens)
+    if "eager" in arguments.only:
+        time_modules("A call", lambda module, *batch: [module(*batch)], arguments.tokens)
+    if "training" in arguments.only:
+        time_modules("A training step", training_step, [4096])
 
 
 if __name__ == "__main__":

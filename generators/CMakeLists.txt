@@ -96,14 +96,18 @@ set(wide_or_not f32,0 f32,1 f16,0 f16,1 bf16,0 bf16,1)
 
 halmoe_kernel(convert_box CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType to" VARIANTS ${floats})
 halmoe_kernel(activate_rows CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType type" "int wide"
-              VARIANTS f32,0 f16,0 bf16,0 bf16,1)
-halmoe_kernel(activate_rows_backward CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType type"
-              VARIANTS ${floats})
+              VARIANTS ${wide_or_not})
+halmoe_kernel(activate_rows_backward CUDA SOURCE cuda/cuda_elementwise.cpp
+              KEYS "DType type" "int wide" VARIANTS ${wide_or_not})
 
 halmoe_kernel(route CUDA SOURCE route.cpp)
+halmoe_kernel(route_by_warp CUDA SOURCE route.cpp)
 halmoe_kernel(route_backward CUDA SOURCE gradients.cpp)
 halmoe_kernel(locate CUDA SOURCE cuda/cuda_planning.cpp KEYS "int bytes" VARIANTS 1 2 4 8)
-halmoe_kernel(sort CUDA SOURCE cuda/cuda_planning.cpp)
+halmoe_kernel(mask_map CUDA SOURCE cuda/cuda_planning.cpp)
+halmoe_kernel(merge_runs CUDA SOURCE cuda/cuda_planning.cpp)
+halmoe_kernel(list_tiles CUDA SOURCE cuda/cuda_planning.cpp)
+halmoe_kernel(plan_rows CUDA SOURCE cuda/cuda_planning.cpp)
 halmoe_kernel(invert CUDA SOURCE cuda/cuda_planning.cpp)
 halmoe_kernel(find_groups CUDA SOURCE cuda/cuda_planning.cpp)
 
@@ -113,7 +117,12 @@ halmoe_kernel(scatter CUDA SOURCE cuda/cuda_routing.cpp KEYS "DType type" "int w
               VARIANTS ${wide_or_not})
 halmoe_kernel(scatter_wgrad CUDA SOURCE cuda/cuda_routing.cpp KEYS "DType type" "int wide"
               VARIANTS ${wide_or_not} FAST_MATH)
-halmoe_kernel(combine CUDA SOURCE cuda/cuda_routing.cpp KEYS "DType type" VARIANTS ${floats})
+
+set(combine SOURCE cuda/cuda_combine.cpp KEYS "DType from" "DType to" "int wide" VARIANTS)
+halmoe_kernel(combine CUDA ${combine} f32,f32,0 f32,f16,0 f32,bf16,0 f16,f16,0 f16,f16,1
+                                      bf16,bf16,0 bf16,bf16,1)
+halmoe_kernel(combine_or_redo CUDA ${combine} f16,f16,0 f16,f16,1)
+halmoe_kernel(redo_hidden CUDA SOURCE cuda/cuda_combine.cpp)
 
 halmoe_kernel(matmul_dot CUDA SOURCE cuda/cuda_matmul.cpp KEYS "DType type" "int wide"
               VARIANTS ${wide_or_not} FAST_MATH)
@@ -121,3 +130,28 @@ halmoe_kernel(matmul_axpy CUDA SOURCE cuda/cuda_matmul.cpp KEYS "DType type"
               VARIANTS ${floats} FAST_MATH)
 halmoe_kernel(matmul_wgrad CUDA SOURCE cuda/cuda_matmul.cpp KEYS "DType type"
               VARIANTS ${floats} FAST_MATH)
+
+# Tensor cores: layouts/tensor_tiles.h has the table of tiles.
+foreach(type f16 bf16)
+  foreach(tile mma wgmma_small wgmma_large t3 t4 t5 t6 t7)
+    if(tile MATCHES "^t" AND type STREQUAL f16)
+      continue()
+    endif()
+    foreach(transposed 0 1)
+      list(APPEND tiled_products ${tile},${type},${transposed},${type})
+      if(NOT tile MATCHES "^t")
+      list(APPEND tiled_products ${tile},${type},${transposed},f32)
+      endif()
+      if(NOT tile MATCHES "^t" OR NOT transposed)
+      list(APPEND tiled_gated_products ${tile},${type},${transposed})
+      endif()
+    endforeach()
+    if(NOT tile MATCHES "small|t6|t7")
+    list(APPEND tiled_wgrads ${tile},${type},${type} ${tile},${type},f32)
+    endif()
+  endforeach()
+endforeach()
+set(tiled CUDA SOURCE cuda/cuda_tiled_matmul.cpp KEYS "Tile tile" "DType type")
+halmoe_kernel(tiled_matmul ${tiled} "int transposed" "DType to" VARIANTS ${tiled_products})
+halmoe_kernel(tiled_gated_matmul ${tiled} "int transposed" VARIANTS ${tiled_gated_products})
+halmoe_kernel(tiled_wgrad ${tiled} "DType to" VARIANTS ${tiled_wgrads})

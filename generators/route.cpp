@@ -8,19 +8,45 @@
 namespace halmoe::generators {
 namespace {
 
+template <class Kernel>
+class Routing : public Generator<Kernel> {
+ public:
+  GeneratorInput<Buffer<float, 2>> logits{"logits"};  // (expert, token)
+  GeneratorInput<Buffer<float, 1>> bias{"bias"};
+  GeneratorInput<bool> is_softmax{"is_softmax"};
+  GeneratorInput<bool> renormalize{"renormalize"};
+  GeneratorInput<float> scale{"scale"};
+  GeneratorInput<int> top_k{"top_k", 1, 1, INT32_MAX};
+  GeneratorInput<int> groups{"groups", 1, 1, INT32_MAX};
+  GeneratorInput<int> top_groups{"top_groups", 1, 1, INT32_MAX};
+  GeneratorInput<bool> sums_best_two{"sums_best_two"};
+
+ protected:
+  algorithms::Route route(algorithms::Ranker rank_keys) {
+    require_dense_rows(logits);
+    allow_any_strides(bias);
+    return algorithms::route(logits, bias,
+                             {.tokens = logits.dim(1).extent(),
+                              .experts = logits.dim(0).extent(),
+                              .top_k = top_k,
+                              .is_softmax = is_softmax,
+                              .renormalize = renormalize,
+                              .scale = scale,
+                              .groups = groups,
+                              .top_groups = top_groups,
+                              .sums_best_two = sums_best_two},
+                             rank_keys);
+  }
+
+ private:
+  friend Kernel;
+  Routing() = default;
+};
+
 /// It takes a vector of tokens at a time, or else one token at a time with vectors of its experts.
-class Route : public Generator<Route> {
+class Route : public Routing<Route> {
  public:
   GeneratorParam<bool> by_token{"by_token", false};
-  Input<Buffer<float, 2>> logits{"logits"};  // (expert, token)
-  Input<Buffer<float, 1>> bias{"bias"};
-  Input<bool> is_softmax{"is_softmax"};
-  Input<bool> renormalize{"renormalize"};
-  Input<float> scale{"scale"};
-  Input<int> top_k{"top_k", 1, 1, INT32_MAX};
-  Input<int> groups{"groups", 1, 1, INT32_MAX};
-  Input<int> top_groups{"top_groups", 1, 1, INT32_MAX};
-  Input<bool> sums_best_two{"sums_best_two"};
   // Tables: (token, index). By token, a token's entries are adjacent. Otherwise an index's are, and
   // tokens are rounded up to kRouteTokenGranule.
   Output<Buffer<float, 2>> scores{"scores"};
@@ -33,18 +59,7 @@ class Route : public Generator<Route> {
   Output<Buffer<float, 2>> weights{"weights"};
 
   void generate() {
-    auto stages =
-        algorithms::route(logits, bias,
-                          {.tokens = logits.dim(1).extent(),
-                           .experts = logits.dim(0).extent(),
-                           .top_k = top_k,
-                           .is_softmax = is_softmax,
-                           .renormalize = renormalize,
-                           .scale = scale,
-                           .groups = groups,
-                           .top_groups = top_groups,
-                           .sums_best_two = sums_best_two},
-                          by_token ? algorithms::rank_by_tournament : algorithms::rank_by_scanning);
+    auto stages = route(by_token ? algorithms::rank_by_tournament : algorithms::rank_by_scanning);
     scores = stages.scores;
     group_keys = stages.group_keys;
     best_groups = stages.best_groups;
@@ -52,9 +67,7 @@ class Route : public Generator<Route> {
     best_experts = stages.best_experts;
     ids = stages.ids;
     weights = stages.weights;
-    require_dense_rows(logits, scores, group_keys, best_groups, expert_keys, best_experts, ids,
-                       weights);
-    allow_any_strides(bias);
+    require_dense_rows(scores, group_keys, best_groups, expert_keys, best_experts, ids, weights);
     if (get_target().has_gpu_feature()) {
       schedules::cuda::route(stages, is_softmax);
       schedules::cuda::finish(get_pipeline());
@@ -71,8 +84,27 @@ class Route : public Generator<Route> {
   }
 };
 
+/// One launch on a device, for as many experts as have their tables fit in shared memory.
+class RouteByWarp : public Routing<RouteByWarp> {
+ public:
+  Output<Buffer<>> out{"out", {Int(32), Float(32)}, 2};  // (rank, token): ids and weights
+
+  void generate() {
+    auto stages = route(algorithms::rank_by_tournament);
+    const std::vector<Var> at{stages.index, stages.token};
+    Func picks("picks");
+    picks(at) = {stages.ids(at), stages.weights(at)};
+    out = picks;
+    require_dense_rows(picks.output_buffers().front());
+    picks.bound(stages.index, 0, top_k);
+    schedules::cuda::route_by_warp(stages, picks);
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
 }  // namespace
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Route, route)
 HALIDE_REGISTER_GENERATOR_ALIAS(route_by_token, route, {{"by_token", "true"}})
+HALIDE_REGISTER_GENERATOR(halmoe::generators::RouteByWarp, route_by_warp)

@@ -10,6 +10,9 @@ inline constexpr int kVectorBytes = 16;
 /// Matmul kernels write whole multiples of this many columns.
 inline constexpr int kColumnGranule = 64;
 
+/// A pass of the sort merges a multiple of this many runs.
+inline constexpr int kMergeGranule = 8;
+
 /// Stands for the dtype of an optional input that was not given.
 inline constexpr int kAbsent = -1;
 

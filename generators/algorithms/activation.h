@@ -16,8 +16,15 @@ inline Expr is_kind(const Expr& kind, Activation activation) {
   return kind == static_cast<int>(activation);
 }
 
+/// A device has instructions for e^x and 1 / x, which keep NaN and infinity, and are right to a few
+/// units in the last place.
+inline Expr sigmoid_on_device(const Expr& x) {
+  return fast_inverse(1.0f + exp(-x));
+}
+
 inline Expr gated_activation(const Expr& raw_gate, const Expr& raw_up,
-                             const ActivationParameters& p) {
+                             const ActivationParameters& p,
+                             Expr (*sigmoid)(const Expr&) = algorithms::sigmoid) {
   using enum Activation;
   const Expr gate = at_most(raw_gate, p.limit);
   const Expr up = at_least(at_most(raw_up, p.limit), -p.limit);

@@ -2,6 +2,8 @@
 // one owner, so there are no atomics. No index is trusted: a bad one counts as -1, for none.
 #pragma once
 
+#include <functional>
+
 #include "generators/algorithms/floats.h"
 
 namespace halmoe::algorithms {
@@ -29,66 +31,15 @@ inline Func locate(const Func& indices, const Expr& limit, const Expr& index_ste
   return out;
 }
 
-/// A stage that is made from a sum at each of its points.
-struct Tally {
-  Func sum, out;
-
-  explicit Tally(const std::string& name) : sum(name + "_sum"), out(name) {}
-};
-
-struct SortParameters {
-  Expr assignments, experts;
-  Expr chunk_size, chunks;
-  Expr pad_to;
-  Expr capacity;  ///< -1 for none.
-};
-
-struct Sort {
-  Tally histogram{"histogram"};  ///< (expert, chunk)
-  Tally earlier{"earlier"};      ///< (expert, chunk): the histogram, summed over earlier chunks
-  Tally counts{"asked"};         ///< (expert)
-  Tally ends{"group_ends"};      ///< (expert)
-  Tally rows{"rows"};            ///< (assignment): its row, or -1
-};
-
-/// A stable counting sort. An assignment's rank in its expert is the count of that expert in
-/// earlier chunks, plus the count before it in its own.
-inline Sort sort(const Func& expert_ids, const SortParameters& p) {
-  Sort s;
-  const Var expert("expert");
-  const Var chunk("chunk");
-  const Var assignment("assignment");
-  const auto one_if = [](const Expr& condition) { return select(condition, 1, 0); };
-  const RDom member(0, p.chunk_size, "member");
-  const auto is_named = [&](const Expr& id, const Expr& in_chunk, const Expr& before) {
-    const Expr other = in_chunk * p.chunk_size + member;
-    return one_if(expert_ids(clamp(other, 0, p.assignments - 1)) == id && other < before);
-  };
-  s.histogram.sum(expert, chunk) += is_named(expert, chunk, p.assignments);
-  s.histogram.out(expert, chunk) = s.histogram.sum(expert, chunk);
-
-  const RDom any_chunk(0, p.chunks, "any_chunk");
-  s.earlier.sum(expert, chunk) += s.histogram.out(expert, any_chunk) * one_if(any_chunk < chunk);
-  s.earlier.out(expert, chunk) = s.earlier.sum(expert, chunk);
-  s.counts.sum(expert) += s.histogram.out(expert, any_chunk);
-  s.counts.out(expert) = s.counts.sum(expert);
-
-  const auto rows_of = [&](const Expr& e) {
-    return select(p.capacity >= 0, p.capacity,
-                  (s.counts.out(e) + p.pad_to - 1) / p.pad_to * p.pad_to);
-  };
-  const RDom any_expert(0, p.experts, "any_expert");
-  s.ends.sum(expert) += rows_of(any_expert) * one_if(any_expert <= expert);
-  s.ends.out(expert) = s.ends.sum(expert);
-
-  const Expr id = expert_ids(assignment);
-  const Expr own = clamp(id, 0, p.experts - 1);
-  const Expr own_chunk = clamp(assignment / p.chunk_size, 0, p.chunks - 1);
-  s.rows.sum(assignment) += is_named(id, own_chunk, assignment);
-  const Expr rank = s.earlier.out(own, own_chunk) + s.rows.sum(assignment);
-  s.rows.out(assignment) =
-      select(id == own && rank < rows_of(own), s.ends.out(own) - rows_of(own) + rank, -1);
-  return s;
+/// Defines `passed` as how many of `count` entries pass a test that only leading ones pass. Whatever
+/// the entries are, a test that more of them pass never gives less.
+inline void binary_search(Func& passed, const std::vector<Var>& at, const Expr& count,
+                          const std::function<Expr(const Expr& entry)>& passes) {
+  const Expr bits = 32 - count_leading_zeros(count);
+  const RDom step(0, bits, "step");
+  passed(at) = 0;
+  const Expr probe = passed(at) + (1 << cast<uint32_t>(bits - 1 - step));
+  passed(at) = select(probe <= count && passes(clamp(probe - 1, 0, count - 1)), probe, passed(at));
 }
 
 struct Invert {
@@ -115,12 +66,7 @@ struct FindGroups {
 inline FindGroups find_groups(const Func& ends, const Expr& groups) {
   FindGroups s;
   const Var row("row");
-  const Expr bits = 32 - count_leading_zeros(groups);
-  const RDom step(0, bits, "step");
-  s.passed(row) = 0;
-  const Expr probe = s.passed(row) + (1 << cast<uint32_t>(bits - 1 - step));
-  const Expr is_past = probe <= groups && ends(clamp(probe - 1, 0, groups - 1)) <= row;
-  s.passed(row) = select(is_past, probe, s.passed(row));
+  binary_search(s.passed, {row}, groups, [&](const Expr& group) { return ends(group) <= row; });
   s.out(row) = s.passed(row);
   return s;
 }

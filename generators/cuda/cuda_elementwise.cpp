@@ -32,6 +32,7 @@ template <class Kernel>
 class Activating : public Generator<Kernel> {
  public:
   DTypeParam type{"type"};
+  GeneratorParam<int> wide{"wide", 0};
   GeneratorInput<Buffer<void, 2>> gate{"gate"}, up{"up"};
   GeneratorInput<bool> is_gated{"is_gated"};
   GeneratorInput<int> kind{"kind"};
@@ -53,7 +54,6 @@ class Activating : public Generator<Kernel> {
 
 class ActivateRows : public Activating<ActivateRows> {
  public:
-  GeneratorParam<int> wide{"wide", 0};
   Output<Buffer<void, 2>> out{"out"};
 
   void configure() { store_as_type(gate, up, out); }
@@ -74,22 +74,25 @@ class ActivateRows : public Activating<ActivateRows> {
 class ActivateRowsBackward : public Activating<ActivateRowsBackward> {
  public:
   Input<Buffer<void, 2>> grad{"grad"};
+  Input<Buffer<uint16_t, 2>> weights{"weights"};
+  Input<int> weights_type{"weights_type"};
   Output<Buffer<void, 3>> out{"out"};  // (column, row, 0 for the gate or 1 for up)
 
   void configure() { store_as_type(gate, up, grad, out); }
 
   void generate() {
     const Var part("part");
-    const Func ones = lambda(part, 1.0f);
     auto stages = algorithms::activate_backward(widened(gate), widened(up, is_gated), widened(grad),
-                                                ones, ones, 0, {kind, alpha, limit});
+                                                any_floats(weights, weights_type), lambda(part, 0.0f), 0, {kind, alpha, limit});
     const FuncRef terms = stages.terms(stages.column, stages.row);
     Func stored("stored");
     stored(stages.column, stages.row, part) =
         algorithms::narrow(type, select(part == 0, terms[0], terms[1]));
     out = stored;
-    allow_any_strides(gate, up, grad, out);
-    schedules::cuda::activate(stored, kind, 1);
+    const int lanes = lanes_of(type, wide == 1);
+    require_rows_for(lanes, gate, up, grad, out);
+    allow_any_strides(weights);
+    schedules::cuda::activate(stored, kind, lanes);
     schedules::cuda::finish(get_pipeline());
   }
 };

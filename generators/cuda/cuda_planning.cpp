@@ -29,34 +29,88 @@ class Locate : public Generator<Locate> {
   }
 };
 
-class Sort : public Generator<Sort> {
+/// The first pass, whose runs are single entries, takes expert ids, and sorts the bad ones last.
+class MergeRuns : public Generator<MergeRuns> {
  public:
-  Input<Buffer<int32_t, 1>> expert_ids{"expert_ids"};
-  Input<int> experts{"experts", 1, 1, INT32_MAX};
+  Input<Buffer<int32_t, 1>> ids{"ids"}, origins{"origins"};
+  Input<int> experts{"experts"};
+  Input<int> length{"length", 1, 1, INT32_MAX};
+  Input<int> granules{"granules", 1, 1, INT32_MAX};  // Of runs to merge.
+  Output<Buffer<>> out{"out", {Int(32), Int(32)}, 1};
+
+  void generate() {
+    const Var entry("entry");
+    const Func keys =
+        lambda(entry, cast<int32_t>(min(cast<uint32_t>(ids(entry)), cast<uint32_t>(experts))));
+    auto stages = algorithms::merge_runs(keys, lambda(entry, select(length == 1, entry, origins(entry))),
+                                         ids.dim(0).extent(), length,
+                                         granules * layouts::cuda::kMergeGranule);
+    out = stages.out;
+    require_dense_rows(ids, origins, stages.out.output_buffers().front());
+    schedules::cuda::merge_runs(stages);
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
+class ListTiles : public Generator<ListTiles> {
+ public:
+  Input<Buffer<int32_t, 1>> ends{"ends"};
+  Input<int> rows{"rows"};
+  Input<int> height{"height", 1, 1, INT32_MAX};
+  Output<Buffer<int32_t, 2>> out{"out"};  // (TileField, slot)
+
+  void generate() {
+    auto stages = algorithms::list_tiles(ends, ends.dim(0).extent(), rows, height);
+    out = stages.out;
+    require_dense_rows(ends, out);
+    schedules::cuda::list_tiles(stages);
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
+class PlanRows : public Generator<PlanRows> {
+ public:
+  Input<Buffer<int32_t, 1>> keys{"keys"}, order{"order"}, sorted_ends{"sorted_ends"};
   Input<int> chunk_size{"chunk_size", 1, 1, INT32_MAX};
   Input<int> chunks{"chunks", 1, 1, INT32_MAX};
   Input<int> pad_to{"pad_to", 1, 1, INT32_MAX};
   Input<int> capacity{"capacity"};
-  Output<Buffer<int32_t, 2>> histogram{"histogram_table"};  // (expert, chunk)
-  Output<Buffer<int32_t, 2>> earlier{"earlier_table"};      // (expert, chunk)
+  Output<Buffer<int32_t, 1>> totals{"totals_table"};
   Output<Buffer<int32_t, 1>> counts{"counts"};
   Output<Buffer<int32_t, 1>> ends{"ends"};
   Output<Buffer<int32_t, 1>> row_of_assignment{"row_of_assignment"};
 
   void generate() {
-    auto stages = algorithms::sort(expert_ids, {.assignments = expert_ids.dim(0).extent(),
-                                                .experts = experts,
-                                                .chunk_size = chunk_size,
-                                                .chunks = chunks,
-                                                .pad_to = pad_to,
-                                                .capacity = capacity});
-    histogram = stages.histogram.out;
-    earlier = stages.earlier.out;
-    counts = stages.counts.out;
+    auto stages = algorithms::plan_rows(keys, order, sorted_ends,
+                                        {.assignments = keys.dim(0).extent(),
+                                         .experts = sorted_ends.dim(0).extent(),
+                                         .chunk_size = chunk_size,
+                                         .chunks = chunks,
+                                         .pad_to = pad_to,
+                                         .capacity = capacity});
+    totals = stages.totals.out;
+    counts = stages.counts;
     ends = stages.ends.out;
-    row_of_assignment = stages.rows.out;
-    require_dense_rows(expert_ids, histogram, earlier, counts, ends, row_of_assignment);
-    schedules::cuda::sort(stages);
+    row_of_assignment = stages.rows;
+    require_dense_rows(keys, order, sorted_ends, totals, counts, ends, row_of_assignment);
+    schedules::cuda::plan_rows(stages);
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
+/// `map`, with -1 wherever `other` has it.
+class MaskMap : public Generator<MaskMap> {
+ public:
+  Input<Buffer<int32_t, 1>> map{"map"}, other{"other"};
+  Output<Buffer<int32_t, 1>> out{"out"};
+
+  void generate() {
+    const Var entry("entry");
+    Func masked("masked");
+    masked(entry) = select(other(entry) < 0, -1, map(entry));
+    out = masked;
+    require_dense_rows(map, other, out);
+    schedules::cuda::elementwise(masked);
     schedules::cuda::finish(get_pipeline());
   }
 };
@@ -94,6 +148,9 @@ class FindGroups : public Generator<FindGroups> {
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Locate, locate)
-HALIDE_REGISTER_GENERATOR(halmoe::generators::Sort, sort)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MergeRuns, merge_runs)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ListTiles, list_tiles)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::PlanRows, plan_rows)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MaskMap, mask_map)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Invert, invert)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::FindGroups, find_groups)

@@ -96,47 +96,9 @@ class ScatterWgrad : public Generator<ScatterWgrad> {
   }
 };
 
-/// The layer's scatter: its float32 rows are in assignment order, and an addend joins the sum.
-class Combine : public Generator<Combine> {
- public:
-  DTypeParam type{"type"};
-  Input<Buffer<float, 2>> routed{"routed"};
-  Input<Buffer<int32_t, 1>> expert_ids{"expert_ids"};
-  Input<int> experts{"experts"};
-  Input<Buffer<uint16_t, 2>> weights{"weights"};
-  Input<int> weights_type{"weights_type"};
-  Input<Buffer<uint16_t, 3>> addend{"addend"};
-  Input<int> addend_type{"addend_type"};
-  Input<int> top_k{"top_k", 1, 0, INT32_MAX};
-  Output<Buffer<void, 2>> out{"out"};
-
-  void configure() { out.set_type(storage_type(type)); }
-
-  void generate() {
-    const Var assignment("assignment");
-    // A row with no expert is zero, so only its weight has to be masked, and nothing branches.
-    Func own_row("own_row");
-    Func masked("masked");
-    own_row(assignment) = max(assignment, 0);
-    masked(assignment) = select(entries_below(expert_ids, experts)(assignment) >= 0,
-                                any_floats(weights, weights_type)(assignment), 0.0f);
-    auto stages = algorithms::scatter(DType::f32, DType::f32, routed, own_row, masked,
-                                      routed.dim(1).extent(), top_k);
-    const std::vector<Var> at{stages.column, stages.token};
-    Func total("total");
-    total(at) = algorithms::narrow(type, stages.out(at) + any_floats(addend, addend_type)(at));
-    out = stages.out = total;
-    require_dense_rows(routed, expert_ids);
-    allow_any_strides(weights, addend, out);
-    schedules::cuda::combine(stages);
-    schedules::cuda::finish(get_pipeline());
-  }
-};
-
 }  // namespace
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Gather, gather)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Scatter, scatter)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::ScatterWgrad, scatter_wgrad)
-HALIDE_REGISTER_GENERATOR(halmoe::generators::Combine, combine)

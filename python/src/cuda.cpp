@@ -3,8 +3,8 @@
 #include <map>
 
 #include "python/src/arrays.h"
-#include "python/src/layer_arguments.h"
-#include "runtime/src/cuda/activation.h"
+#include "python/src/frameworks.h"
+#include "python/src/gil.h"
 
 namespace halmoe::python {
 namespace {
@@ -28,33 +28,6 @@ void take_back(void* data, std::size_t /*bytes*/) {
   const GilHeld held;
   lent_tensors().extract(data).mapped().dec_ref();
 }
-
-nb::object activate(nb::handle projected, const nb::args& given) {
-  Operation op("moe");
-  const ConstTensor rows = op.tensor("projected", projected);
-  const ExpertsOptions options = activation_options(op, given, 0);
-  const Output result =
-      op.output(nb::none(), projected, rows.dtype(), internal::cuda::activate_shape(rows, options));
-  op.run_on_device([&](Context& c) { internal::cuda::activate(c, rows, result.view, options); });
-  return result.array;
-}
-
-nb::object activate_backward(nb::handle projected, nb::handle grad, const nb::args& given) {
-  Operation op("moe");
-  const ConstTensor rows = op.tensor("projected", projected);
-  const ConstTensor gradient = op.tensor("grad", grad);
-  const ExpertsOptions options = activation_options(op, given, 0);
-  const Output result = op.output(nb::none(), projected, rows.dtype(), rows.shape());
-  op.run_on_device([&](Context& c) {
-    internal::cuda::activate_backward(c, rows, gradient, result.view, options);
-  });
-  return result.array;
-}
-
-const Bindings kBindings([](nb::module_& module) {
-  module.def("activate", &activate);
-  module.def("activate_backward", &activate_backward);
-});
 
 }  // namespace
 

@@ -60,7 +60,7 @@ void differentiate_layer(const nb::tuple& layer_arguments, const nb::tuple& batc
   Operation op("moe_backward");
   const LayerArguments layer(op, layer_arguments);
   const BackwardArguments given(op, batch, outs);
-  op.run([&](Context& c) {
+  op.run_on_device([&](Context& c) {
     moe_backward(c, given.x, given.ids, given.weights, layer.gate_up, layer.down, given.saved,
                  given.grad, given.out, layer.options);
   });

@@ -37,7 +37,7 @@ nb::object run_linear(const nb::tuple& arguments, handle out) {
   const LinearArguments given(op, arguments);
   const Output result =
       op.output(out, arguments[0], given.x.dtype(), linear_shape(given.x, given.w, given.options));
-  op.run([&](Context& c) { linear(c, given.x, given.w, result.view, given.options); });
+  op.run_on_device([&](Context& c) { linear(c, given.x, given.w, result.view, given.options); });
   return result.array;
 }
 
@@ -48,7 +48,7 @@ void differentiate_linear(const nb::tuple& arguments, handle grad, const nb::tup
   const ConstTensor gradient = op.tensor("grad", grad);
   const LinearGradients out{optional_output(op, outs[0]), optional_output(op, outs[1]),
                             optional_output(op, outs[2])};
-  op.run([&](Context& c) { linear_backward(c, given.x, given.w, gradient, out, given.options); });
+  op.run_on_device([&](Context& c) { linear_backward(c, given.x, given.w, gradient, out, given.options); });
 }
 
 void pack_weights(PackedWeights* self, handle w, handle precision) {

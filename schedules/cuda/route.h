@@ -1,4 +1,4 @@
-// A thread takes a token, so that its sums and rankings keep their order.
+// The router. A token's sums stay in one thread, so that they keep their order.
 #pragma once
 
 #include "generators/algorithms/route.h"
@@ -7,6 +7,44 @@
 
 namespace halmoe::schedules::cuda {
 
+/// A warp takes a token. Its threads share the experts' scores and keys, and one of them then plays
+/// the tournament, whose steps depend on each other.
+inline void route_by_warp(algorithms::Route& s, Func& picks) {
+  using enum algorithms::TournamentStep;
+  constexpr int kInFlight = 8;
+  const Var thread = Loops().thread;
+  const auto over_warp = [&]<class Loop>(Stage stage, const Loop& loop) {
+    const Loop lane("lane");
+    return stage.split(loop, loop, lane, kWarp, TailStrategy::GuardWithIf)
+        .reorder(loop, lane)
+        .gpu_threads(lane);
+  };
+  const auto in_block = [&](Func table) {
+    return table.compute_at(picks, s.token).store_in(MemoryType::GPUShared);
+  };
+  over_warp(picks, s.index).gpu_blocks(s.token);
+
+  const RVar step("step");
+  const RVar lane("lane");
+  Stage peak = in_block(s.scorer.peak_bits).update();
+  peak.split(s.scorer.expert, step, lane, kWarp, TailStrategy::GuardWithIf);
+  in_block(peak.rfactor(lane, thread)).gpu_threads(thread).update().gpu_threads(thread);
+  peak.unroll(lane);
+  in_block(s.scorer.total).update().unroll(s.scorer.expert, kInFlight);
+  in_block(s.picked_total);
+  for (const Func& table : {s.scorer.terms, s.scores, s.group_keys}) over_warp(in_block(table), s.index);
+  s.best_two.compute_at(s.group_keys, s.index);
+  for (Func ranking : {s.best_groups, s.best_experts}) {
+    in_block(ranking);
+    over_warp(ranking.update(kEnter).allow_race_conditions(), ranking.rvars(kEnter)[0]);
+    ranking.update(kTakeWinners).unscheduled();
+    for (const int unrolled : {kPad, kPlayWideRounds, kPlayFinals}) {
+      ranking.update(unrolled).unroll(ranking.rvars(unrolled)[0]);
+    }
+  }
+}
+
+/// For tables that shared memory cannot hold. A thread takes a token.
 inline void route(algorithms::Route& s, const Expr& is_softmax) {
   constexpr int kInFlight = 8;
   const Var thread = Loops().thread;

@@ -23,13 +23,6 @@ inline void scatter(algorithms::Scatter& s, int lanes) {
   s.sum.update().vectorize(s.column, lanes);
 }
 
-/// The layer's scatter has few tokens, so latency bounds it: a thread loads its slots all at once.
-inline void combine(algorithms::Scatter& s) {
-  constexpr int kLoadsInFlight = 8;
-  scatter(s, 1);
-  s.sum.update().unroll(s.slot, kLoadsInFlight);
-}
-
 /// Half a warp takes an assignment. A block's assignments are adjacent, so they share gradient
 /// rows. The last block reads the map past its end.
 inline void scatter_wgrad(algorithms::ScatterWgrad& s, int lanes) {

@@ -1,4 +1,4 @@
-// The last step of every CUDA schedule: two things that Halide has no directive for.
+// What CUDA schedules need, and Halide has no directive for.
 #pragma once
 
 #include <Halide.h>
@@ -28,15 +28,25 @@ class DropTransfers : public ir::IRMutator {
 };
 
 /// Halide moves vectors of 16-bit elements two bytes at a time. The wrapper has aligned every row
-/// that is read or written in vectors, so each can move as integers of up to kVectorBytes.
+/// that is read or written in vectors, so each can move as integers of up to kVectorBytes. So can
+/// those in shared memory that Halide knows to be aligned.
 class WidenAccesses : public ir::IRMutator {
  protected:
   using IRMutator::visit;
 
-  static bool is_dense(const auto* access) {
+  bool is_dense(const auto* access) const {
     const auto* ramp = access->index.template as<ir::Ramp>();
-    return access->param.defined() && ir::is_const_one(access->predicate) && ramp != nullptr &&
-           ir::is_const_one(ramp->stride);
+    if (!ir::is_const_one(access->predicate) || ramp == nullptr || !ir::is_const_one(ramp->stride)) {
+      return false;
+    }
+    const auto [modulus, remainder] = access->alignment;
+    return access->param.defined() ||
+           (access->name == shared_ && modulus % ramp->lanes == 0 && remainder % ramp->lanes == 0);
+  }
+
+  ir::Stmt visit(const ir::Allocate* memory) override {
+    if (memory->memory_type == MemoryType::GPUShared) shared_ = memory->name;
+    return IRMutator::visit(memory);
   }
 
   Expr visit(const ir::Load* load) override {
@@ -60,13 +70,30 @@ class WidenAccesses : public ir::IRMutator {
                            mutate(store->index.as<ir::Ramp>()->base) / type.lanes(), store->param,
                            ir::const_true(), {});
   }
+
+ private:
+  std::string shared_;
 };
 
 }  // namespace detail
 
+/// The last step of every schedule.
 inline void finish(Pipeline pipeline) {
   pipeline.add_custom_lowering_pass(new detail::DropTransfers);
   pipeline.add_custom_lowering_pass(new detail::WidenAccesses);
+}
+
+/// The same, for a pass that goes on to compile the kernel itself.
+inline detail::ir::Stmt finished(const detail::ir::Stmt& pipeline) {
+  return detail::WidenAccesses().mutate(detail::DropTransfers().mutate(pipeline));
+}
+
+/// Says that no two points of an update's domain write the same element. Halide cannot tell that of
+/// a store through an index, and would refuse to reorder the loops or to run them in parallel.
+inline void declare_disjoint(const Func& out) {
+  for (detail::ir::Dim& loop : out.function().update(0).schedule().dims()) {
+    if (loop.is_rvar()) loop.dim_type = detail::ir::DimType::PureRVar;
+  }
 }
 
 }  // namespace halmoe::schedules::cuda

@@ -46,15 +46,6 @@ struct Reach {
   }
 };
 
-/// Empty if it is too large to fill.
-std::span<std::byte> poisonable_memory(const Array& array) {
-  if (array.size() == 0) return {};
-  const Reach reach(array);
-  if (reach.bytes >= kMostPoisonedBytes) return {};
-  return {static_cast<std::byte*>(array.data()) - reach.bytes_before_origin,
-          static_cast<std::size_t>(reach.bytes)};
-}
-
 Dims draw_strides(Dice& dice, const Dims& shape, bool has_dense_rows) {
   std::vector<int> inner_first(shape.size());
   std::iota(inner_first.rbegin(), inner_first.rend(), 0);
@@ -75,6 +66,14 @@ Dims draw_strides(Dice& dice, const Dims& shape, bool has_dense_rows) {
 
 }  // namespace
 
+std::span<std::byte> memory_under(const Array& array) {
+  if (array.size() == 0) return {};
+  const Reach reach(array);
+  if (reach.bytes >= kMostPoisonedBytes) return {};
+  return {static_cast<std::byte*>(array.data()) - reach.bytes_before_origin,
+          static_cast<std::size_t>(reach.bytes)};
+}
+
 Array lazy_zeros(DType dtype, const Dims& shape, const Dims& strides, Edge edge) {
   const Tensor nowhere(nullptr, dtype, shape, strides);
   if (reference::count_of(shape) == 0) return {nullptr, nowhere};
@@ -87,7 +86,7 @@ Array lazy_zeros(DType dtype, const Dims& shape, const Dims& strides, Edge edge)
 
 Array placed(const Array& values, const Dims& strides, Edge edge) {
   Array array = lazy_zeros(values.dtype(), values.shape(), strides, edge);
-  const std::span<std::byte> memory = poisonable_memory(array);
+  const std::span<std::byte> memory = memory_under(array);
   if (!memory.empty()) std::memset(memory.data(), kPoison, memory.size());
   copy_elements(values, array);
   return array;
@@ -95,7 +94,7 @@ Array placed(const Array& values, const Dims& strides, Edge edge) {
 
 bool has_untouched_gaps(const Array& placed) {
   copy_elements(Array(placed.dtype(), placed.shape()), placed);
-  const std::span<std::byte> memory = poisonable_memory(placed);
+  const std::span<std::byte> memory = memory_under(placed);
   return std::ranges::count(memory, std::byte{kPoison}) == std::ssize(memory);
 }
 

@@ -8,6 +8,9 @@ namespace halmoe::test {
 /// The end of a block that touches an inaccessible page.
 enum class Edge : std::uint8_t { low, high };
 
+/// From its lowest element to its highest. Empty if that is too much to fill.
+std::span<std::byte> memory_under(const Array& array);
+
 /// Zeros, which take memory only where they are written.
 Array lazy_zeros(DType dtype, const Dims& shape, const Dims& strides = {}, Edge edge = Edge::high);
 

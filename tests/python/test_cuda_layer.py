@@ -116,16 +116,6 @@ def test_the_layer_in_a_graph_gives_the_same_bits(dtype, tokens):
     assert_close(result, reference.moe(*(t.cpu() for t in static)), slack=3)
 
 
-def test_only_large_groups_go_to_tensor_cores(monkeypatch):
-    if torch.cuda.get_device_capability()[0] not in (9, 10):
-        pytest.skip("PyTorch has no tensor-core grouped matmul for this card")
-    calls, multiply = [], torch._grouped_mm
-    monkeypatch.setattr(torch, "_grouped_mm", lambda *a: calls.append(a) or multiply(*a))
-    for tokens, dtype, expected in ((1, FLOATS[2], 0), (99, FLOATS[0], 0), (99, FLOATS[2], 2)):
-        halmoe.torch.moe(*map(moved, random_layer(tokens=tokens, dtype=dtype)))
-        assert len(calls) == expected
-
-
 @pytest.mark.parametrize("options", FORMULAS)
 def test_every_formula_on_tensor_cores(options):
     arguments, extras = full_layer(options, tokens=150, dtype=torch.bfloat16)

@@ -7,22 +7,17 @@ from typing import Any
 from torch import Tensor
 
 import halmoe
-from halmoe.torch import _tensor_cores
 from halmoe.torch._arguments import TensorWeights, as_indices, as_tensor, autocast, stacked
 from halmoe.torch._operator import Gradients, differentiate, fake, operator
 
 
 @operator("grouped_mm")
 def _grouped_mm(x: Tensor, w: Tensor, offsets: Tensor) -> Tensor:
-    if _tensor_cores.can_multiply(x, w, offsets):
-        return _tensor_cores.grouped_mm(x, w, offsets)
     return halmoe.grouped_mm(x, w, offsets)
 
 
 @operator("grouped_mm_wgrad")
 def grouped_mm_wgrad(x: Tensor, grad: Tensor, offsets: Tensor) -> Tensor:
-    if _tensor_cores.can_differentiate(x, grad, offsets):
-        return _tensor_cores.grouped_mm_wgrad(x, grad, offsets)
     return halmoe.grouped_mm_wgrad(x, grad, offsets)
 
 

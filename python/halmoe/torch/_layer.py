@@ -9,7 +9,6 @@ from torch import Tensor
 
 from halmoe import _native
 from halmoe._types import Activation, Gating, Precision
-from halmoe.torch import _cuda_layer
 from halmoe.torch._arguments import (
     as_indices,
     as_optional_tensor,
@@ -58,7 +57,7 @@ def new_pre_activations(x: Tensor, ids: Tensor, projected_width: int, keep: bool
 def keeps_pre_activations(x: Tensor, *others: Tensor | None) -> bool:
     # TorchScript checks that a second trace, under no_grad, gives the same graph.
     is_traced = torch.jit.is_tracing()  # type: ignore[attr-defined]
-    return needs_gradient(x, *others) and (x.is_cuda or not is_traced)
+    return needs_gradient(x, *others) and not is_traced
 
 
 def as_batch(
@@ -99,8 +98,6 @@ def _moe(*arguments: Any) -> tuple[Tensor, Tensor]:
     (x, weights, *parameters), (ids, addend, keep, *options) = _split(arguments)
     kept = _new_pre_activations(arguments)
     layer = _native_layer(parameters, options)
-    if x.is_cuda and not keep and _cuda_layer.suits_tensor_cores(layer, x, ids):
-        return _cuda_layer.on_tensor_cores(layer, x, ids, weights, addend), kept
     return _native.moe(layer, (x, ids, weights, addend, None), kept if keep else None), kept
 
 
@@ -172,7 +169,7 @@ def moe(
 
     Only the gradients that are required are computed. They flow through quantised and packed
     weights, which are frozen. Autocast changes the type of `x`, and so of the result; the experts
-    are read as they are.
+    are read as they are, but for training on CUDA.
     """
     x = autocast(as_tensor("moe", "x", x))
     ids = as_indices("moe", "expert_ids", expert_ids, x)
@@ -197,10 +194,9 @@ def moe(
         None if precision is None else choice("moe", "precision", precision, _PRECISIONS),
     )
     keep = keeps_pre_activations(rows, weights, *parameters)
-    # Under vmap, a tensor does not say whether it needs a gradient.
-    if x.is_cuda and (keep or torch._C._are_functorch_transforms_active()):
-        out = _cuda_layer.differentiable((*parameters, *options), rows, ids, weights, addend)
-    else:
-        frozen_width = down_shape[-1] if frozen_down else 0
-        out = _moe(rows, weights, *parameters, ids, addend, keep, *options, frozen_width)[0]
+    if keep and x.is_cuda and precision != "float32":
+        # Tensor cores need one type. In training, the casts cost less than they save.
+        parameters = (*(m if m is None else autocast(m) for m in parameters[:3]), *parameters[3:])
+    frozen_width = down_shape[-1] if frozen_down else 0
+    out = _moe(rows, weights, *parameters, ids, addend, keep, *options, frozen_width)[0]
     return out.view_as(x) if x.dim() > 2 else out

@@ -10,7 +10,6 @@ from torch import Tensor
 
 import halmoe
 import halmoe.torch
-from halmoe._cuda import are_groups_large
 from halmoe.torch._modes import is_followed, is_ordinary, needs_operators
 from halmoe.transformers._formula import fused_options
 from halmoe.transformers._packed import run_packed, without_sentinels
@@ -95,7 +94,6 @@ def _run(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     is_plain = not (
         needs_operators(x, ids, weights, *layer)
         or torch.is_autocast_enabled(x.device.type)
-        or (x.is_cuda and are_groups_large(ids.numel(), num_experts))
         # A module's own functions may hold parameters that need a gradient, or return a subclass.
         or (options is None and (torch.is_grad_enabled() or _subclasses_in(experts)))
     )

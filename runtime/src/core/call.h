@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "layouts/tensor_tiles.h"
 #include "runtime/src/core/access.h"
 #include "runtime/src/core/checker.h"
 #include "runtime/src/core/executor.h"
@@ -14,6 +15,7 @@ struct CudaSettings {
   void* stream = nullptr;
   std::shared_ptr<const Allocator> allocator;  ///< Null for the driver's.
   bool checks_indices = false;
+  layouts::cuda::TensorUnit best_unit = layouts::cuda::TensorUnit::wgmma;  ///< A cap.
 };
 
 class Call {

@@ -40,6 +40,17 @@ bool default_check() {
   return value == "1";
 }
 
+layouts::cuda::TensorUnit allowed_tensor_unit() {
+  using enum layouts::cuda::TensorUnit;
+  const char* variable = std::getenv("HALMOE_TENSOR_CORES");
+  const std::string_view value = variable != nullptr ? variable : "";
+  if (value == "none") return none;
+  if (value == "mma") return mma;
+  kCheck.require(value.empty() || value == "wgmma", "HALMOE_TENSOR_CORES is '", value,
+                 "', but must be wgmma, mma or none");
+  return wgmma;
+}
+
 }  // namespace
 
 std::string_view version() {
@@ -67,7 +78,8 @@ Context::Context(const ContextOptions& options) {
     state->cuda = {
         .stream = options.cuda_stream,
         .allocator = on_device.allocate ? std::make_shared<Allocator>(on_device) : nullptr,
-        .checks_indices = options.check ? *options.check : default_check()};
+        .checks_indices = options.check ? *options.check : default_check(),
+        .best_unit = allowed_tensor_unit()};
     state->parallel_for = options.parallel_for;
     if (!state->parallel_for) {
       state->parallel_for = std::bind_front(&internal::ThreadPool::run, &state->pool);

@@ -10,11 +10,13 @@
 
 #include "halmoe/dtype.h"
 #include "layouts/block_layout.h"
+#include "layouts/tensor_tiles.h"
 #include "runtime/src/core/executor.h"
 
 namespace halmoe::internal {
 
 using layouts::Encoding;
+using layouts::cuda::Tile;
 
 /// One axis of a kernel's buffer. Both numbers must fit 32 bits; their product need not.
 struct Axis {

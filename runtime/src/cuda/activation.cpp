@@ -2,19 +2,8 @@
 
 #include "kernels/cuda_activate_rows.h"
 #include "kernels/cuda_activate_rows_backward.h"
-#include "runtime/src/cuda/layer.h"
-#include "runtime/src/cuda/tensors.h"
 
 namespace halmoe::internal::cuda {
-namespace {
-
-Checker check_for(const ConstTensor& projected) {
-  const Checker check = Checker("moe").beside(projected);
-  check.require(check.is_cuda(), "the activation alone is offered on CUDA only");
-  return check;
-}
-
-}  // namespace
 
 GateAndUp GateAndUp::of(const Matrix& projected, Gating gating) {
   if (gating == Gating::none) return {projected, projected};
@@ -26,58 +15,30 @@ GateAndUp GateAndUp::of(const Matrix& projected, Gating gating) {
   return rows;
 }
 
-void activate(const Queue& queue, const LayerSpec& spec, const GateAndUp& rows, const Matrix& out) {
-  if (out.empty()) return;
-  // Only the rows between tensor-core matmuls are many enough to gain from a wide kernel.
-  const bool wide =
-      out.dtype == DType::bf16 && is_wide(rows.gate) && is_wide(rows.up) && is_wide(out);
+Matrix activate(Queue& queue, const LayerSpec& spec, const GateAndUp& rows) {
+  const Matrix out = scratch_matrix(queue, rows.gate.dtype, rows.gate.rows, spec.expert_width);
+  if (out.empty()) return out;
+  const bool wide = is_wide(rows.gate) && is_wide(rows.up);
   queue.launch(kernels::cuda_activate_rows(out.dtype, static_cast<int>(wide)), rows.gate.buffer(),
                rows.up.buffer(), spec.gating != Gating::none, static_cast<int>(spec.activation),
                spec.alpha, spec.limit, out.buffer());
+  return out;
 }
 
-Dims activate_shape(const ConstTensor& projected, const ExpertsOptions& options) {
-  const Checker check = check_for(projected);
-  check.floats("projected", projected);
-  check.rank("projected", projected, 2, "[R, 2H]");
-  const int parts = options.gating == Gating::none ? 1 : 2;
-  const int64_t width = projected.shape()[1];
-  check.require(width % parts == 0, "gate_up has ", width, " rows, but must have 2H");
-  return {projected.shape()[0], width / parts};
-}
-
-void activate(Context& context, const ConstTensor& projected, const Tensor& out,
-              const ExpertsOptions& options) {
-  Call call(context, check_for(projected));
-  const LayerSpec spec = unsized_spec(call.check(), options);
-  call.check().output("out", out, projected.dtype(), activate_shape(projected, options),
-                      {{"projected", projected}});
-  activate(Queue(call), spec, GateAndUp::of(Matrix::of(projected), spec.gating), Matrix::of(out));
-}
-
-void activate_backward(Context& context, const ConstTensor& projected, const ConstTensor& grad,
-                       const Tensor& out, const ExpertsOptions& options) {
-  Call call(context, check_for(projected));
-  const Checker& check = call.check();
-  const LayerSpec spec = unsized_spec(check, options);
-  check.floats("grad", grad);
-  check.shape("grad", grad.shape(), activate_shape(projected, options), "[R, H]");
-  check.output("out", out, projected.dtype(), projected.shape(),
-               {{"projected", projected}, {"grad", grad}});
-  if (element_count(out.shape()) == 0) return;
-
-  Queue queue(call);
-  const auto rows = GateAndUp::of(Matrix::of(projected), spec.gating);
-  const auto [of_gate, of_up] = GateAndUp::of(Matrix::of(out), spec.gating);
+Matrix activate_backward(Queue& queue, const LayerSpec& spec, const Matrix& projected,
+                         const Matrix& grad, const Matrix& weights) {
+  const Matrix out = scratch_matrix(queue, projected.dtype, projected.rows, projected.columns);
+  if (out.empty()) return out;
+  const auto rows = GateAndUp::of(projected, spec.gating);
+  const auto [of_gate, of_up] = GateAndUp::of(out, spec.gating);
   const bool is_gated = spec.gating != Gating::none;
-  const Axis parts{is_gated ? 2 : 1, (of_up.data - of_gate.data) / size_of(out.dtype())};
-  queue.launch(
-      kernels::cuda_activate_rows_backward(out.dtype()), rows.gate.buffer(), rows.up.buffer(),
-      is_gated, static_cast<int>(spec.activation), spec.alpha, spec.limit,
-      Matrix::of(as_dense(queue, grad, out.dtype())).buffer(),
-      Buffer(
-          of_gate.data, out.dtype(),
-          {{of_gate.columns, of_gate.column_stride}, {of_gate.rows, of_gate.row_stride}, parts}));
+  const bool wide = is_wide(rows.gate) && is_wide(rows.up) && is_wide(grad);
+  const Stack parts{of_gate, is_gated ? 2 : 1, (of_up.data - of_gate.data) / size_of(out.dtype)};
+  FlatWeights factors = flat_weights(weights, out.data);
+  queue.launch(kernels::cuda_activate_rows_backward(out.dtype, static_cast<int>(wide)),
+               rows.gate.buffer(), rows.up.buffer(), is_gated, static_cast<int>(spec.activation),
+               spec.alpha, spec.limit, grad.buffer(), factors.halves, factors.dtype, parts.buffer());
+  return out;
 }
 
 }  // namespace halmoe::internal::cuda

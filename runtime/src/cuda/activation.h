@@ -1,19 +1,24 @@
-// The activation alone, for halmoe.torch to run between other matmuls. It is no public interface,
-// and so that the Python module can include this, it names no Halide type.
+// The activation between a layer's products, where it is not fused into the first.
 #pragma once
 
-#include "halmoe/layer.h"
+#include "runtime/src/core/arguments/layer_weights.h"
+#include "runtime/src/cuda/tensors.h"
 
 namespace halmoe::internal::cuda {
 
-/// [R, H], from `projected`: [R, 2H] in the order that the gating gives, or [R, H] without a gate.
-Dims activate_shape(const ConstTensor& projected, const ExpertsOptions& options);
+/// The columns of a matrix that are the gate's and the up's. Without a gate, both are the same.
+struct GateAndUp {
+  Matrix gate;
+  Matrix up;
 
-void activate(Context& context, const ConstTensor& projected, const Tensor& out,
-              const ExpertsOptions& options);
+  static GateAndUp of(const Matrix& projected, Gating gating);
+};
 
-/// The gradient of `projected`, from that of the result.
-void activate_backward(Context& context, const ConstTensor& projected, const ConstTensor& grad,
-                       const Tensor& out, const ExpertsOptions& options);
+/// Rows of the same dtype, in the workspace.
+Matrix activate(Queue& queue, const LayerSpec& spec, const GateAndUp& rows);
+
+/// The gradient of `projected`, from that of the activated rows before their routing weights.
+Matrix activate_backward(Queue& queue, const LayerSpec& spec, const Matrix& projected,
+                         const Matrix& grad, const Matrix& weights);
 
 }  // namespace halmoe::internal::cuda

@@ -29,6 +29,7 @@ Driver open_driver(const Checker& check) {
   load(api.pop_context, "cuCtxPopCurrent_v2");
   load(api.load_library, "cuLibraryLoadData");
   load(api.find_kernel, "cuLibraryGetKernel");
+  load(api.set_kernel_attribute, "cuKernelSetAttribute");
   load(api.launch, "cuLaunchKernel");
   load(api.allocate, "cuMemAllocAsync");
   load(api.deallocate, "cuMemFreeAsync");

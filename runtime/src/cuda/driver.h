@@ -11,8 +11,13 @@ namespace halmoe::internal::cuda {
 inline constexpr int kInvalidValue = 1;
 inline constexpr int kOutOfMemory = 2;
 
-/// A value of CUdevice_attribute.
+// Values of CUdevice_attribute.
+inline constexpr int kMajorCapability = 75;
+inline constexpr int kMinorCapability = 76;
 inline constexpr int kMemoryPoolsSupported = 115;
+
+/// A value of CUfunction_attribute.
+inline constexpr int kMostSharedBytes = 8;
 
 /// Each returns a CUresult, which is 0 for success. Handles and device addresses are pointers.
 struct Driver {
@@ -26,6 +31,7 @@ struct Driver {
   int (*load_library)(void** library, const void* code, void* jit_options, void** jit_values,
                       unsigned jit_count, void* options, void** values, unsigned count);
   int (*find_kernel)(void** kernel, void* library, const char* name);
+  int (*set_kernel_attribute)(int attribute, int value, void* kernel, int device);
   int (*launch)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                 unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                 void** arguments, void** extra);

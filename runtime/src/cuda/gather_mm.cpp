@@ -3,9 +3,13 @@
 
 #include <numeric>
 
+#include "kernels/cuda_mask_map.h"
 #include "runtime/src/core/arguments/gather_mm_layout.h"
 #include "runtime/src/core/indices.h"
 #include "runtime/src/cuda/matmul.h"
+#include "runtime/src/cuda/multiplier.h"
+#include "runtime/src/cuda/rows.h"
+#include "runtime/src/cuda/vector_matmul.h"
 
 namespace halmoe::internal::cuda {
 namespace {
@@ -67,6 +71,47 @@ Located locate_matrices(Queue& queue, const GatheredOperand& operand, const Dims
           locate(queue, places)};
 }
 
+/// Where row r of the result reads row r / uses of a dense left operand, that number.
+std::optional<int64_t> uses_of_rows(const GatheredOperand& left, const Dims& batch, int64_t height) {
+  if (left.indices) return std::nullopt;
+  int64_t uses = 1;
+  int axis = batch.size() - 1;
+  for (; axis >= 0 && left.strides[axis] == 0; --axis) uses *= batch[axis];
+  const bool is_broadcast_only_there =
+      element_count(leading_axes(left.tensor.shape())) * uses == element_count(batch) * height;
+  return is_broadcast_only_there && (uses == 1 || height == 1) ? std::optional(uses) : std::nullopt;
+}
+
+/// Sorts the result's rows by their right matrix, for tensor cores.
+void multiply_sorted(Queue& queue, const GatherMmLayout& layout, const Tensor& out) {
+  const Matrix x = all_rows(queue, layout.lhs.tensor);
+  const int64_t height = Matrix::of(out).rows;
+  const int64_t tiles = element_count(layout.batch);
+  // By row: the entry of its tile in `table`, times `scale`, plus its number in the tile if `counts`.
+  const auto by_row = [&](Indices table, int64_t limit, int64_t scale, bool counts) {
+    return locate(queue, {.shape = {tiles, height},
+                          .steps = {0, counts ? 1 : 0},
+                          .indices = ConstTensor(table.data(), DType::i32, {tiles, height}, {1, 0}),
+                          .index_step = scale,
+                          .limit = limit});
+  };
+  const Located right = locate_matrices(queue, layout.rhs, layout.batch);
+  const int64_t experts = right.matrices.count;
+  Indices ids = height == 1 ? right.of_tile : by_row(right.of_tile, experts, 1, false);
+  const std::optional<int64_t> uses = uses_of_rows(layout.lhs, layout.batch, height);
+  Projection projection{.x = x, .uses = uses.value_or(1), .weights = right.matrices};
+  if (!uses) {
+    const Located left = locate_matrices(queue, layout.lhs, layout.batch);
+    const Indices sources = by_row(left.of_tile, left.matrices.count, height, true);
+    projection.x = scratch_matrix(queue, x.dtype, tiles * height, x.columns);
+    gather_rows(queue, {x, sources}, projection.x);
+    const auto masked = queue.scratch<int32_t>(tiles * height);
+    queue.launch(kernels::cuda_mask_map(), buffer_of(ids), buffer_of(sources), buffer_of(masked));
+    ids = masked;
+  }
+  Multiplier(Groups::of_ids(queue, ids, experts), x.dtype).product(projection, out);
+}
+
 }  // namespace
 
 void gather_mm(Call& call, const ConstTensor& lhs, const ConstTensor& rhs, const Tensor& out,
@@ -85,23 +130,22 @@ void gather_mm(Call& call, const ConstTensor& lhs, const ConstTensor& rhs, const
   const int64_t tiles = element_count(given.batch);
   check.count("the number of products", tiles);
 
-  const ConstTensor x = as_dense(queue, lhs, DType::f32);
   const ConstTensor weights = is_regular(given.rhs) ? rhs : as_dense(queue, rhs, rhs.dtype());
+  const int64_t rows = tiles * Matrix::of(out).rows;
+  const bool are_rows_countable =
+      std::max(rows, element_count(leading_axes(lhs.shape()))) < (int64_t{1} << kDeviceSizeBits);
+  const DType type = operand_type(queue, rows, Lattice(weights).count,
+                                  are_rows_countable ? lhs.dtype() : DType::f32, {rhs.dtype()});
+  const ConstTensor x = as_dense(queue, lhs, type);
   const GatherMmLayout layout(check, x, weights, options);
+  if (type != DType::f32) return multiply_sorted(queue, layout, out);
   const Located left = locate_matrices(queue, layout.lhs, layout.batch);
   const Located right = locate_matrices(queue, layout.rhs, layout.batch);
-  const Matrix result = Matrix::of(out);
-  const Matrix sums = scratch_products(queue, tiles * result.rows, result.columns);
-  multiply(queue,
-           {.x = left.matrices,
-            .entry_of_tile = left.of_tile,
-            .weights = right.matrices,
-            .expert_of_tile = right.of_tile},
-           sums);
-  Dims padded = out.shape();
-  padded[out.rank() - 1] = sums.row_stride;
-  const ConstTensor all(sums.data, DType::f32, padded);
-  convert(queue, {sums.data, DType::f32, out.shape(), all.strides()}, out);
+  const Products products{.x = left.matrices,
+                          .entry_of_tile = left.of_tile,
+                          .weights = right.matrices,
+                          .expert_of_tile = right.of_tile};
+  convert_rows(queue, multiply_by_vectors(queue, products), out);
 }
 
 }  // namespace halmoe::internal::cuda

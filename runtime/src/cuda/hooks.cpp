@@ -14,6 +14,9 @@ namespace {
 constexpr std::size_t kMaxKernels = 32;
 constexpr std::size_t kMaxArguments = 128;
 
+/// A kernel must ask for more than this.
+constexpr int kUsualSharedBytes = 48 << 10;
+
 /// One pipeline's PTX, loaded once for the process. A library belongs to no context: the driver
 /// compiles it for each device on its first launch there.
 struct Module {
@@ -78,6 +81,12 @@ extern "C" int halmoe_cuda_run(void* user_context, void* state, const char* name
   void* kernel = nullptr;
   const int found = find_kernel(launch.api, *static_cast<Module*>(state), name, kernel);
   if (found != 0) return record(launch, found, "load a kernel");
+
+  if (shared_bytes > kUsualSharedBytes) {
+    const int status =
+        launch.api.set_kernel_attribute(kMostSharedBytes, shared_bytes, kernel, launch.device);
+    if (status != 0) return record(launch, status, "reserve shared memory");
+  }
 
   std::array<void*, kMaxArguments> values{};
   for (std::size_t i = 0; sizes[i] != 0; ++i) {

@@ -1,127 +1,144 @@
-// Rows stay in assignment order: the matmul needs no sorting, which at a few tokens would cost as
-// much as it does.
-
 #include "runtime/src/cuda/layer.h"
 
-#include "kernels/cuda_combine.h"
+#include "kernels/cuda_combine_or_redo.h"
+#include "kernels/cuda_redo_hidden.h"
 #include "runtime/src/core/arguments/assignments.h"
-#include "runtime/src/cuda/matmul.h"
+#include "runtime/src/cuda/activation.h"
+#include "runtime/src/cuda/rows.h"
 
 namespace halmoe::internal::cuda {
 namespace {
 
-/// Tokens go a chunk at a time, whose float32 rows fit this.
-constexpr int64_t kChunkBytes = int64_t{256} << 20;
-
-std::optional<Matrix> part_of(const std::optional<ConstTensor>& tensor, Range rows, Range columns) {
-  return tensor ? std::optional(Matrix::of(*tensor).block(rows, columns)) : std::nullopt;
+/// Tokens go a chunk at a time, whose rows fit this. Tensor cores gain from long groups.
+int64_t tokens_per_chunk(const LayerSpec& spec, const Dims& slots, DType type) {
+  constexpr int64_t kPadding = 256;
+  const int64_t bytes = int64_t{type == DType::f32 ? 256 : 2048} << 20;
+  const int64_t elements = (slots[1] + 1) * (3 * spec.expert_width + spec.model_width + kPadding);
+  return even_piece(slots[0], std::max<int64_t>(bytes / size_of(type) / elements, 1));
 }
 
-/// The workspace for one chunk of tokens, and the steps that fill it.
-class DeviceChunks {
+/// As [K, N].
+Stack matrices_of(const WeightSet& weights) {
+  return Stack::of(weights.stacked()).transposed();
+}
+
+/// One chunk's part of a Batch.
+struct Chunk {
+  Matrix x;
+  RoutedRows routing;  ///< All but its rows.
+  std::optional<Matrix> saved;
+  Matrix out;
+};
+
+class Forward {
  public:
-  DeviceChunks(Queue& queue, const WeightsInPlace& layer, const Batch& batch)
+  Forward(Queue& queue, const WeightsInPlace& layer, DType type, const Chunk& chunk)
       : queue_(queue),
         layer_(layer),
         spec_(layer.spec()),
-        batch_(batch),
-        top_k_(batch.expert_ids.shape()[1]),
-        tokens_(tokens_per_chunk()),
-        ids_(flat_indices(queue, batch.expert_ids, spec_.experts)),
-        weights_(as_row(queue, batch.weights)),
-        x_(Matrix::of(scratch_tensor(queue, DType::f32, {tokens_, spec_.model_width}))),
-        hidden_(
-            Matrix::of(scratch_tensor(queue, DType::f32, {tokens_ * top_k_, spec_.expert_width}))),
-        routed_(scratch_products(queue, tokens_ * top_k_, spec_.model_width)) {
-    for (int part = 0; part < layer.input_matrices(); ++part) {
-      projected_.at(part) = scratch_products(queue, tokens_ * top_k_, layer.input(part).shape()[1]);
-    }
-  }
+        chunk_(chunk),
+        type_(type),
+        multiplier_(Groups::of_ids(queue, chunk.routing.ids, spec_.experts), type),
+        x_(as_dense(queue, chunk.x, type)),
+        bias_(matrix_of(layer.gate_up_bias())) {}
 
-  void run() const {
-    const Range all{0, batch_.x.shape()[0]};
-    for (int64_t first = 0; first < all.end; first += tokens_) {
-      const Range tokens = all.from(first, tokens_);
-      const Range assignments{tokens.begin * top_k_, tokens.end * top_k_};
-      convert(queue_, tensor_of(Matrix::of(batch_.x).row_block(tokens)),
-              tensor_of(x_.row_block({0, tokens.size()})));
-      run_experts(assignments);
-      if (spec_.model_width > 0) combine(tokens, assignments);
-    }
+  void run() {
+    const Matrix hidden = hidden_rows();
+    const Projection down{hidden, 1, matrices_of(layer_.down()), matrix_of(layer_.down_bias())};
+    RoutedRows routed = chunk_.routing;
+    routed.rows = multiplier_.product(down, chunk_.out.dtype);
+    if (routed.rows.dtype == DType::f16) return combine_float16(routed, down);
+    combine(queue_, routed, chunk_.out);
   }
 
  private:
-  [[nodiscard]] int64_t tokens_per_chunk() const {
-    constexpr int64_t kPadding = 256;
-    const int64_t floats = (top_k_ + 1) * (3 * spec_.expert_width + spec_.model_width + kPadding);
-    const int64_t most = kChunkBytes / size_of(DType::f32) / floats;
-    return even_piece(batch_.x.shape()[0], std::max<int64_t>(most, 1));
+  [[nodiscard]] std::pair<Stack, Stack> gate_and_up_matrices() const {
+    const Stack first = matrices_of(layer_.input(0));
+    if (layer_.input_matrices() == 2) return {first, matrices_of(layer_.input(1))};
+    const auto [gate, up] = GateAndUp::of(first.first, spec_.gating);
+    return {first.with(gate), first.with(up)};
   }
 
-  void project(const Matrix& rows, int64_t uses_per_row, const WeightSet& weights,
-               const std::optional<Matrix>& bias, Range assignments, const Matrix& out) const {
-    Stack matrices = Stack::of(weights.stacked());
-    matrices.first = matrices.first.transposed();
-    multiply(queue_,
-             {.x = Stack::of_rows(rows),
-              .tiles_per_entry = uses_per_row,
-              .weights = matrices,
-              .expert_of_tile = ids_.subspan(assignments.begin, assignments.size()),
-              .bias = bias},
-             out);
-  }
-
-  void run_experts(Range assignments) const {
-    const Range rows{0, assignments.size()};
-    const Range experts{0, spec_.experts};
-    for (int part = 0; part < layer_.input_matrices(); ++part) {
-      const Matrix sums = projected_.at(part).row_block(rows);
-      const Range columns{part * sums.columns, (part + 1) * sums.columns};
-      project(x_, top_k_, layer_.input(part), part_of(layer_.gate_up_bias(), experts, columns),
-              assignments, sums);
-      if (const auto saved = part_of(batch_.pre_activations, assignments, columns)) {
-        convert(queue_, tensor_of(sums), tensor_of(*saved));
+  Matrix hidden_rows() {
+    if (multiplier_.uses_tiles() && spec_.gating != Gating::none && !chunk_.saved) {
+      auto [gate, up] = gate_and_up_matrices();
+      if (spec_.gating == Gating::interleaved) gate = up = matrices_of(layer_.input(0));
+      if (can_fuse_gate(gate, up, spec_.expert_width)) {
+        return multiply_and_activate(multiplier_.groups, {x_, chunk_.routing.top_k, gate, bias_}, up, spec_);
       }
     }
-    activate(queue_, spec_,
-             layer_.input_matrices() == 2 ? GateAndUp{projected_[0], projected_[1]}
-                                          : GateAndUp::of(projected_[0], spec_.gating),
-             hidden_.row_block(rows));
-    project(hidden_, 1, layer_.down(), part_of(layer_.down_bias(), experts, {0, spec_.model_width}),
-            assignments, routed_);
+    if (layer_.input_matrices() == 1) return activate(queue_, spec_, GateAndUp::of(project(0), spec_.gating));
+    const Matrix gate = project(0);
+    const Matrix up = project(1);
+    return activate(queue_, spec_, {gate, up});
   }
 
-  void combine(Range tokens, Range assignments) const {
-    FlatWeights weights = flat_weights(weights_.column_block(assignments), x_.data);
-    AnyFloats addend = any_floats(part_of(batch_.addend, tokens, {0, spec_.model_width}), x_.data);
-    queue_.launch(kernels::cuda_combine(batch_.out.dtype()), routed_.buffer(),
-                  buffer_of(ids_.subspan(assignments.begin, assignments.size())), spec_.experts,
-                  weights.halves, weights.dtype, addend.halves, addend.dtype, top_k_,
-                  Matrix::of(batch_.out).row_block(tokens).buffer());
+  Matrix project(int part) {
+    Projection projection{x_, chunk_.routing.top_k, matrices_of(layer_.input(part))};
+    if (bias_) projection.bias = columns_of_part(layer_, *bias_, part);
+    if (!chunk_.saved) return multiplier_.product(projection, type_);
+    return multiplier_.product(projection, tensor_of(columns_of_part(layer_, *chunk_.saved, part)));
   }
 
-  const Queue& queue_;
+  /// Computes again, in float32, whatever overflowed on the way.
+  void combine_float16(const RoutedRows& routed, const Projection& down) {
+    const Matrix redone = scratch_matrix(queue_, DType::f32, routed.rows.rows, spec_.expert_width);
+    const auto [gate, up] = gate_and_up_matrices();
+    const GateAndUp biases = bias_ ? GateAndUp::of(*bias_, spec_.gating) : GateAndUp();
+    AnyFloats gate_bias = any_floats(biases.gate, x_.data);
+    queue_.launch(kernels::cuda_redo_hidden(), routed.rows.buffer(), x_.buffer(), buffer_of(routed.ids),
+                  routed.top_k, gate.transposed().buffer(), up.transposed().buffer(), gate_bias.halves,
+                  any_floats(biases.up, x_.data).halves, gate_bias.dtype, spec_.gating != Gating::none,
+                  static_cast<int>(spec_.activation), spec_.alpha, spec_.limit, redone.buffer());
+    AnyFloats hidden = any_floats(down.x, x_.data);
+    AnyFloats down_bias = any_floats(down.bias, x_.data);
+    routed.launch(queue_, kernels::cuda_combine_or_redo, chunk_.out, hidden.halves, hidden.dtype,
+                  redone.buffer(), down.weights.buffer(), down_bias.halves, down_bias.dtype);
+  }
+
+  Queue& queue_;
   const WeightsInPlace& layer_;
   const LayerSpec& spec_;
-  const Batch& batch_;
-  int64_t top_k_;
-  int64_t tokens_;
-  std::span<const int32_t> ids_;
-  Matrix weights_;
+  const Chunk& chunk_;
+  DType type_;
+  Multiplier multiplier_;
   Matrix x_;
-  Matrix hidden_;
-  Matrix routed_;
-  std::array<Matrix, 2> projected_;
+  std::optional<Matrix> bias_;
 };
 
 }  // namespace
 
 void moe(Call& call, const WeightsInPlace& layer, const Batch& batch) {
   Queue queue(call);
+  const LayerSpec& spec = layer.spec();
   if (queue.checks_indices()) {
-    check_expert_ids(call.check(), queue.read_back(batch.expert_ids), layer.spec().experts);
+    check_expert_ids(call.check(), queue.read_back(batch.expert_ids), spec.experts);
   }
-  if (batch.x.shape()[0] > 0) DeviceChunks(queue, layer, batch).run();
+  const Dims& slots = batch.expert_ids.shape();
+  if (slots[0] == 0) return;
+  const int64_t top_k = slots[1];
+  const Indices ids = flat_indices(queue, batch.expert_ids, spec.experts);
+  const Matrix weights = as_row(queue, batch.weights);
+  const DType type = operand_type(queue, layer, batch.x.dtype(), std::ssize(ids));
+  const int64_t size = tokens_per_chunk(spec, slots, type);
+  const auto run = [&](Range tokens) {
+    const Range rows{tokens.begin * top_k, tokens.end * top_k};
+    Chunk chunk{.x = Matrix::of(batch.x).row_block(tokens),
+                .routing = {.ids = ids.subspan(rows.begin, rows.size()),
+                            .experts = spec.experts,
+                            .top_k = top_k,
+                            .weights = weights.column_block(rows)},
+                .out = Matrix::of(batch.out).row_block(tokens)};
+    if (batch.addend) chunk.routing.addend = Matrix::of(*batch.addend).row_block(tokens);
+    if (batch.pre_activations) chunk.saved = Matrix::of(*batch.pre_activations).row_block(rows);
+    Forward(queue, layer, type, chunk).run();
+  };
+  queue.rehearsed([&] {
+    const Range all{0, slots[0]};
+    for (int64_t first = 0; first < all.end; first += size) {
+      queue.borrowing([&] { run(all.from(first, size)); });
+    }
+  });
 }
 
 }  // namespace halmoe::internal::cuda

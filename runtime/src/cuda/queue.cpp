@@ -41,6 +41,22 @@ Queue::Queue(Call& call)
       scope_(api_, check()),
       allocator_(call.cuda().allocator) {}
 
+layouts::cuda::TensorUnit Queue::tensor_unit() const {
+  using enum layouts::cuda::TensorUnit;
+  // The pass that selects the instructions is written for this release.
+  if (HALIDE_VERSION_MAJOR != 21) return none;
+  const auto attribute = [&](int name) {
+    int value = 0;
+    api_.expect(check(), api_.device_attribute(&value, name, check().device().index),
+                "open the device");
+    return value;
+  };
+  // Later cards than Hopper have no `wgmma`.
+  const int capability = 10 * attribute(kMajorCapability) + attribute(kMinorCapability);
+  if (capability < 80) return none;
+  return std::min(capability == 90 ? wgmma : mma, call_.cuda().best_unit);
+}
+
 Memory Queue::allocate(int64_t bytes) {
   if (!allocator_) {
     allocator_ = or_memory_error(check(), [&] {
@@ -55,7 +71,12 @@ Memory Queue::allocate(int64_t bytes) {
 }
 
 std::byte* Queue::next_block(int64_t bytes) {
-  return or_memory_error(check(), [&] { return workspace_.emplace_back(allocate(bytes)).data(); });
+  if (blocks_taken_ == workspace_.size()) {
+    or_memory_error(check(), [&] { workspace_.emplace_back(); });
+  }
+  Memory& block = workspace_[blocks_taken_++];
+  if (block.bytes() < bytes) block = allocate(bytes);
+  return block.data();
 }
 
 ConstTensor Queue::read_back(const ConstTensor& tensor) {

@@ -12,6 +12,7 @@ namespace halmoe::internal::cuda {
 /// What generated code hands to the hooks. They cannot throw through it, so they leave word here.
 struct Launch {
   const Driver& api;
+  int device;
   void* stream;
   int status = 0;
   const char* failed_to = nullptr;
@@ -24,13 +25,31 @@ class Queue {
 
   [[nodiscard]] const Checker& check() const { return call_.check(); }
   [[nodiscard]] bool checks_indices() const { return call_.cuda().checks_indices; }
+  /// The best that the device has and the Context allows.
+  [[nodiscard]] layouts::cuda::TensorUnit tensor_unit() const;
 
   /// Uninitialised device memory until the call ends, aligned for any kernel. Take all of it
-  /// before writing any output.
+  /// before writing any output, or else inside `rehearsed`.
   template <class T = std::byte>
   std::span<T> scratch(int64_t count) {
     return {reinterpret_cast<T*>(next_block(saturating_product(count, sizeof(T)))),
             static_cast<std::size_t>(count)};
+  }
+
+  /// Runs `steps` twice. The first run launches nothing and takes the workspace, which the second
+  /// finds ready, so running out of memory leaves every output untouched.
+  void rehearsed(const auto& steps) {
+    is_rehearsing_ = true;
+    borrowing(steps);
+    is_rehearsing_ = false;
+    borrowing(steps);
+  }
+
+  /// Inside `rehearsed`: later steps reuse the workspace that these take.
+  void borrowing(const auto& steps) {
+    const std::size_t before = blocks_taken_;
+    steps();
+    blocks_taken_ = before;
   }
 
   /// Device memory that outlives the call.
@@ -42,7 +61,8 @@ class Queue {
   /// Queues a kernel, whose Buffers hold device addresses. No output may be empty.
   template <class Kernel, class... Arguments>
   void launch(Kernel kernel, Arguments&&... arguments) const {
-    Launch state{.api = api_, .stream = call_.cuda().stream};
+    if (is_rehearsing_) return;
+    Launch state{.api = api_, .device = check().device().index, .stream = call_.cuda().stream};
     kernel(&state, lower(arguments)...);
     api_.expect(check(), state.status, state.failed_to);
   }
@@ -55,6 +75,8 @@ class Queue {
   DeviceScope scope_;
   std::shared_ptr<const Allocator> allocator_;
   std::vector<Memory> workspace_;
+  std::size_t blocks_taken_ = 0;
+  bool is_rehearsing_ = false;
 };
 
 }  // namespace halmoe::internal::cuda

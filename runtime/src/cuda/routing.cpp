@@ -2,13 +2,11 @@
 
 #include <cmath>
 
-#include "kernels/cuda_gather.h"
 #include "kernels/cuda_invert.h"
-#include "kernels/cuda_scatter.h"
-#include "kernels/cuda_scatter_wgrad.h"
-#include "kernels/cuda_sort.h"
+#include "kernels/cuda_plan_rows.h"
 #include "runtime/src/core/arguments/maps.h"
-#include "runtime/src/cuda/tensors.h"
+#include "runtime/src/cuda/groups.h"
+#include "runtime/src/cuda/rows.h"
 
 namespace halmoe::internal::cuda {
 namespace {
@@ -24,13 +22,6 @@ void invert(Queue& queue, std::span<const int32_t> map, std::span<int32_t> inver
   if (map.empty()) map = nothing(queue);
   queue.launch(kernels::cuda_invert(), buffer_of(map), std::ssize(inverse),
                buffer_of({inverse.data(), inverse.size() + 1}));
-}
-
-/// Ranking an assignment reads its chunk, and summing the histogram reads every chunk. The second
-/// bound keeps the histogram to a few entries for each assignment.
-int64_t chunk_size_for(int64_t assignments, int64_t experts) {
-  const auto root = static_cast<int64_t>(std::sqrt(static_cast<double>(assignments)));
-  return round_up(std::max<int64_t>({root, std::min(experts / 4, assignments), 1}), 32);
 }
 
 /// One call of gather, scatter or scatter_wgrad.
@@ -59,17 +50,9 @@ class Reordering {
     return inverse;
   }
 
-  /// Runs gather's or scatter's kernel, whichever `kernel_for` picks.
-  void move_rows(const auto& kernel_for, const ConstTensor& source, std::span<const int32_t> map,
-                 const RoutingOptions& options, const Tensor& out) {
-    FlatWeights weights = flat_weights(
-        options.weights ? std::optional(as_row(queue, *options.weights)) : std::nullopt,
-        map.data());
-    const Matrix from = Matrix::of(source);
-    const Matrix to = Matrix::of(out);
-    queue.launch(kernel_for(from.dtype, static_cast<int>(is_wide(from) && is_wide(to))),
-                 from.buffer(), buffer_of(map), weights.halves, weights.dtype, sizes.top_k,
-                 to.buffer());
+  MovedRows moved(const ConstTensor& source, Indices map, const RoutingOptions& options = {}) {
+    return {Matrix::of(source), map, sizes.top_k,
+            options.weights ? std::optional(as_row(queue, *options.weights)) : std::nullopt};
   }
 
   Queue queue;
@@ -94,14 +77,14 @@ void plan(Call& call, const ConstTensor& expert_ids, int64_t experts, int64_t ro
   }
   // With no assignments, the kernel sorts one that has no expert, into the spare entry.
   const auto ids = assignments > 0 ? flat_indices(queue, expert_ids, experts) : nothing(queue);
-  const int64_t chunk_size = chunk_size_for(assignments, experts);
-  const int64_t chunks = divide_up(std::ssize(ids), chunk_size);
-  const Matrix histogram = Matrix::of(scratch_tensor(queue, DType::i32, {chunks, experts}));
-  const Matrix earlier = Matrix::of(scratch_tensor(queue, DType::i32, {chunks, experts}));
-  queue.launch(kernels::cuda_sort(), buffer_of(ids), experts, chunk_size, chunks, options.pad_to,
-               options.capacity.value_or(-1), histogram.buffer(), earlier.buffer(),
-               buffer_of(sorted.counts), buffer_of(sorted.ends),
-               buffer_of({sorted.row_of_assignment.data(), ids.size()}));
+  Groups groups = Groups::of_ids(queue, ids, experts);
+  const Groups::Sorted& unpadded = groups.sorted();
+  const auto chunk_size = static_cast<int64_t>(std::sqrt(static_cast<double>(experts))) + 1;
+  const auto totals = queue.scratch<int32_t>(divide_up(experts, chunk_size));
+  queue.launch(kernels::cuda_plan_rows(), buffer_of(unpadded.experts), buffer_of(unpadded.order),
+               buffer_of(unpadded.ends), chunk_size, std::ssize(totals), options.pad_to,
+               options.capacity.value_or(-1), buffer_of(totals), buffer_of(sorted.counts),
+               buffer_of(sorted.ends), buffer_of({sorted.row_of_assignment.data(), ids.size()}));
   invert(queue, sorted.row_of_assignment, sorted.assignment_of_row);
 }
 
@@ -109,30 +92,21 @@ void gather(Call& call, const ConstTensor& x, const Routing& routing, const Tens
             const RoutingOptions& options) {
   Reordering job(call, routing);
   if (job.moves_nothing() || x.shape()[1] == 0) return fill_with_zeros(job.queue, out);
-  job.move_rows(kernels::cuda_gather, x, job.assignment_of_row(), options, out);
+  gather_rows(job.queue, job.moved(x, job.assignment_of_row(), options), Matrix::of(out));
 }
 
 void scatter(Call& call, const ConstTensor& routed, const Routing& routing, const Tensor& out,
              const RoutingOptions& options) {
   Reordering job(call, routing);
   if (job.moves_nothing() || routed.shape()[1] == 0) return fill_with_zeros(job.queue, out);
-  job.move_rows(kernels::cuda_scatter, routed, job.row_of_assignment(), options, out);
+  scatter_rows(job.queue, job.moved(routed, job.row_of_assignment(), options), Matrix::of(out));
 }
 
 void scatter_wgrad(Call& call, const ConstTensor& routed, const ConstTensor& grad,
                    const Routing& routing, const Tensor& out) {
   Reordering job(call, routing);
   if (job.moves_nothing() || routed.shape()[1] == 0) return fill_with_zeros(job.queue, out);
-  const DType dtype = routed.dtype() == grad.dtype() ? routed.dtype() : DType::f32;
-  const auto in_dtype = [&](const ConstTensor& source) {
-    return Matrix::of(source.dtype() == dtype ? source : as_dense(job.queue, source, dtype));
-  };
-  const Matrix rows = in_dtype(routed);
-  const Matrix gradient = in_dtype(grad);
-  job.queue.launch(
-      kernels::cuda_scatter_wgrad(dtype, static_cast<int>(is_wide(rows) && is_wide(gradient))),
-      rows.buffer(), gradient.buffer(), buffer_of(job.row_of_assignment()), job.sizes.top_k,
-      Matrix::of(out).row_buffer());
+  dot_rows(job.queue, job.moved(routed, job.row_of_assignment()), Matrix::of(grad), Matrix::of(out));
 }
 
 }  // namespace halmoe::internal::cuda

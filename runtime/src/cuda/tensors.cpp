@@ -47,6 +47,22 @@ void convert_boxes(const Queue& queue, const ConstTensor& from, int from_type,
 
 }  // namespace
 
+Stack Stack::of(const ConstTensor& tensor) {
+  if (tensor.rank() < 3) return {Matrix::of(tensor)};
+  const bool has_stride = tensor.shape()[0] > 1 && element_count(tensor.shape()) > 0;
+  return {Matrix::of(tensor), tensor.shape()[0], has_stride ? tensor.strides()[0] : 0};
+}
+
+Buffer<3> Stack::buffer() const {
+  return {first.data,
+          first.dtype,
+          {{first.columns, first.column_stride}, {first.rows, first.row_stride}, {count, stride}}};
+}
+
+bool is_wide(const Stack& stack) {
+  return is_wide(stack.first) && stack.stride * size_of(stack.first.dtype) % kVectorBytes == 0;
+}
+
 bool is_wide(const Matrix& matrix) {
   const int lanes = kVectorBytes / size_of(matrix.dtype);
   return !matrix.empty() && is_aligned(matrix.data) && matrix.column_stride == 1 &&
@@ -58,6 +74,30 @@ ConstTensor tensor_of(const Matrix& matrix) {
           matrix.dtype,
           {matrix.rows, matrix.columns},
           {matrix.row_stride, matrix.column_stride}};
+}
+
+ConstTensor tensor_of(const Stack& stack) {
+  const Matrix& first = stack.first;
+  return {first.data,
+          first.dtype,
+          {stack.count, first.rows, first.columns},
+          {stack.stride, first.row_stride, first.column_stride}};
+}
+
+Matrix all_rows(Queue& queue, const ConstTensor& source) {
+  const std::optional<Matrix> rows = Matrix::of_all_rows(source);
+  return rows ? *rows : Matrix::of_all_rows(as_dense(queue, source, source.dtype())).value_or(Matrix());
+}
+
+void convert_rows(const Queue& queue, const Matrix& from, const ConstTensor& to) {
+  Dims strides = to.shape();
+  strides[to.rank() - 1] = from.column_stride;
+  int64_t stride = from.row_stride;
+  for (int axis = to.rank() - 2; axis >= 0; --axis) {
+    strides[axis] = stride;
+    stride *= to.shape()[axis];
+  }
+  convert(queue, {from.data, from.dtype, to.shape(), strides}, to);
 }
 
 Tensor scratch_tensor(Queue& queue, DType dtype, const Dims& shape) {

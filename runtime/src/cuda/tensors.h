@@ -8,20 +8,69 @@
 
 namespace halmoe::internal::cuda {
 
+/// Equally spaced matrices.
+struct Stack {
+  Matrix first;
+  int64_t count = 1;
+  int64_t stride = 0;
+
+  /// A tensor of three axes, or one matrix.
+  static Stack of(const ConstTensor& tensor);
+  /// Each row is a matrix.
+  static Stack of_rows(const Matrix& rows) { return {rows.row(0), rows.rows, rows.row_stride}; }
+
+  [[nodiscard]] bool empty() const { return count == 0 || first.empty(); }
+  [[nodiscard]] Stack with(const Matrix& other_first) const { return {other_first, count, stride}; }
+  [[nodiscard]] Stack transposed() const { return with(first.transposed()); }
+  /// As (column, row, matrix).
+  [[nodiscard]] Buffer<3> buffer() const;
+};
+
 /// Whether a wide kernel can take these rows.
 bool is_wide(const Matrix& matrix);
+bool is_wide(const Stack& stack);
 
 ConstTensor tensor_of(const Matrix& matrix);
+ConstTensor tensor_of(const Stack& stack);
+
+inline std::optional<Matrix> matrix_of(const std::optional<ConstTensor>& tensor) {
+  return tensor ? std::optional(Matrix::of(*tensor)) : std::nullopt;
+}
+
+/// A tensor [..., width] as one matrix, copied only if its strides demand it.
+Matrix all_rows(Queue& queue, const ConstTensor& source);
+
+/// Copies the rows of `from` to those of a tensor [..., width].
+void convert_rows(const Queue& queue, const Matrix& from, const ConstTensor& to);
 
 Tensor scratch_tensor(Queue& queue, DType dtype, const Dims& shape);
+
+inline Matrix scratch_matrix(Queue& queue, DType dtype, int64_t rows, int64_t columns) {
+  return Matrix::of(scratch_tensor(queue, dtype, {rows, columns}));
+}
 
 /// Copies between float tensors of one shape, or between int32 ones.
 void convert(const Queue& queue, const ConstTensor& from, const ConstTensor& to);
 
 void fill_with_zeros(const Queue& queue, const ConstTensor& out);
 
+inline void fill_with_zeros(const Queue& queue, std::initializer_list<std::optional<Tensor>> outs) {
+  for (const std::optional<Tensor>& out : outs) {
+    if (out) fill_with_zeros(queue, *out);
+  }
+}
+
 /// `source` itself if it is dense, aligned and of `dtype`, or else such a copy in the workspace.
 ConstTensor as_dense(Queue& queue, const ConstTensor& source, DType dtype);
+
+inline Matrix as_dense(Queue& queue, const Matrix& source, DType dtype) {
+  return Matrix::of(as_dense(queue, tensor_of(source), dtype));
+}
+
+/// `source` itself, whatever its strides, if it is of `dtype`.
+inline Matrix as_dtype(Queue& queue, const Matrix& source, DType dtype) {
+  return source.dtype == dtype ? source : as_dense(queue, source, dtype);
+}
 
 /// A matrix of any float type, for a kernel that widens it as it reads.
 struct AnyFloats {

@@ -1,5 +1,6 @@
 #include "runtime/src/cpu/linear/linear.h"
 #include "runtime/src/core/arguments/assignments.h"
+#include "runtime/src/cuda/matmul.h"
 
 namespace halmoe {
 namespace {
@@ -11,15 +12,17 @@ constexpr Checker kCheck = Checker("linear").tiled();
 }  // namespace
 
 Dims linear_shape(const ConstTensor& x, const Weights& w, const LinearOptions& options) {
-  return LinearArguments(kCheck, x, w, options).result_shape;
+  return LinearArguments(kCheck.beside(x), x, w, options).result_shape;
 }
 
 void linear(Context& context, const ConstTensor& x, const Weights& w, const Tensor& out,
             const LinearOptions& options) {
-  const LinearArguments given(kCheck, x, w, options);
-  given.check_output(kCheck, "out", out, x.dtype(), given.result_shape);
-  if (given.expert_ids) check_expert_ids(kCheck, *given.expert_ids, given.experts());
-  Call call(context, kCheck);
+  const Checker check = kCheck.beside(x);
+  const LinearArguments given(check, x, w, options);
+  given.check_output(check, "out", out, x.dtype(), given.result_shape);
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::linear(call, given, options.precision, out);
+  if (given.expert_ids) check_expert_ids(check, *given.expert_ids, given.experts());
   given.w.check_suits(call);
   cpu::linear(call, given, out);
 }

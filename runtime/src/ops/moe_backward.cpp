@@ -2,6 +2,7 @@
 #include "runtime/src/core/arguments/gradient_outputs.h"
 #include "runtime/src/cpu/layer/backward.h"
 #include "runtime/src/cpu/layer/packed_layer.h"
+#include "runtime/src/cuda/layer.h"
 
 namespace halmoe {
 namespace {
@@ -11,23 +12,23 @@ using namespace internal;
 constexpr Checker kCheck = Checker("moe_backward").tiled();
 
 /// `check_apart(name, gradient)` throws if a gradient overlaps the layer's weights.
-void check_batch(const cpu::LayerOperands& layer, const BackwardBatch& batch,
+void check_batch(const Checker& check, const cpu::LayerOperands& layer, const BackwardBatch& batch,
                  const auto& check_apart) {
   const LayerSpec& spec = layer.spec;
   const MoeGradients& out = batch.out;
-  check_tokens(kCheck, spec, batch.x, batch.expert_ids, batch.weights);
-  check_pre_activations(kCheck, spec, batch.expert_ids, batch.pre_activations);
-  kCheck.floats("grad", batch.grad);
-  kCheck.shape("grad", batch.grad.shape(), batch.x.shape(), "[T, D]");
-  kCheck.require(!out.up || layer.up, "out.up is given, but up is not");
-  kCheck.require(!out.gate_up_bias || layer.gate_up_bias,
+  check_tokens(check, spec, batch.x, batch.expert_ids, batch.weights);
+  check_pre_activations(check, spec, batch.expert_ids, batch.pre_activations);
+  check.floats("grad", batch.grad);
+  check.shape("grad", batch.grad.shape(), batch.x.shape(), "[T, D]");
+  check.require(!out.up || layer.up, "out.up is given, but up is not");
+  check.require(!out.gate_up_bias || layer.gate_up_bias,
                  "out.gate_up_bias is given, but gate_up_bias is not");
-  kCheck.require(!out.down_bias || layer.down_bias, "out.down_bias is given, but down_bias is not");
+  check.require(!out.down_bias || layer.down_bias, "out.down_bias is given, but down_bias is not");
 
   const Dims matrix_shape{spec.experts, spec.projected_width() / layer.input_matrices(),
                           spec.model_width};
   check_gradient_outputs(
-      kCheck,
+      check,
       {{"out.x", out.x, batch.x.shape()},
        {"out.weights", out.weights, batch.weights.shape()},
        {"out.gate_up", out.gate_up, matrix_shape},
@@ -36,7 +37,7 @@ void check_batch(const cpu::LayerOperands& layer, const BackwardBatch& batch,
        {"out.gate_up_bias", out.gate_up_bias, {spec.experts, spec.projected_width()}},
        {"out.down_bias", out.down_bias, {spec.experts, spec.model_width}}},
       [&](Name name, const ConstTensor& gradient, const Dims& shape) {
-        kCheck.output(name, gradient, gradient.dtype(), shape,
+        check.output(name, gradient, gradient.dtype(), shape,
                       {{"x", batch.x},
                        {"expert_ids", batch.expert_ids},
                        {"weights", batch.weights},
@@ -44,7 +45,7 @@ void check_batch(const cpu::LayerOperands& layer, const BackwardBatch& batch,
                        {"grad", batch.grad}});
         check_apart(name, gradient);
       });
-  check_expert_ids(kCheck, batch.expert_ids, spec.experts);
+  if (!check.is_cuda()) check_expert_ids(check, batch.expert_ids, spec.experts);
 }
 
 }  // namespace
@@ -53,16 +54,18 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
                   const ConstTensor& weights, const Weights& gate_up, const Weights& down,
                   const ConstTensor& pre_activations, const ConstTensor& grad,
                   const MoeGradients& out, const ExpertsOptions& options) {
-  const WeightsInPlace layer(kCheck, gate_up, down, options);
-  if (out.gate_up) layer.input(0).require_floats(kCheck, kNoGradientOfItsOwn);
-  if (out.up && options.up) layer.input(1).require_floats(kCheck, kNoGradientOfItsOwn);
-  if (out.down) layer.down().require_floats(kCheck, kNoGradientOfItsOwn);
+  const Checker check = kCheck.beside(x);
+  const WeightsInPlace layer(check, gate_up, down, options);
+  if (out.gate_up) layer.input(0).require_floats(check, kNoGradientOfItsOwn);
+  if (out.up && options.up) layer.input(1).require_floats(check, kNoGradientOfItsOwn);
+  if (out.down) layer.down().require_floats(check, kNoGradientOfItsOwn);
   const auto operands = cpu::LayerOperands::of(layer);
   const BackwardBatch batch{x, expert_ids, weights, pre_activations, grad, out};
-  check_batch(operands, batch, [&](Name name, const ConstTensor& gradient) {
-    layer.check_apart(kCheck, name, gradient);
+  check_batch(check, operands, batch, [&](Name name, const ConstTensor& gradient) {
+    layer.check_apart(check, name, gradient);
   });
-  Call call(context, kCheck);
+  Call call(context, check);
+  if (check.is_cuda()) return cuda::moe_backward(call, layer, batch);
   layer.check_suits(call);
   cpu::backward(call, operands, batch);
 }
@@ -75,7 +78,7 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
                  "an Experts is frozen, so out may hold only x and weights");
   const cpu::PackedLayer& layer = *Access::state(experts);
   const BackwardBatch batch{x, expert_ids, weights, pre_activations, grad, out};
-  check_batch(layer.operands(), batch, [](Name, const ConstTensor&) {});
+  check_batch(kCheck, layer.operands(), batch, [](Name, const ConstTensor&) {});
   Call call(context, kCheck);
   layer.check_suits(call);
   cpu::backward(call, layer.operands(), batch);

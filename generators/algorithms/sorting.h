@@ -1,0 +1,121 @@
+// Sorts assignments by expert on a device, and lays the sorted groups out as tiles or as a plan.
+#pragma once
+
+#include "generators/algorithms/planning.h"
+#include "layouts/tensor_tiles.h"
+
+namespace halmoe::algorithms {
+
+struct MergeRuns {
+  Var entry{"entry"}, run{"run"};
+  RDom any_run, moved;
+  Func ahead{"ahead"};  ///< (entry, run): how many of that run's entries go before it
+  Func place{"place"};
+  Func out{"merged"};  ///< The keys, and their origins.
+};
+
+/// One pass of a stable merge sort: `fan_in` sorted runs of `length` entries become one. Each entry
+/// finds its own place, by a search of every run.
+inline MergeRuns merge_runs(const Func& keys, const Func& origins, const Expr& count,
+                            const Expr& length, const Expr& fan_in) {
+  MergeRuns s;
+  const Expr first = s.entry - s.entry % (length * fan_in);
+  const auto key = [&](const Expr& entry) { return keys(clamp(entry, 0, count - 1)); };
+  binary_search(s.ahead, {s.entry, s.run}, length, [&](const Expr& in_run) {
+    const Expr other = first + s.run * length + in_run;
+    return other < count && key(other) < key(s.entry) + select(other < s.entry, 1, 0);
+  });
+  s.any_run = RDom(0, fan_in, "any_run");
+  s.place(s.entry) = first;
+  s.place(s.entry) += s.ahead(s.entry, s.any_run);
+  s.moved = RDom(0, count, "moved");
+  s.out(s.entry) = {undef<int32_t>(), undef<int32_t>()};
+  s.out(clamp(s.place(s.moved), 0, count - 1)) = {keys(s.moved), origins(s.moved)};
+  return s;
+}
+
+inline Expr start_of(const Func& ends, const Expr& groups, const Expr& group) {
+  return select(group == 0, 0, ends(clamp(group - 1, 0, groups - 1)));
+}
+
+struct ListTiles {
+  Var field{"field"}, slot{"slot"};
+  Func group{"group"}, out{"tiles"};
+};
+
+/// Cuts each group into tiles of `height` rows. The rows past the last end are one more group.
+/// Group g's tiles start at slot start / height + g, which leaves gaps but needs no running sum.
+inline ListTiles list_tiles(const Func& ends, const Expr& groups, const Expr& rows,
+                            const Expr& height) {
+  using enum layouts::cuda::TileField;
+  ListTiles s;
+  binary_search(s.group, {s.slot}, groups,
+                [&](const Expr& group) { return ends(group) / height + group < s.slot; });
+  const Expr group = s.group(s.slot);
+  const Expr start = start_of(ends, groups, group);
+  const Expr end = select(group == groups, rows, start_of(ends, groups, group + 1));
+  const Expr first = start + (s.slot - start / height - group) * height;
+  s.out(s.field, s.slot) = select(s.field == int{kTileGroup}, group,     //
+                                  s.field == int{kTileFirstRow}, first,  //
+                                  clamp(end - first, 0, height));
+  return s;
+}
+
+/// A stage that is made from a sum at each of its points.
+struct Tally {
+  Func sum, out;
+
+  explicit Tally(const std::string& name) : sum(name + "_sum"), out(name) {}
+};
+
+struct PlanParameters {
+  Expr assignments, experts;
+  /// Experts go in chunks, so that a running sum is two short ones. chunks <= chunk_size.
+  Expr chunk_size, chunks;
+  Expr pad_to;
+  Expr capacity;  ///< -1 for none.
+};
+
+struct PlanRows {
+  Func counts{"asked"};          ///< (expert)
+  Tally totals{"chunk_totals"};  ///< (chunk): the rows of its experts
+  Tally ends{"group_ends"};      ///< (expert)
+  RDom position;
+  Func rows{"rows"};  ///< (assignment): its row, or -1
+};
+
+/// Gives sorted assignments their rows, once each group is padded or cut.
+inline PlanRows plan_rows(const Func& keys, const Func& order, const Func& sorted_ends,
+                          const PlanParameters& p) {
+  PlanRows s;
+  const Var expert("expert");
+  const Var chunk("chunk");
+  const auto start = [&](const Expr& e) { return start_of(sorted_ends, p.experts, e); };
+  const auto count = [&](const Expr& e) { return start(e + 1) - start(e); };
+  const auto rows_of = [&](const Expr& e) {
+    return select(p.capacity >= 0, p.capacity, (count(e) + p.pad_to - 1) / p.pad_to * p.pad_to);
+  };
+  s.counts(expert) = count(expert);
+
+  const RDom member(0, p.chunk_size, "member");
+  const auto rows_up_to = [&](const Expr& in_chunk, const Expr& last) {
+    const Expr other = in_chunk * p.chunk_size + member;
+    return select(other <= last, rows_of(other), 0);
+  };
+  s.totals.sum(chunk) += rows_up_to(chunk, p.experts - 1);
+  s.totals.out(chunk) = s.totals.sum(chunk);
+  const Expr own_chunk = expert / p.chunk_size;
+  const Expr earlier = select(member < own_chunk, s.totals.out(min(member, p.chunks - 1)), 0);
+  s.ends.sum(expert) += earlier + rows_up_to(own_chunk, expert);
+  s.ends.out(expert) = s.ends.sum(expert);
+
+  s.position = RDom(0, p.assignments, "position");
+  const Expr own = clamp(keys(s.position), 0, p.experts - 1);
+  const Expr rank = s.position - start(own);
+  s.rows(Var("assignment")) = undef<int32_t>();
+  s.rows(clamp(order(s.position), 0, p.assignments - 1)) = select(
+      keys(s.position) == own && rank < rows_of(own), s.ends.out(own) - rows_of(own) + rank, -1);
+  return s;
+}
+
+}  // namespace halmoe::algorithms

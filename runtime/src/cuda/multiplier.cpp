@@ -1,0 +1,71 @@
+#include "runtime/src/cuda/multiplier.h"
+
+#include <bit>
+
+#include "runtime/src/cuda/vector_matmul.h"
+
+namespace halmoe::internal::cuda {
+
+using layouts::cuda::kTileLanes;
+
+DType narrowest_for(DType x, std::optional<Precision> precision) {
+  if (precision == Precision::float32) return DType::f32;
+  return x == DType::f32 && precision ? DType::bf16 : x;
+}
+
+DType operand_type(const Queue& queue, int64_t rows, int64_t experts, DType narrowest,
+                   std::initializer_list<DType> weights) {
+  // Up to here the cache hides that vectors read an expert again for each row, and they need no sort.
+  constexpr int64_t kMostRowsPerExpert = 2;
+  constexpr int64_t kMostRows = 16;
+  bool is_large = experts > 0 && rows > std::max(kMostRowsPerExpert * experts, kMostRows);
+  if (const char* forced = std::getenv("TILE_ROWS")) is_large = rows > std::atoi(forced);
+  const bool pays = is_large && std::ranges::count(weights, narrowest) == std::ssize(weights) &&
+                    queue.tensor_unit() != layouts::cuda::TensorUnit::none;
+  return pays ? narrowest : DType::f32;
+}
+
+Matrix Multiplier::product(const Projection& projection, DType wanted) {
+  Queue& queue = groups.queue();
+  const int64_t columns = projection.weights.first.columns;
+  if (groups.rows() == 0) return Matrix::dense(nullptr, DType::f32, 0, columns);
+  if (!is_tiled(projection)) {
+    return multiply_by_vectors(queue, {.x = Stack::of_rows(as_dense(queue, projection.x, DType::f32)),
+                                       .tiles_per_entry = projection.uses,
+                                       .weights = projection.weights,
+                                       .expert_of_tile = groups.expert_of_row(),
+                                       .bias = projection.bias});
+  }
+  const Matrix out = scratch_matrix(queue, wanted == type_ ? type_ : DType::f32, groups.rows(),
+                                    round_up(columns, kTileLanes));
+  multiply_by_tiles(groups, projection, out);
+  return out.column_block({0, columns});
+}
+
+Matrix Multiplier::product(const Projection& projection, const ConstTensor& out) {
+  const std::optional<Matrix> rows = Matrix::of_all_rows(out);
+  if (is_tiled(projection) && (out.dtype() == type_ || out.dtype() == DType::f32) && rows &&
+      is_wide(*rows) && rows->columns % kTileLanes == 0 && rows->has_dense_rows()) {
+    multiply_by_tiles(groups, projection, *rows);
+    return *rows;
+  }
+  const Matrix sums = product(projection, out.dtype());
+  convert_rows(groups.queue(), sums, out);
+  return sums;
+}
+
+void Multiplier::wgrad(const Matrix& left, const Matrix& right, const Stack& out) {
+  if (out.empty()) return;
+  if (uses_tiles()) return wgrad_by_tiles(groups, type_, left, right, out);
+  wgrad_by_vectors(groups.queue(), left, right, groups.sorted().ends, out);
+}
+
+void Multiplier::sum_rows(const Matrix& rows, const std::optional<Matrix>& weights, const Matrix& out) {
+  const auto ones = [&] {
+    const auto bits = locate(groups.queue(), {.shape = {rows.rows}, .first = std::bit_cast<int32_t>(1.0f)});
+    return Matrix::dense(bits.data(), DType::f32, rows.rows, 1);
+  };
+  wgrad(weights ? groups.in_order(weights->transposed()) : ones(), rows, Stack::of_rows(out));
+}
+
+}  // namespace halmoe::internal::cuda

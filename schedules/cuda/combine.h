@@ -1,0 +1,38 @@
+// The end of the layer. What is computed again after an overflow is rare, so those stages are laid
+// out to leave early, and not to be fast.
+#pragma once
+
+#include "generators/algorithms/overflow.h"
+#include "schedules/cuda/routing.h"
+
+namespace halmoe::schedules::cuda {
+
+/// With few tokens latency is the bound, so a thread loads its slots all at once.
+inline void combine(algorithms::Scatter& s, int lanes, const Expr& has_addend) {
+  constexpr int kLoadsInFlight = 8;
+  scatter(s, lanes);
+  s.sum.update().unroll(s.slot, kLoadsInFlight);
+  s.out.specialize(has_addend);
+}
+
+inline void redo_sum(algorithms::Scatter& s, Func& exact, int lanes) {
+  exact.compute_at(s.out, Loops().thread).unroll(s.column, lanes);
+  exact.update().unroll(s.column, lanes);
+}
+
+/// A warp takes a row.
+inline void redo_hidden(algorithms::RedoHidden& s) {
+  const RVar pass("pass");
+  const RVar thread("thread");
+  const RVar thread_row("thread_row");
+  const RVar block("block");
+  s.out.update()
+      .split(s.redone.x, pass, thread, kWarp, TailStrategy::GuardWithIf)
+      .split(s.redone.y, block, thread_row, kBlockThreads / kWarp, TailStrategy::GuardWithIf)
+      .reorder(pass, thread, thread_row, block)
+      .gpu_threads(thread, thread_row)
+      .gpu_blocks(block);
+  s.sums.compute_at(s.out, pass);
+}
+
+}  // namespace halmoe::schedules::cuda

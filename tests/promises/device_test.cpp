@@ -1,0 +1,152 @@
+// The promises on a CUDA device, for each operation that is offered there.
+
+#include <set>
+
+#include "tests/cpp/card.h"
+#include "tests/promises/placement.h"
+
+namespace halmoe::test {
+namespace {
+
+std::vector<std::string> offered() {
+  return {"route",     "route_backward", "plan",       "gather",           "scatter",
+          "gather_mm", "scatter_wgrad",  "grouped_mm", "grouped_mm_wgrad", "linear",
+          "moe",       "linear_backward", "moe_backward"};
+}
+
+/// Gives the operands of every product one dtype, as tensor cores need.
+void unify_operands(Arguments& a, DType dtype) {
+  const std::set<std::string> operands{"x", "w", "lhs", "rhs", "gate_up", "up", "down", "grad", "out"};
+  if (a.inputs.contains("routed") || a.inputs.contains("logits")) return;
+  for (auto* tensor : a.tensors()) {
+    auto& [name, array] = *tensor;
+    if (operands.contains(name)) array = Array(dtype, array.shape(), array.values());
+  }
+}
+
+bool is_for_devices(Arguments& a) {
+  const bool is_quantized = !a.lists.empty();
+  return !is_quantized && std::ranges::none_of(a.tensors(), [](const auto* tensor) {
+    return tensor->second.dtype() >= f64;
+  });
+}
+
+double slack_for(const Arguments& a) {
+  const bool has_precision = a.inputs.contains("gate_up") || a.numbers.contains("packs");
+  const std::optional<Precision> precision = precision_of(a);
+  const bool may_round = has_precision && (precision ? precision != Precision::float32 : a["x"].dtype() != f32);
+  return may_round ? 2 * kRoundingSlack : 1e-4;
+}
+
+class OnDevice : public Cuda, public testing::WithParamInterface<std::string> {
+ protected:
+  /// Calls `test(arguments)` for each of `count` seeds whose call a device takes.
+  void for_each_call(Scale scale, int count, const std::function<void(Arguments&)>& test) const {
+    int tested = 0;
+    for (int seed = 0; tested < count && !HasFailure(); ++seed) {
+      Dice dice(scale, seed);
+      Arguments a = operation.draw(dice);
+      if (!is_for_devices(a)) continue;
+      ++tested;
+      for (const char* on_host_alone : {"lists", "packs"}) {
+        if (a.numbers.contains(on_host_alone)) a.numbers[on_host_alone] = 0;
+      }
+      if (!dice.one_in(3)) unify_operands(a, dice.one_in(2) ? f16 : bf16);
+      if (dice.one_in(2)) a = placed_at_random(dice, a, Edge::low);
+      SCOPED_TRACE(testing::Message() << "seed " << seed << a);
+      test(a);
+    }
+  }
+
+  /// Its workspace is poisoned, and it refuses the request that follows `granted` others.
+  [[nodiscard]] Context poisoning_context(int granted = INT32_MAX) {
+    const auto lend = [this, granted](std::size_t bytes, std::size_t) mutable -> void* {
+      if (granted-- == 0) return nullptr;
+      void* block = allocate(bytes);
+      EXPECT_TRUE(call_driver("cuMemsetD8Async", block, uint8_t{0xff}, bytes, stream));
+      return block;
+    };
+    return Context({.cuda_stream = stream,
+                    .cuda_allocator = {.allocate = lend, .deallocate = [](void*, std::size_t) {}},
+                    .check = false});
+  }
+
+  /// Runs the call on copies of its tensors, gaps included, and then copies them all back.
+  std::optional<Error> run(Context context, Arguments& a) {
+    Arguments moved = a;
+    std::vector<std::pair<std::span<std::byte>, void*>> copies;
+    for (auto* tensor : moved.tensors()) {
+      Array& array = tensor->second;
+      const std::span<std::byte> memory = memory_under(array);
+      std::byte* origin = nullptr;
+      if (!memory.empty()) {
+        void* block = copies.emplace_back(memory, allocate(memory.size())).second;
+        EXPECT_TRUE(call_driver("cuMemcpyHtoD_v2", block, memory.data(), memory.size()));
+        origin = static_cast<std::byte*>(block) + (static_cast<std::byte*>(array.data()) - memory.data());
+      }
+      array = Array(nullptr, Tensor(origin, array.dtype(), array.shape(), array.strides(), kDevice));
+    }
+    std::optional<Error> error;
+    try {
+      operation.bind(moved)(context);
+    } catch (const Error& thrown) {
+      error = thrown;
+    }
+    EXPECT_TRUE(call_driver("cuStreamSynchronize", stream));
+    for (const auto& [memory, block] : copies) {
+      EXPECT_TRUE(call_driver("cuMemcpyDtoH_v2", memory.data(), block, memory.size()));
+    }
+    if (moved.plan) {
+      a.outputs = {{"indices", download(moved.plan->indices())},
+                   {"counts", download(moved.plan->counts())},
+                   {"offsets", download(moved.plan->offsets())}};
+    }
+    return error;
+  }
+
+  void expect_the_reference(Arguments& a) {
+    Arguments before = a.copy();
+    if (const auto error = run(poisoning_context(), a)) FAIL() << error->what();
+    EXPECT_TRUE(have_same_bits(a.inputs, before.inputs));
+    before.outputs = a.outputs;
+    EXPECT_TRUE(agree(a.outputs, operation.expected(before), slack_for(a)));
+    for (const auto& [name, out] : a.outputs) EXPECT_TRUE(has_untouched_gaps(out)) << name;
+  }
+
+  const Operation& operation = *std::ranges::find(all_operations(), GetParam(), &Operation::name);
+};
+
+INSTANTIATE_TEST_SUITE_P(, OnDevice, testing::ValuesIn(offered()),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(OnDevice, AnySizesAndStridesGiveTheReference) {
+  for_each_call(Scale::small, 150, [&](Arguments& a) { expect_the_reference(a); });
+  for_each_call(Scale::large, 4, [&](Arguments& a) { expect_the_reference(a); });
+}
+
+TEST_P(OnDevice, EmptyTensorsNeedNoDataAndEmptySumsAreZero) {
+  for_each_call(Scale::small_or_empty, 150, [&](Arguments& a) { expect_the_reference(a); });
+}
+
+TEST_P(OnDevice, BitsAreTheSameOnEveryRun) {
+  for_each_call(Scale::large, 4, [&](const Arguments& a) {
+    Arguments first = a.copy();
+    Arguments second = a.copy();
+    EXPECT_FALSE(run(poisoning_context(), first));
+    EXPECT_FALSE(run(Context({.cuda_stream = stream, .check = false}), second));
+    EXPECT_TRUE(have_same_bits(first.outputs, second.outputs));
+  });
+}
+
+TEST_P(OnDevice, RunningOutOfMemoryLeavesTheOutputsUntouched) {
+  for_each_call(Scale::small, 12, [&](Arguments& a) {
+    const Arguments before = a.copy();
+    for (int granted = 0; const auto error = run(poisoning_context(granted), a); ++granted) {
+      ASSERT_EQ(error->kind(), ErrorKind::memory) << error->what();
+      ASSERT_TRUE(a.outputs.empty() || have_same_bits(a.outputs, before.outputs)) << granted;
+    }
+  });
+}
+
+}  // namespace
+}  // namespace halmoe::test
