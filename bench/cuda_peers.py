@@ -139,7 +139,8 @@ def time_layer(token_counts: list[int]) -> None:
     module = experts_module("grouped_mm")
     source = random_rows(1 << 17)
     spare = torch.empty_like(source)
-    copies = replayed(repeated(spare.copy_, [(source,)] * CALLS))
+    # Eager, because a graph's copies run at two thirds of the speed.
+    copies = repeated(spare.copy_, [(source,)] * CALLS)
     print(f"The layer at D {WIDTH}, H {HIDDEN}, E {EXPERTS}, k {TOP_K}, as a graph: microseconds")
     for tokens in token_counts:
         x = random_rows(tokens)

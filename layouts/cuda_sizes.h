@@ -11,7 +11,7 @@ inline constexpr int kVectorBytes = 16;
 inline constexpr int kColumnGranule = 64;
 
 /// A pass of the sort merges a multiple of this many runs.
-inline constexpr int kMergeGranule = 8;
+inline constexpr int kMergeGranule = 16;
 
 /// Stands for the dtype of an optional input that was not given.
 inline constexpr int kAbsent = -1;

@@ -24,6 +24,7 @@ struct TileShape {
   /// 1 lets a step's `wgmma` run on while the next starts, at the cost of one stage of prefetch.
   int steps_in_flight;
   int blocks_per_multiprocessor;
+  int flags = 0;
 
   [[nodiscard]] constexpr int warps_across() const { return columns / warp_columns; }
   [[nodiscard]] constexpr int threads() const { return 32 * (rows / warp_rows) * warps_across(); }
@@ -40,13 +41,13 @@ inline constexpr std::array<TileShape, 8> kTileShapes{{
     // Its 96 KiB of shared memory fit every card from compute capability 8.0 on.
     {TensorUnit::mma, 128, 128, 32, 64, 3, 0, 2},
     // For few rows, where reading the weights is the bound.
-    {TensorUnit::wgmma, 64, 128, 16, 128, 4, 0, 2},
-    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 1, 1},
-    {TensorUnit::wgmma, 128, 128, 16, 128, 3, 0, 2},
-    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 0, 1},
-    {TensorUnit::wgmma, 256, 128, 16, 128, 4, 1, 1},
-    {TensorUnit::wgmma, 64, 128, 16, 128, 3, 0, 3},
-    {TensorUnit::wgmma, 192, 128, 16, 128, 5, 1, 1},
+    {TensorUnit::wgmma, 64, 128, 16, 128, 3, 0, 3, 1},
+    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 1, 1, 1},
+    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 1, 1, 2},
+    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 0, 1, 0},
+    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 1, 1, 0},
+    {TensorUnit::wgmma, 64, 128, 16, 128, 3, 0, 3, 2},
+    {TensorUnit::wgmma, 64, 128, 16, 128, 3, 0, 3, 0},
 }};
 
 constexpr const TileShape& shape_of(Tile tile) {

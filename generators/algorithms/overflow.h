@@ -57,20 +57,23 @@ struct SecondProduct {
   Expr depth, top_k;
 };
 
-/// (column, token): the weighted sum of the token's routed rows, where `sum` of them was lost.
-inline Func redo_sum(const Func& sum, const SecondProduct& p) {
+struct RedoSum {
+  Func exact{"exact_sum"}, out{"best_sum"};  ///< (column, token)
+};
+
+/// `sum`, which is the weighted sum of a token's routed rows, or that again where it was lost.
+inline RedoSum redo_sum(const Func& sum, const SecondProduct& p) {
+  RedoSum s;
   const std::vector<Var> at = sum.args();
   // The last term of each slot is the bias.
-  RDom term({{0, p.depth + 1}, {0, p.top_k}}, "term");
+  const RDom term({{0, p.depth + 1}, {0, p.top_k}}, "term");
   const Expr assignment = at[1] * p.top_k + term.y;
   const Expr depth = min(term.x, p.depth - 1);
   const Expr value = select(term.x == p.depth, p.bias(at[0], assignment),
                             p.hidden(depth, assignment) * p.down(depth, at[0], assignment));
-  term.where(is_lost(sum(at)));
-  Func exact("exact_sum");
-  exact(at) = select(is_lost(sum(at)), 0.0f, sum(at));
-  exact(at) += select(p.has_expert(assignment), p.weights(assignment) * value, 0.0f);
-  return exact;
+  s.exact(at) += select(p.has_expert(assignment), p.weights(assignment) * value, 0.0f);
+  s.out(at) = select(is_lost(sum(at)), s.exact(at), sum(at));
+  return s;
 }
 
 }  // namespace halmoe::algorithms

@@ -39,7 +39,7 @@ inline void binary_search(Func& passed, const std::vector<Var>& at, const Expr& 
   const RDom step(0, bits, "step");
   passed(at) = 0;
   const Expr probe = passed(at) + (1 << cast<uint32_t>(bits - 1 - step));
-  passed(at) = select(probe <= count && passes(clamp(probe - 1, 0, count - 1)), probe, passed(at));
+  passed(at) = select(probe <= count && passes(unsafe_promise_clamped(min(probe, count) - 1, 0, count - 1)), probe, passed(at));
 }
 
 struct Invert {

@@ -20,14 +20,19 @@ inline MergeRuns merge_runs(const Func& keys, const Func& origins, const Expr& c
                             const Expr& length, const Expr& fan_in) {
   MergeRuns s;
   const Expr first = s.entry - s.entry % (length * fan_in);
-  const auto key = [&](const Expr& entry) { return keys(clamp(entry, 0, count - 1)); };
+  const auto key = [&](const Expr& entry) { return keys(unsafe_promise_clamped(entry, 0, count - 1)); };
+  const Expr start = first + s.run * length;
+  // Equal keys of earlier runs go first.
+  const Expr bound = key(min(s.entry, count - 1)) + select(start <= s.entry, 1, 0);
+  const Expr size = clamp(count - start, 0, length);
   binary_search(s.ahead, {s.entry, s.run}, length, [&](const Expr& in_run) {
-    const Expr other = first + s.run * length + in_run;
-    return other < count && key(other) < key(s.entry) + select(other < s.entry, 1, 0);
+    return in_run < size && key(min(start + in_run, count - 1)) < bound;
   });
   s.any_run = RDom(0, fan_in, "any_run");
+  const Expr in_own_run = s.entry - (first + s.any_run * length);
   s.place(s.entry) = first;
-  s.place(s.entry) += s.ahead(s.entry, s.any_run);
+  s.place(s.entry) +=
+      select(in_own_run >= 0 && in_own_run < length, in_own_run, s.ahead(s.entry, s.any_run));
   s.moved = RDom(0, count, "moved");
   s.out(s.entry) = {undef<int32_t>(), undef<int32_t>()};
   s.out(clamp(s.place(s.moved), 0, count - 1)) = {keys(s.moved), origins(s.moved)};

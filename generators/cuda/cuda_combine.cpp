@@ -109,7 +109,7 @@ class CombineOrRedo : public Combining<CombineOrRedo> {
                                     select(algorithms::is_hidden_lost(routed, row), redone(depth, row),
                                            any_floats(hidden, hidden_type)(depth, row)));
     const Func by_depth = lambda(depth, stages.column, row, down(stages.column, depth, row));
-    Func exact = algorithms::redo_sum(
+    auto redone_sum = algorithms::redo_sum(
         stages.sum, {.hidden = best_hidden,
                      .down = of_assignment(from_float16(by_depth), expert_ids, experts),
                      .bias = of_assignment(any_floats(bias, bias_type), expert_ids, experts),
@@ -119,8 +119,8 @@ class CombineOrRedo : public Combining<CombineOrRedo> {
                      .top_k = top_k});
     require_dense_rows(redone);
     allow_any_strides(hidden, down, bias);
-    finish(stages, exact);
-    schedules::cuda::redo_sum(stages, exact, lanes());
+    finish(stages, redone_sum.out);
+    schedules::cuda::redo_sum(stages, redone_sum, lanes());
   }
 };
 

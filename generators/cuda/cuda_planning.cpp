@@ -40,8 +40,8 @@ class MergeRuns : public Generator<MergeRuns> {
 
   void generate() {
     const Var entry("entry");
-    const Func keys =
-        lambda(entry, cast<int32_t>(min(cast<uint32_t>(ids(entry)), cast<uint32_t>(experts))));
+    const Expr key = min(cast<uint32_t>(ids(entry)), cast<uint32_t>(experts));
+    const Func keys = lambda(entry, cast<int32_t>(key));
     auto stages = algorithms::merge_runs(keys, lambda(entry, select(length == 1, entry, origins(entry))),
                                          ids.dim(0).extent(), length,
                                          granules * layouts::cuda::kMergeGranule);

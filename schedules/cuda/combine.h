@@ -15,20 +15,23 @@ inline void combine(algorithms::Scatter& s, int lanes, const Expr& has_addend) {
   s.out.specialize(has_addend);
 }
 
-inline void redo_sum(algorithms::Scatter& s, Func& exact, int lanes) {
-  exact.compute_at(s.out, Loops().thread).unroll(s.column, lanes);
-  exact.update().unroll(s.column, lanes);
+/// Halide skips `exact` for each element that does not need it.
+inline void redo_sum(algorithms::Scatter& s, algorithms::RedoSum& redone, int lanes) {
+  const Var lane = Loops().lane;
+  redone.out.compute_at(s.out, Loops().thread).split(s.column, s.column, lane, lanes).unroll(lane);
+  redone.exact.compute_at(redone.out, lane);
 }
 
-/// A warp takes a row.
+/// A few threads take a row: with more, finding that nothing was lost would take several waves.
 inline void redo_hidden(algorithms::RedoHidden& s) {
+  constexpr int kRowThreads = 8;
   const RVar pass("pass");
   const RVar thread("thread");
   const RVar thread_row("thread_row");
   const RVar block("block");
   s.out.update()
-      .split(s.redone.x, pass, thread, kWarp, TailStrategy::GuardWithIf)
-      .split(s.redone.y, block, thread_row, kBlockThreads / kWarp, TailStrategy::GuardWithIf)
+      .split(s.redone.x, pass, thread, kRowThreads, TailStrategy::GuardWithIf)
+      .split(s.redone.y, block, thread_row, kBlockThreads / kRowThreads, TailStrategy::GuardWithIf)
       .reorder(pass, thread, thread_row, block)
       .gpu_threads(thread, thread_row)
       .gpu_blocks(block);

@@ -12,14 +12,20 @@ inline void thread_each_write(Func& out, const RVar& point, int threads = kBlock
                                                 TailStrategy::GuardWithIf);
 }
 
-/// A thread searches several runs at once, so that their loads overlap.
+/// A block places a warp's worth of adjacent entries, whose searches read much the same keys. Each of
+/// its warps searches a share of the runs.
 inline void merge_runs(algorithms::MergeRuns& s) {
-  const RVar in_flight("in_flight");
-  thread_each_write(s.out, s.moved, 2 * kWarp);
+  const Var share("share");
+  const RVar in_granule("in_granule");
+  thread_each_write(s.out, s.moved, kWarp);
   s.place.compute_at(s.out, RVar("thread"));
-  s.place.update().split(s.any_run, s.any_run, in_flight, kMergeGranule).unroll(in_flight);
-  s.ahead.compute_at(s.place, s.any_run).bound_extent(s.run, kMergeGranule).unroll(s.run);
-  s.ahead.update().reorder(s.run, s.ahead.rvars()[0]).unroll(s.run);
+  Stage total = s.place.update().split(s.any_run, s.any_run, in_granule, kMergeGranule);
+  Func of_share = total.rfactor(in_granule, share);
+  s.place.update().unroll(in_granule);
+  Func shared = of_share.in().compute_at(s.out, RVar("block"));
+  shared.bound_extent(s.entry, kWarp).gpu_threads(s.entry, share);
+  of_share.compute_at(shared, s.entry);
+  s.ahead.compute_at(of_share, s.any_run);
 }
 
 inline void list_tiles(algorithms::ListTiles& s) {

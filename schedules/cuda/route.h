@@ -19,27 +19,32 @@ inline void route_by_warp(algorithms::Route& s, Func& picks) {
         .reorder(loop, lane)
         .gpu_threads(lane);
   };
-  const auto in_block = [&](Func table) {
-    return table.compute_at(picks, s.token).store_in(MemoryType::GPUShared);
+  // Halide lays tables out in units of the widest type, and would round an odd size down.
+  const auto in_block = [&](Func table, const Var& axis) {
+    return table.compute_at(picks, s.token).store_in(MemoryType::GPUShared).align_storage(axis, 2);
   };
   over_warp(picks, s.index).gpu_blocks(s.token);
 
   const RVar step("step");
   const RVar lane("lane");
-  Stage peak = in_block(s.scorer.peak_bits).update();
+  Stage peak = s.scorer.peak_bits.update();
   peak.split(s.scorer.expert, step, lane, kWarp, TailStrategy::GuardWithIf);
-  in_block(peak.rfactor(lane, thread)).gpu_threads(thread).update().gpu_threads(thread);
+  in_block(peak.rfactor(lane, thread), thread).gpu_threads(thread).update().gpu_threads(thread);
   peak.unroll(lane);
-  in_block(s.scorer.total).update().unroll(s.scorer.expert, kInFlight);
-  in_block(s.picked_total);
-  for (const Func& table : {s.scorer.terms, s.scores, s.group_keys}) over_warp(in_block(table), s.index);
+  s.scorer.total.update().unroll(s.scorer.expert, kInFlight);
+  for (Func sum : {s.scorer.peak_bits, s.scorer.total, s.picked_total}) {
+    sum.compute_at(in_block(sum.in(), s.token).gpu_threads(s.token), s.token);
+  }
+  for (const Func& table : {s.scorer.terms, s.scores, s.group_keys}) {
+    over_warp(in_block(table, s.index), s.index);
+  }
   s.best_two.compute_at(s.group_keys, s.index);
   for (Func ranking : {s.best_groups, s.best_experts}) {
-    in_block(ranking);
+    in_block(ranking, s.index);
     over_warp(ranking.update(kEnter).allow_race_conditions(), ranking.rvars(kEnter)[0]);
-    ranking.update(kTakeWinners).unscheduled();
+    ranking.update(kTakeWinners).gpu_threads(s.token);
     for (const int unrolled : {kPad, kPlayWideRounds, kPlayFinals}) {
-      ranking.update(unrolled).unroll(ranking.rvars(unrolled)[0]);
+      ranking.update(unrolled).unroll(ranking.rvars(unrolled)[0]).gpu_threads(s.token);
     }
   }
 }

@@ -22,7 +22,7 @@ class TensorCorePtx {
 
   [[nodiscard]] InlinePtx::Surroundings surroundings() const {
     using std::to_string;
-    return {.header = is_wgmma() ? ".version 8.0\n.target sm_90a" : ".version 7.0\n.target sm_80",
+    return {.header = is_wgmma() ? ".version 8.0\n.target sm_90a" : ".version 7.4\n.target sm_80",
             .declarations = ".extern .shared .align 1024 .b8 ring[];",
             .directives = ".maxntid " + to_string(shape_.threads()) + "\n.minnctapersm " +
                           to_string(shape_.blocks_per_multiprocessor),
@@ -42,6 +42,10 @@ class TensorCorePtx {
     return ptx_.value(UInt(32), "cvt.rn." + name(to) + "x2.f32 $r, $1, $0;", {low, high});
   }
 
+  Expr inverse(const Expr& value) {
+    return ptx_.value(Float(32), "rcp.approx.ftz.f32 $r, $0;", {value});
+  }
+
   /// Where a chunk lies in its stage.
   [[nodiscard]] Expr offset(Side side, const Expr& index, const Expr& depth) const {
     const bool is_transposed = kernel_.is_transposed[side];
@@ -54,7 +58,7 @@ class TensorCorePtx {
 
   /// Writes zeros unless `is_read`.
   ir::Stmt copy(const Expr& to, const Expr& from, const Expr& is_read) {
-    return ptx_.statement("cp.async.cg.shared.global [$0], [$1], 16, $2;",
+    return ptx_.statement(shape_.flags & 1 ? "cp.async.cg.shared.global.L2::256B [$0], [$1], 16, $2;" : "cp.async.cg.shared.global [$0], [$1], 16, $2;",
                           {to, from, select(is_read, kChunkBytes, 0)});
   }
 
@@ -63,7 +67,7 @@ class TensorCorePtx {
   /// Waits until every thread has no more than its last `groups` of copies under way.
   ir::Stmt await_copies(int groups) {
     return ptx_.statement("cp.async.wait_group " + std::to_string(groups) + ";" +
-                          (is_wgmma() ? " fence.proxy.async.shared::cta;" : "") + " bar.sync 0;");
+                          (is_wgmma() && !(shape_.flags & 2) ? " fence.proxy.async.shared::cta;" : "") + " bar.sync 0;");
   }
 
   ir::Stmt await_products(int steps) {

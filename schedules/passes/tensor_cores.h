@@ -111,24 +111,33 @@ class SelectTensorCores : public ir::IRMutator {
   }
 
   Expr visit(const ir::Call* call) override {
+    // Halide's own would branch to a slow path, which keeps a vector's lanes from overlapping.
+    if (call->name == "fast_inverse_f32") {
+      return by_lanes(call, 1, [&](const auto& lane, int i) { return instructions_.inverse(lane(i)); });
+    }
     if (call->name != kRoundToBfloat16 && call->name != kRoundToFloat16) {
       return IRMutator::visit(call);
     }
     require_of_step(call->type.lanes() % 2 == 0, "values are rounded in pairs", Expr(call));
-    const std::string name = ir::unique_name("unrounded");
-    const auto lane = [&](int i) {
-      return ir::Shuffle::make_extract_element(ir::Variable::make(call->args[0].type(), name), i);
-    };
-    std::vector<Expr> pairs(call->type.lanes() / 2);
-    for (int i = 0; i < std::ssize(pairs); ++i) {
-      pairs[i] = instructions_.round_pair(call->name == kRoundToBfloat16 ? DType::bf16 : DType::f16,
-                                          lane(2 * i), lane(2 * i + 1));
-    }
-    return ir::Let::make(name, mutate(call->args[0]),
-                         reinterpret(call->type, ir::Shuffle::make_concat(pairs)));
+    const DType to = call->name == kRoundToBfloat16 ? DType::bf16 : DType::f16;
+    return by_lanes(call, 2, [&](const auto& lane, int i) {
+      return instructions_.round_pair(to, lane(i), lane(i + 1));
+    });
   }
 
  private:
+  /// Replaces a call on a vector by `instruction(lane, i)` for each `width` of its lanes.
+  Expr by_lanes(const ir::Call* call, int width, const auto& instruction) {
+    const std::string name = ir::unique_name("argument");
+    const auto lane = [&](int i) {
+      return ir::Shuffle::make_extract_element(ir::Variable::make(call->args[0].type(), name), i);
+    };
+    std::vector<Expr> pieces(call->type.lanes() / width);
+    for (int i = 0; i < std::ssize(pieces); ++i) pieces[i] = instruction(lane, i * width);
+    return ir::Let::make(name, mutate(call->args[0]),
+                         reinterpret(call->type, ir::Shuffle::make_concat(pieces)));
+  }
+
   /// The register of one of the pair of sums that a load or a store names.
   std::string sum_at(const auto* access, int pair) {
     const Expr index = spelt_out(access->index, lets_);
@@ -174,10 +183,13 @@ class SelectTensorCores : public ir::IRMutator {
     std::vector<ir::Stmt> copies;
     for (const TensorCoreStep::Copy& copy : found.copies()) {
       const Expr buffer = reinterpret<int64_t>(ir::Variable::make(Handle(), copy.source));
-      const Expr bytes = ir::simplify(ir::solve_expression(copy.source_index, loop).result) * 2;
+      // With the part that moves on the left, the rest joins the buffer's address before the loop.
+      const Expr index = ir::substitute_in_all_lets(ir::solve_expression(copy.source_index, loop).result);
+      const auto* parts = index.as<ir::Add>();
+      const Expr address = parts != nullptr ? parts->a * 2 + (buffer + parts->b * 2) : buffer + index * 2;
       copies.push_back(instructions_.copy(
           stage_of(step) + instructions_.offset(copy.side, copy.line, copy.depth),
-          buffer + invariants.mutate(bytes), invariants.mutate(copy.is_read)));
+          invariants.mutate(address), invariants.mutate(copy.is_read)));
     }
     const Expr steps = invariants.mutate(found.steps());
     // Even a group of no copies is counted, so that waits need not know where the steps end.

@@ -46,8 +46,9 @@ def test_route(dtype, options):
             assert_close(got[1], weights)
 
 
-def test_route_takes_many_tokens_in_blocks():
-    logits = torch.rand(9000, 1000, device=DEVICE).argsort().float() / 50
+@pytest.mark.parametrize("experts", [35, 1000, 1279, 1280])
+def test_route_takes_many_tokens_and_experts(experts):
+    logits = torch.rand(9000, experts, device=DEVICE).argsort().float() / 50
     assert torch.equal(halmoe.route(logits, 3)[0].long(), logits.topk(3).indices)
 
 
