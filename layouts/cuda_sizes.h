@@ -10,7 +10,10 @@ inline constexpr int kVectorBytes = 16;
 /// Matmul kernels write whole multiples of this many columns.
 inline constexpr int kColumnGranule = 64;
 
-/// A pass of the sort merges a multiple of this many runs.
+/// The counting sort deals entries to this many threads.
+inline constexpr int kSortLanes = 1024;
+
+/// A pass of the merge sort merges a multiple of this many runs.
 inline constexpr int kMergeGranule = 16;
 
 /// Stands for the dtype of an optional input that was not given.

@@ -15,19 +15,17 @@ inline constexpr int kTileLanes = 8;
 /// The depth of one step. That makes 128 bytes, the width that tensor cores read without conflicts.
 inline constexpr int kStepDepth = 64;
 
-/// A block's share of the result, and how its warps divide that.
+/// A block's share of the result. Each of its warps has every column of some rows.
 struct TileShape {
   TensorUnit unit;
   int rows, columns;
-  int warp_rows, warp_columns;
+  int warp_rows;
   int stages;  ///< The steps that shared memory holds at once.
   /// 1 lets a step's `wgmma` run on while the next starts, at the cost of one stage of prefetch.
   int steps_in_flight;
   int blocks_per_multiprocessor;
-  int flags = 0;
 
-  [[nodiscard]] constexpr int warps_across() const { return columns / warp_columns; }
-  [[nodiscard]] constexpr int threads() const { return 32 * (rows / warp_rows) * warps_across(); }
+  [[nodiscard]] constexpr int threads() const { return 32 * (rows / warp_rows); }
   /// The rows that multiply together. Where all of them are padding, they are skipped.
   [[nodiscard]] constexpr int team_rows() const {
     return unit == TensorUnit::wgmma ? 64 : warp_rows;
@@ -35,19 +33,14 @@ struct TileShape {
 };
 
 /// Positions in kTileShapes.
-enum class Tile : std::uint8_t { mma, wgmma_small, wgmma_large, t3, t4, t5, t6, t7 };
+enum class Tile : std::uint8_t { mma, wgmma_small, wgmma_large };
 
-inline constexpr std::array<TileShape, 8> kTileShapes{{
+inline constexpr std::array<TileShape, 3> kTileShapes{{
     // Its 96 KiB of shared memory fit every card from compute capability 8.0 on.
-    {TensorUnit::mma, 128, 128, 32, 64, 3, 0, 2},
+    {TensorUnit::mma, 128, 128, 32, 3, 0, 2},
     // For few rows, where reading the weights is the bound.
-    {TensorUnit::wgmma, 64, 128, 16, 128, 3, 0, 3, 1},
-    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 1, 1, 1},
-    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 1, 1, 2},
-    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 0, 1, 0},
-    {TensorUnit::wgmma, 128, 256, 16, 256, 4, 1, 1, 0},
-    {TensorUnit::wgmma, 64, 128, 16, 128, 3, 0, 3, 2},
-    {TensorUnit::wgmma, 64, 128, 16, 128, 3, 0, 3, 0},
+    {TensorUnit::wgmma, 64, 128, 16, 3, 0, 3},
+    {TensorUnit::wgmma, 128, 256, 16, 4, 1, 1},
 }};
 
 constexpr const TileShape& shape_of(Tile tile) {

@@ -36,9 +36,13 @@ inline RedoHidden redo_hidden(const Func& routed, const FirstProduct& p,
   const Var row("row");
   RDom depth(0, p.depth, "depth");
   depth.where(is_hidden_lost(routed, row));
-  s.sums(column, row) = {0.0f, 0.0f};
-  s.sums(column, row) += Tuple(p.x(depth, row) * p.gate(depth, column, row),
-                               p.x(depth, row) * p.up(depth, column, row));
+  // Starting from zeros would be work for every row, lost or not.
+  s.sums(column, row) = {undef<float>(), undef<float>()};
+  const auto with_term = [&](int part, const Func& weights) {
+    return select(depth == 0, 0.0f, s.sums(column, row)[part]) +
+           p.x(depth, row) * weights(depth, column, row);
+  };
+  s.sums(column, row) = {with_term(0, p.gate), with_term(1, p.up)};
   s.redone = RDom({{0, p.columns}, {0, p.assignments}}, "redone");
   s.redone.where(is_hidden_lost(routed, s.redone.y));
   const std::vector<Expr> at{s.redone.x, s.redone.y};

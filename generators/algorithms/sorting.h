@@ -2,9 +2,60 @@
 #pragma once
 
 #include "generators/algorithms/planning.h"
+#include "layouts/cuda_sizes.h"
 #include "layouts/tensor_tiles.h"
 
 namespace halmoe::algorithms {
+
+/// Bad ids sort last, as if they named one more expert.
+inline Expr sort_key(const Expr& id, const Expr& experts) {
+  return clamp(select(id < 0, experts, id), 0, experts);
+}
+
+struct CountSort {
+  Var lane{"lane"}, team{"team"}, key{"key"};
+  RDom round, placed;
+  Func of_lane{"of_lane"};  ///< (lane, key): its entries with that key, and those with lower ones
+  Func of_team{"of_team"};  ///< (team, key): the same for several lanes
+  Func before{"before"};
+  Func firsts{"firsts"};  ///< (key, lane): the place of its first entry with that key
+  Func rank{"rank"};      ///< (entry): among those of its lane and key
+  Func order{"order"};
+};
+
+/// A counting sort, in which each key looks at every entry. Entries are dealt to lanes in turn, and
+/// equal keys keep the order of their lanes: the same on every run, but not that of the entries.
+inline CountSort count_sort(const Func& ids, const Expr& count, const Expr& experts) {
+  using layouts::cuda::kSortLanes;
+  constexpr int kTeam = 32;
+  CountSort s;
+  const auto key_of = [&](const Expr& entry) { return sort_key(ids(clamp(entry, 0, count - 1)), experts); };
+  const auto one_if = [](const Expr& condition) { return select(condition, 1, 0); };
+  s.round = RDom(0, (count + kSortLanes - 1) / kSortLanes, "round");
+  const Expr dealt = s.round * kSortLanes + s.lane;
+  const Expr dealt_key = select(dealt < count, key_of(dealt), experts + 1);
+  s.of_lane(s.lane, s.key) = {0, 0};
+  s.of_lane(s.lane, s.key) += Tuple(one_if(dealt_key == s.key), one_if(dealt_key < s.key));
+
+  static_assert(kSortLanes == kTeam * kTeam);
+  const RDom other(0, kTeam, "other");
+  s.of_team(s.team, s.key) = {0, 0};
+  s.of_team(s.team, s.key) += Tuple(s.of_lane(s.team * kTeam + other, s.key));
+  const Expr own_team = s.lane / kTeam;
+  s.before(s.lane, s.key) += s.of_team(other, s.key)[1] +
+                             s.of_team(other, s.key)[0] * one_if(other < own_team) +
+                             s.of_lane(own_team * kTeam + other, s.key)[0] * one_if(other < s.lane % kTeam);
+  s.firsts(s.key, s.lane) = s.before(s.lane, s.key);
+
+  const Var entry("entry");
+  const Expr earlier = s.round * kSortLanes + entry % kSortLanes;
+  s.rank(entry) += one_if(earlier < entry && key_of(earlier) == key_of(entry));
+  s.placed = RDom(0, count, "placed");
+  const Expr place = s.firsts(key_of(s.placed), s.placed % kSortLanes) + s.rank(s.placed);
+  s.order(entry) = undef<int32_t>();
+  s.order(clamp(place, 0, count - 1)) = s.placed;
+  return s;
+}
 
 struct MergeRuns {
   Var entry{"entry"}, run{"run"};

@@ -29,7 +29,24 @@ class Locate : public Generator<Locate> {
   }
 };
 
-/// The first pass, whose runs are single entries, takes expert ids, and sorts the bad ones last.
+class CountSort : public Generator<CountSort> {
+ public:
+  Input<Buffer<int32_t, 1>> ids{"ids"};
+  Input<int> experts{"experts", 1, 1, INT32_MAX};
+  Output<Buffer<int32_t, 2>> firsts{"firsts_table"};  // (key, lane)
+  Output<Buffer<int32_t, 1>> order{"order"};
+
+  void generate() {
+    auto stages = algorithms::count_sort(ids, ids.dim(0).extent(), experts);
+    firsts = stages.firsts;
+    order = stages.order;
+    require_dense_rows(ids, firsts, order);
+    schedules::cuda::count_sort(stages);
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
+/// The first pass, whose runs are single entries, takes expert ids.
 class MergeRuns : public Generator<MergeRuns> {
  public:
   Input<Buffer<int32_t, 1>> ids{"ids"}, origins{"origins"};
@@ -40,8 +57,7 @@ class MergeRuns : public Generator<MergeRuns> {
 
   void generate() {
     const Var entry("entry");
-    const Expr key = min(cast<uint32_t>(ids(entry)), cast<uint32_t>(experts));
-    const Func keys = lambda(entry, cast<int32_t>(key));
+    const Func keys = lambda(entry, algorithms::sort_key(ids(entry), experts));
     auto stages = algorithms::merge_runs(keys, lambda(entry, select(length == 1, entry, origins(entry))),
                                          ids.dim(0).extent(), length,
                                          granules * layouts::cuda::kMergeGranule);
@@ -148,6 +164,7 @@ class FindGroups : public Generator<FindGroups> {
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Locate, locate)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::CountSort, count_sort)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::MergeRuns, merge_runs)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::ListTiles, list_tiles)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::PlanRows, plan_rows)

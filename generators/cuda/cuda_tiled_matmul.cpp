@@ -27,7 +27,6 @@ class Tiled : public Generator<Kernel> {
   GeneratorParam<Tile> tile{"tile",
                             Tile::mma,
                             {{"mma", Tile::mma},
-                             {"t3", Tile::t3},{"t4", Tile::t4},{"t5", Tile::t5},{"t6", Tile::t6},{"t7", Tile::t7},
                              {"wgmma_small", Tile::wgmma_small},
                              {"wgmma_large", Tile::wgmma_large}}};
   DTypeParam type{"type"};
@@ -88,11 +87,21 @@ class Projecting : public Tiled<Kernel> {
   [[nodiscard]] Expr columns() const { return weights.dim(transposed == 1 ? 0 : 1).extent(); }
   [[nodiscard]] Expr rows(const Expr& block) const { return field(kTileRows, block); }
 
+  [[nodiscard]] Expr expert() const {
+    return clamp(field(kTileGroup, s.block), 0, weights.dim(2).extent() - 1);
+  }
+
   /// Padding rows repeat the tile's last one.
   [[nodiscard]] Expr target(const Expr& row, const Expr& block) const {
     const Expr position = field(kTileFirstRow, block) + min(row, rows(block) - 1);
     return select(is_reordered, order(clamp(position, 0, order.dim(0).extent() - 1)),
                   max(position, 0));
+  }
+
+  /// The column of the weights, where a strip has `width` of them, and a wider tile repeats those.
+  [[nodiscard]] Expr column_of(int width) const {
+    const Expr vector = strip(s.block) * (width / kTileLanes) + s.column % width / kTileLanes;
+    return in_vector(vector, s.column, columns());
   }
 
   /// A column of `matrices` at the step's depth.
@@ -102,8 +111,8 @@ class Projecting : public Tiled<Kernel> {
     return select(is_within_depth(), stored, 0);
   }
 
-  /// Needs `s.right`. Returns the sum, with this column of the bias.
-  Expr multiply(const Expr& bias_column) {
+  /// Needs `s.right`. The sums end with `bias_term`.
+  void multiply(const Expr& bias_term) {
     const Expr source = index_below(target(s.row, s.block) / uses, x.dim(1).extent());
     const Expr is_expert = field(kTileGroup, s.block) < weights.dim(2).extent();
     const Expr steps = pieces_of(x.dim(0).extent(), kStepDepth);
@@ -115,11 +124,12 @@ class Projecting : public Tiled<Kernel> {
     allow_any_strides(order);
     tiles.dim(1).set_stride(kTileFields);
     const Expr sum = s.sum(s.column, s.row, s.block);
-    return select(has_bias, sum + select(is_expert, bias(bias_column, expert()), 0.0f), sum);
+    s.sum(s.column, s.row, s.block) = select(has_bias, sum + select(is_expert, bias_term, 0.0f), sum);
   }
 
-  /// Stores `values` for those of a block's columns and rows that `out` has.
-  void store(GeneratorOutput<Buffer<void, 2>>& out, const Func& values) {
+  /// Stores those of a block's columns and rows that `out` has. Column c is column
+  /// `held_at(c)` of the result.
+  void store(GeneratorOutput<Buffer<void, 2>>& out, Expr (*held_at)(const Expr&) = nullptr) {
     const int lanes = kVectorBytes / out.type().bytes();
     this->store_tiles(out.type(), 2, width_, blocks());
     RDom& at = s.stored;
@@ -127,11 +137,11 @@ class Projecting : public Tiled<Kernel> {
     at.where(at.y < rows(at.z));
     at.where(vector < total_ / lanes);
     s.out(in_vector(vector, at.x, total_, lanes),
-          index_below(target(at.y, at.z), order.dim(0).extent())) = values(at.x, at.y, at.z);
+          index_below(target(at.y, at.z), order.dim(0).extent())) = s.result(held_at != nullptr ? held_at(at.x) : at.x, at.y, at.z);
     out = s.out;
     require_dense_rows(out);
     this->finish(false, transposed == 1, width_, lanes);
-    s.result.specialize(has_bias);
+    s.sum.update(1).specialize(has_bias);
   }
 
  private:
@@ -140,9 +150,6 @@ class Projecting : public Tiled<Kernel> {
 
   [[nodiscard]] Expr field(TileField name, const Expr& block) const {
     return tiles(static_cast<int>(name), index_below(block / strips_, tiles.dim(1).extent()));
-  }
-  [[nodiscard]] Expr expert() const {
-    return clamp(field(kTileGroup, s.block), 0, weights.dim(2).extent() - 1);
   }
   [[nodiscard]] Expr depth_vector() const { return s.step * kStepVectors + s.depth / kTileLanes; }
   [[nodiscard]] Expr depth() const { return in_vector(depth_vector(), s.depth, x.dim(0).extent()); }
@@ -165,20 +172,22 @@ class TiledMatmul : public Projecting<TiledMatmul> {
   void generate() {
     const int width = shape().columns;
     cut_into_strips(columns(), width);
-    const Expr column = in_vector(strip(s.block) * (width / kTileLanes) + s.column / kTileLanes,
-                                  s.column, columns());
+    const Expr column = column_of(width);
     s.right(s.depth, s.column, s.step, s.block) = weight(weights, column);
-    s.result(s.column, s.row, s.block) = narrowed(to, multiply(column));
-    store(out, s.result);
+    multiply(bias(column, expert()));
+    s.result(s.column, s.row, s.block) = narrowed(to, s.sum(s.column, s.row, s.block));
+    store(out);
   }
 };
 
 /// The layer's first product, with its activation. The first half of a tile's columns comes from
-/// `weights`, the gate, and the second from `up`. Interleaved weights are given as both.
+/// `weights`, the gate, and the second from `up`, so a thread has both sums of its hidden columns.
 class TiledGatedMatmul : public Projecting<TiledGatedMatmul> {
  public:
+  /// If so, `weights` and `bias` hold both, column by column, and `up` and `up_bias` are not read.
+  GeneratorParam<int> interleaved{"interleaved", 0};
   Input<Buffer<uint16_t, 3>> up{"up"};
-  Input<bool> is_interleaved{"is_interleaved"};
+  Input<Buffer<float, 2>> up_bias{"up_bias"};
   Input<int> kind{"kind"};
   Input<float> alpha{"alpha"}, limit{"limit"};
   Output<Buffer<void, 2>> out{"out"};  // (column, row)
@@ -187,27 +196,28 @@ class TiledGatedMatmul : public Projecting<TiledGatedMatmul> {
 
   void generate() {
     const int half = shape().columns / 2;
-    cut_into_strips(select(is_interleaved, columns() / 2, columns()), half);
-    const Expr part = s.column / half;
-    const Expr halves_before = select(is_interleaved, 2 * strip(s.block) + part, strip(s.block));
-    const Expr column = in_vector(halves_before * (half / kTileLanes) + s.column % half / kTileLanes,
-                                  s.column, columns());
-    s.right(s.depth, s.column, s.step, s.block) =
-        select(part == 0, weight(weights, column), weight(up, column));
-    const Expr to_up_bias = select(is_interleaved, 0, columns() / kTileLanes) * kTileLanes;
-    s.result(s.column, s.row, s.block) = multiply(column + part * to_up_bias);
-    const auto sum_of = [&](int of_part) {
-      return select(is_interleaved, s.result(2 * s.column + of_part, s.row, s.block),
-                    s.result(s.column + of_part * half, s.row, s.block));
+    const int parts = interleaved == 1 ? 2 : 1;
+    cut_into_strips(columns() / parts, half);
+    const Expr column = column_of(parts * half);
+    const Expr is_gate = interleaved == 1 ? Halide::Internal::const_true() : s.column < half;
+    s.right(s.depth, s.column, s.step, s.block) = select(is_gate, weight(weights, column), weight(up, column));
+    multiply(select(is_gate, bias(column, expert()), up_bias(column, expert())));
+    const auto sum_of = [&](int part) {
+      return s.sum(interleaved == 1 ? 2 * unpaired(s.column) + part : s.column + part * half, s.row, s.block);
     };
-    Func hidden("hidden");
-    hidden(s.column, s.row, s.block) =
+    s.result(s.column, s.row, s.block) =
         narrowed(type, algorithms::gated_activation(sum_of(0), sum_of(1), {kind, alpha, limit},
                                                     algorithms::sigmoid_on_device));
-    store(out, hidden);
-    require_dense_rows(up);
-    schedules::cuda::activate_tile(s, hidden, kind, is_interleaved);
+    store(out, interleaved == 1 ? paired : nullptr);
+    require_dense_rows(up, up_bias);
+    schedules::cuda::by_activation(s.result, kind);
   }
+
+ private:
+  /// Interleaved sums give a thread hidden columns that lie four apart. The result holds them side
+  /// by side. These two are each other's inverse.
+  static Expr paired(const Expr& hidden) { return hidden / 8 * 8 + hidden % 4 * 2 + hidden / 4 % 2; }
+  static Expr unpaired(const Expr& held) { return held / 8 * 8 + held % 2 * 4 + held / 2 % 4; }
 };
 
 /// The gradient of the weights: out(group) = transpose(x) * grad over that group's rows, which are

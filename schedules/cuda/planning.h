@@ -12,6 +12,24 @@ inline void thread_each_write(Func& out, const RVar& point, int threads = kBlock
                                                 TailStrategy::GuardWithIf);
 }
 
+/// A block takes a key, and then a thread takes an entry.
+inline void count_sort(algorithms::CountSort& s) {
+  constexpr int kLoadsInFlight = 8;
+  s.firsts.compute_root().bound(s.lane, 0, kSortLanes).reorder(s.lane, s.key);
+  s.firsts.gpu_threads(s.lane).gpu_blocks(s.key);
+  const auto through_shared = [&](Func sum, const Var& thread) {
+    sum.compute_at(sum.in().compute_at(s.firsts, s.key).gpu_threads(thread), thread);
+  };
+  through_shared(s.of_lane, s.lane);
+  through_shared(s.of_team, s.team);
+  s.before.compute_at(s.firsts, s.lane);
+  thread_each_write(s.order, s.placed);
+  s.rank.compute_at(s.order, RVar("thread"));
+  for (Func sum : {s.of_lane, s.of_team, s.before, s.rank}) {
+    sum.update().unroll(sum.rvars()[0], kLoadsInFlight);
+  }
+}
+
 /// A block places a warp's worth of adjacent entries, whose searches read much the same keys. Each of
 /// its warps searches a share of the runs.
 inline void merge_runs(algorithms::MergeRuns& s) {

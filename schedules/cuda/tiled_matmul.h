@@ -14,8 +14,6 @@ using passes::TensorCoreKernel;
 
 namespace detail {
 
-inline constexpr const char* kPassLoop = "pass";
-
 /// A warp's tile is made of fragments of 8 x 8. In each, thread t has two adjacent columns of row
 /// t / 4. Returns the loops inside a thread: over that pair, and over the fragments across and down.
 template <class Loop>
@@ -27,13 +25,11 @@ std::vector<VarOrRVar> by_fragments(Stage stage, const TileShape& shape, const L
   const Loop thread("thread");
   const Loop thread_row("thread_row");
   stage.split(column, column, pair, 2, TailStrategy::RoundUp)
-      .split(column, column, thread, 4, TailStrategy::RoundUp)
-      .split(column, column, across, shape.warp_columns / 8, TailStrategy::RoundUp)
+      .split(column, across, thread, 4, TailStrategy::RoundUp)
       .split(row, row, thread_row, 8, TailStrategy::RoundUp)
       .split(row, row, down, shape.warp_rows / 8, TailStrategy::RoundUp)
-      .reorder(pair, across, down, thread, thread_row, column, row)
+      .reorder(pair, across, down, thread, thread_row, row)
       .fuse(thread, thread_row, thread)
-      .fuse(thread, column, thread)
       .fuse(thread, row, thread)
       .gpu_threads(thread);
   return {pair, across, down};
@@ -50,7 +46,7 @@ Loop by_vectors(Stage stage, const TileShape& shape, const Loop& across, const L
                 int lanes) {
   const Loop lane("lane");
   const Loop thread("thread");
-  const Loop pass(kPassLoop);
+  const Loop pass("pass");
   stage.split(across, across, lane, lanes)
       .split(down, pass, down, shape.threads() / (width / lanes))
       .reorder(lane, pass, across, down)
@@ -87,10 +83,10 @@ inline void tiled_matmul(algorithms::TiledMatmul& s, const TensorCoreKernel& ker
   detail::by_vectors<RVar>(s.out.update(), shape, s.stored.x, s.stored.y, width, lanes);
   s.out.update().gpu_blocks(block);
 
-  // The padding moves each row on by four or eight banks.
+  // The padding spreads the rows over the banks.
   s.result.compute_at(s.out, block).store_in(MemoryType::GPUShared);
-  s.result.bound(s.column, 0, shape.columns).bound(s.row, 0, shape.rows);
-  s.result.align_storage(s.column, shape.columns + kTileLanes);
+  s.result.bound(s.column, 0, width).bound(s.row, 0, shape.rows);
+  s.result.align_storage(s.column, width + kTileLanes);
   detail::in_registers(s.result, detail::by_fragments(s.result, shape, s.column, s.row));
 
   s.sum.compute_at(s.out, block).bound(s.column, 0, shape.columns).bound(s.row, 0, shape.rows);
@@ -101,6 +97,9 @@ inline void tiled_matmul(algorithms::TiledMatmul& s, const TensorCoreKernel& ker
   s.sum.update().rename(s.term.x, depth).rename(s.term.y, step);
   s.sum.update().reorder(depth, s.column, s.row, step);
   detail::by_fragments(s.sum.update(), shape, s.column, s.row);
+  if (s.sum.num_update_definitions() > 1) {
+    detail::in_registers(s.sum.update(1), detail::by_fragments(s.sum.update(1), shape, s.column, s.row));
+  }
 
   detail::stage_operand(s, s.left, s.row, shape.rows, 1, kernel.is_transposed[0], shape);
   detail::stage_operand(s, s.right, s.column, shape.columns, 2, kernel.is_transposed[1], shape);
@@ -114,16 +113,10 @@ inline void finish_tiled(Pipeline pipeline, [[maybe_unused]] const TensorCoreKer
 #endif
 }
 
-/// A thread activates each vector just before it stores it. Each activation, in each order of the
-/// gate and up, has a branch with no choice left in it.
-inline void activate_tile(algorithms::TiledMatmul& s, Func& hidden, const Expr& kind,
-                          const Expr& is_interleaved) {
-  hidden.compute_at(s.out, RVar(detail::kPassLoop)).bound_extent(s.column, kTileLanes);
-  hidden.align_bounds(s.column, kTileLanes).vectorize(s.column);
-  for (Stage of_order : {hidden.specialize(is_interleaved), Stage(hidden)}) {
-    for (int known = 0; known <= static_cast<int>(Activation::gpt_oss); ++known) {
-      of_order.specialize(kind == known);
-    }
+/// Gives each activation a branch with no choice left in it.
+inline void by_activation(Func& result, const Expr& kind) {
+  for (int known = 0; known < static_cast<int>(Activation::gpt_oss); ++known) {
+    result.specialize(kind == known);
   }
 }
 

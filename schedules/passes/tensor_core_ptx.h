@@ -22,11 +22,11 @@ class TensorCorePtx {
 
   [[nodiscard]] InlinePtx::Surroundings surroundings() const {
     using std::to_string;
-    return {.header = is_wgmma() ? ".version 8.0\n.target sm_90a" : ".version 7.4\n.target sm_80",
+    return {.header = is_wgmma() ? ".version 8.0\n.target sm_90a" : ".version 7.0\n.target sm_80",
             .declarations = ".extern .shared .align 1024 .b8 ring[];",
             .directives = ".maxntid " + to_string(shape_.threads()) + "\n.minnctapersm " +
                           to_string(shape_.blocks_per_multiprocessor),
-            .registers = ".reg .f32 sum<" + to_string(shape_.warp_rows * shape_.warp_columns / 32) +
+            .registers = ".reg .f32 sum<" + to_string(shape_.warp_rows * shape_.columns / 32) +
                          ">; .reg .b32 left<" + to_string(shape_.warp_rows / 4) + ">, right<4>;"};
   }
 
@@ -34,12 +34,17 @@ class TensorCorePtx {
 
   /// Sums live in named registers, which LLVM never sees, and so never copies while `wgmma` runs.
   [[nodiscard]] std::string sum(int down, int across, int pair) const {
-    return "sum" + std::to_string((down * shape_.warp_columns / 8 + across) * 2 + pair);
+    return "sum" + std::to_string((down * shape_.columns / 8 + across) * 2 + pair);
   }
 
   /// The same rounding as `algorithms::narrow`, of two values at once.
   Expr round_pair(DType to, const Expr& low, const Expr& high) {
     return ptx_.value(UInt(32), "cvt.rn." + name(to) + "x2.f32 $r, $1, $0;", {low, high});
+  }
+
+  /// The constant is log2(e).
+  Expr exponential(const Expr& value) {
+    return ptx_.value(Float(32), "mul.f32 $r, $0, 0f3FB8AA3B; ex2.approx.ftz.f32 $r, $r;", {value});
   }
 
   Expr inverse(const Expr& value) {
@@ -58,7 +63,7 @@ class TensorCorePtx {
 
   /// Writes zeros unless `is_read`.
   ir::Stmt copy(const Expr& to, const Expr& from, const Expr& is_read) {
-    return ptx_.statement(shape_.flags & 1 ? "cp.async.cg.shared.global.L2::256B [$0], [$1], 16, $2;" : "cp.async.cg.shared.global [$0], [$1], 16, $2;",
+    return ptx_.statement("cp.async.cg.shared.global [$0], [$1], 16, $2;",
                           {to, from, select(is_read, kChunkBytes, 0)});
   }
 
@@ -67,7 +72,7 @@ class TensorCorePtx {
   /// Waits until every thread has no more than its last `groups` of copies under way.
   ir::Stmt await_copies(int groups) {
     return ptx_.statement("cp.async.wait_group " + std::to_string(groups) + ";" +
-                          (is_wgmma() && !(shape_.flags & 2) ? " fence.proxy.async.shared::cta;" : "") + " bar.sync 0;");
+                          (is_wgmma() ? " fence.proxy.async.shared::cta;" : "") + " bar.sync 0;");
   }
 
   ir::Stmt await_products(int steps) {
@@ -151,7 +156,7 @@ class TensorCorePtx {
     for (int row = 0; row < shape_.warp_rows; row += 16) {
       body.push_back(load_fragments(kLeft, stage, thread, row, depth, registers("left", row / 4, 4)));
     }
-    for (int across = 0; across < shape_.warp_columns / 8; ++across) {
+    for (int across = 0; across < shape_.columns / 8; ++across) {
       if (across % 2 == 0) {
         body.push_back(
             load_fragments(kRight, stage, thread, across * 8, depth, registers("right", 0, 4)));

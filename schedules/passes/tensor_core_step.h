@@ -38,8 +38,7 @@ struct TensorCoreKernel {
 
   /// The corner of a thread's warp in the tile.
   [[nodiscard]] Expr warp_start(Side side, const Expr& thread) const {
-    return side == kLeft ? thread / 32 / shape.warps_across() * shape.warp_rows
-                         : thread / 32 % shape.warps_across() * shape.warp_columns;
+    return side == kLeft ? thread / 32 * shape.warp_rows : 0;
   }
 
   /// The row or the column of a thread's first sum.
@@ -159,7 +158,7 @@ class TensorCoreStep {
   void enter(const ir::For* loop) {
     const std::array<std::pair<std::string, int>, 4> expected{
         {{kDownLoop, kernel_.shape.warp_rows / 8},
-         {kAcrossLoop, kernel_.shape.warp_columns / 8},
+         {kAcrossLoop, kernel_.shape.columns / 8},
          {kPairLoop, 2},
          {kInStepLoop, kDepth}}};
     const auto& [name, extent] = expected.at(std::min(loops_.size(), expected.size() - 1));

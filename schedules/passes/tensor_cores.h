@@ -111,9 +111,11 @@ class SelectTensorCores : public ir::IRMutator {
   }
 
   Expr visit(const ir::Call* call) override {
-    // Halide's own would branch to a slow path, which keeps a vector's lanes from overlapping.
-    if (call->name == "fast_inverse_f32") {
-      return by_lanes(call, 1, [&](const auto& lane, int i) { return instructions_.inverse(lane(i)); });
+    // Halide's own are longer, and branch, which keeps a vector's lanes from overlapping.
+    if (call->name == "fast_inverse_f32" || call->name == "exp_f32") {
+      return by_lanes(call, 1, [&](const auto& lane, int i) {
+        return call->name == "exp_f32" ? instructions_.exponential(lane(i)) : instructions_.inverse(lane(i));
+      });
     }
     if (call->name != kRoundToBfloat16 && call->name != kRoundToFloat16) {
       return IRMutator::visit(call);
@@ -138,14 +140,14 @@ class SelectTensorCores : public ir::IRMutator {
                          reinterpret(call->type, ir::Shuffle::make_concat(pieces)));
   }
 
-  /// The register of one of the pair of sums that a load or a store names.
-  std::string sum_at(const auto* access, int pair) {
+  /// The register of one of the two sums that a load or a store names.
+  std::string sum_at(const auto* access, int lane) {
     const Expr index = spelt_out(access->index, lets_);
     const auto* ramp = index.as<ir::Ramp>();
-    require_of_step(ramp != nullptr && ramp->lanes == 2 && ir::is_const_one(ramp->stride) &&
+    require_of_step(ramp != nullptr && ramp->lanes == 2 && ir::is_const(ramp->stride) &&
                         ir::is_const_one(access->predicate),
                     "sums are read and written in pairs", index);
-    const Expr base = in_32_bits(ramp->base);
+    const Expr base = in_32_bits(ramp->base + ramp->stride * lane);
     const int columns = kernel_.shape.columns;
     const auto at = static_cast<int>(ir::as_const_int(in_thread(0, base)).value_or(-1));
     // Every access has the same part that depends on the thread, so it is checked only once.
@@ -158,11 +160,9 @@ class SelectTensorCores : public ir::IRMutator {
       }
       checked_start_ = own;
     }
-    require_of_step(at >= 0 && at % 8 == 0 && at / columns % 8 == 0 &&
-                        at / columns < kernel_.shape.warp_rows &&
-                        at % columns < kernel_.shape.warp_columns,
+    require_of_step(at >= 0 && at % 8 < 2 && at / columns % 8 == 0 && at / columns < kernel_.shape.warp_rows,
                     "a thread touches only its own sums", index);
-    return instructions_.sum(at / columns / 8, at % columns / 8, pair);
+    return instructions_.sum(at / columns / 8, at % columns / 8, at % 8);
   }
 
   [[nodiscard]] Expr thread() const { return ir::Variable::make(Int(32), thread_); }

@@ -50,7 +50,7 @@ bool is_regular(const GatheredOperand& operand) {
 
 struct Located {
   Stack matrices;
-  std::span<const int32_t> of_tile;
+  Indices of_tile;
 };
 
 Located locate_matrices(Queue& queue, const GatheredOperand& operand, const Dims& batch) {

@@ -2,21 +2,12 @@
 // device when it is first asked for.
 #pragma once
 
-#include "runtime/src/cuda/tensors.h"
+#include "runtime/src/cuda/sort.h"
 
 namespace halmoe::internal::cuda {
 
-using Indices = std::span<const int32_t>;
-
 class Groups {
  public:
-  /// The rows in a stable order by expert. Those with no expert come last.
-  struct Sorted {
-    Indices experts;  ///< By position.
-    Indices order;    ///< The row at each position. Empty if that is the position itself.
-    Indices ends;     ///< By expert. They never decrease, or pass the last row.
-  };
-
   /// A row whose id is outside [0, experts) has no expert.
   static Groups of_ids(Queue& queue, Indices ids, int64_t experts) { return {queue, ids, experts, false}; }
   /// Consecutive groups. Any `ends` give each row one group or none.
@@ -28,7 +19,7 @@ class Groups {
   [[nodiscard]] int64_t experts() const { return experts_; }
   [[nodiscard]] Indices expert_of_row() const { return expert_of_row_; }
 
-  /// These three need a row and an expert.
+  /// These three need a row and an expert. The order is empty if the rows are in it already.
   const Sorted& sorted();
   /// (TileField, slot). The rows with no expert have tiles too, of the group `experts()`.
   const Matrix& tiles(int height);

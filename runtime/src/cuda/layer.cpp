@@ -52,20 +52,27 @@ class Forward {
   }
 
  private:
-  [[nodiscard]] std::pair<Stack, Stack> gate_and_up_matrices() const {
-    const Stack first = matrices_of(layer_.input(0));
-    if (layer_.input_matrices() == 2) return {first, matrices_of(layer_.input(1))};
-    const auto [gate, up] = GateAndUp::of(first.first, spec_.gating);
-    return {first.with(gate), first.with(up)};
+  /// Without a gate, both are the same.
+  [[nodiscard]] std::pair<Projection, Projection> gate_and_up() const {
+    Projection gate{x_, chunk_.routing.top_k, matrices_of(layer_.input(0))};
+    Projection up{x_, chunk_.routing.top_k, matrices_of(layer_.input(1))};
+    if (layer_.input_matrices() == 1) {
+      const GateAndUp halves = GateAndUp::of(gate.weights.first, spec_.gating);
+      gate.weights.first = halves.gate;
+      up.weights.first = halves.up;
+    }
+    if (bias_) {
+      const GateAndUp halves = GateAndUp::of(*bias_, spec_.gating);
+      gate.bias = halves.gate;
+      up.bias = halves.up;
+    }
+    return {gate, up};
   }
 
   Matrix hidden_rows() {
     if (multiplier_.uses_tiles() && spec_.gating != Gating::none && !chunk_.saved) {
-      auto [gate, up] = gate_and_up_matrices();
-      if (spec_.gating == Gating::interleaved) gate = up = matrices_of(layer_.input(0));
-      if (can_fuse_gate(gate, up, spec_.expert_width)) {
-        return multiply_and_activate(multiplier_.groups, {x_, chunk_.routing.top_k, gate, bias_}, up, spec_);
-      }
+      const auto [gate, up] = gate_and_up();
+      if (const auto rows = multiply_and_activate(multiplier_.groups, gate, up, spec_)) return *rows;
     }
     if (layer_.input_matrices() == 1) return activate(queue_, spec_, GateAndUp::of(project(0), spec_.gating));
     const Matrix gate = project(0);
@@ -83,12 +90,11 @@ class Forward {
   /// Computes again, in float32, whatever overflowed on the way.
   void combine_float16(const RoutedRows& routed, const Projection& down) {
     const Matrix redone = scratch_matrix(queue_, DType::f32, routed.rows.rows, spec_.expert_width);
-    const auto [gate, up] = gate_and_up_matrices();
-    const GateAndUp biases = bias_ ? GateAndUp::of(*bias_, spec_.gating) : GateAndUp();
-    AnyFloats gate_bias = any_floats(biases.gate, x_.data);
+    const auto [gate, up] = gate_and_up();
+    AnyFloats gate_bias = any_floats(gate.bias, x_.data);
     queue_.launch(kernels::cuda_redo_hidden(), routed.rows.buffer(), x_.buffer(), buffer_of(routed.ids),
-                  routed.top_k, gate.transposed().buffer(), up.transposed().buffer(), gate_bias.halves,
-                  any_floats(biases.up, x_.data).halves, gate_bias.dtype, spec_.gating != Gating::none,
+                  routed.top_k, gate.weights.transposed().buffer(), up.weights.transposed().buffer(), gate_bias.halves,
+                  any_floats(up.bias, x_.data).halves, gate_bias.dtype, spec_.gating != Gating::none,
                   static_cast<int>(spec_.activation), spec_.alpha, spec_.limit, redone.buffer());
     AnyFloats hidden = any_floats(down.x, x_.data);
     AnyFloats down_bias = any_floats(down.bias, x_.data);

@@ -16,10 +16,8 @@ DType narrowest_for(DType x, std::optional<Precision> precision) {
 DType operand_type(const Queue& queue, int64_t rows, int64_t experts, DType narrowest,
                    std::initializer_list<DType> weights) {
   // Up to here the cache hides that vectors read an expert again for each row, and they need no sort.
-  constexpr int64_t kMostRowsPerExpert = 2;
   constexpr int64_t kMostRows = 16;
-  bool is_large = experts > 0 && rows > std::max(kMostRowsPerExpert * experts, kMostRows);
-  if (const char* forced = std::getenv("TILE_ROWS")) is_large = rows > std::atoi(forced);
+  const bool is_large = experts > 0 && rows > std::max(experts, kMostRows);
   const bool pays = is_large && std::ranges::count(weights, narrowest) == std::ssize(weights) &&
                     queue.tensor_unit() != layouts::cuda::TensorUnit::none;
   return pays ? narrowest : DType::f32;

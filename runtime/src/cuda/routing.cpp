@@ -5,19 +5,19 @@
 #include "kernels/cuda_invert.h"
 #include "kernels/cuda_plan_rows.h"
 #include "runtime/src/core/arguments/maps.h"
-#include "runtime/src/cuda/groups.h"
 #include "runtime/src/cuda/rows.h"
+#include "runtime/src/cuda/sort.h"
 
 namespace halmoe::internal::cuda {
 namespace {
 
 /// Stands in for an empty map or list of ids, because a grid cannot be empty.
-std::span<const int32_t> nothing(Queue& queue) {
+Indices nothing(Queue& queue) {
   return locate(queue, {.shape = {1}, .first = -1});
 }
 
 /// `inverse` must have a spare entry after its end.
-void invert(Queue& queue, std::span<const int32_t> map, std::span<int32_t> inverse) {
+void invert(Queue& queue, Indices map, std::span<int32_t> inverse) {
   if (inverse.empty()) return;
   if (map.empty()) map = nothing(queue);
   queue.launch(kernels::cuda_invert(), buffer_of(map), std::ssize(inverse),
@@ -37,11 +37,11 @@ class Reordering {
 
   [[nodiscard]] bool moves_nothing() const { return sizes.assignments() == 0 || sizes.rows == 0; }
 
-  std::span<const int32_t> assignment_of_row() {
+  Indices assignment_of_row() {
     return flat_indices(queue, indices_of(routing_), sizes.assignments());
   }
 
-  std::span<const int32_t> row_of_assignment() {
+  Indices row_of_assignment() {
     if (const Plan* plan = std::get_if<Plan>(&Access::source(routing_))) {
       return Access::state(*plan)->sorted.row_of_assignment;
     }
@@ -77,8 +77,7 @@ void plan(Call& call, const ConstTensor& expert_ids, int64_t experts, int64_t ro
   }
   // With no assignments, the kernel sorts one that has no expert, into the spare entry.
   const auto ids = assignments > 0 ? flat_indices(queue, expert_ids, experts) : nothing(queue);
-  Groups groups = Groups::of_ids(queue, ids, experts);
-  const Groups::Sorted& unpadded = groups.sorted();
+  const StablySorted unpadded = sort_stably(queue, ids, experts);
   const auto chunk_size = static_cast<int64_t>(std::sqrt(static_cast<double>(experts))) + 1;
   const auto totals = queue.scratch<int32_t>(divide_up(experts, chunk_size));
   queue.launch(kernels::cuda_plan_rows(), buffer_of(unpadded.experts), buffer_of(unpadded.order),

@@ -6,13 +6,13 @@
 
 namespace halmoe::internal::cuda {
 
-inline std::span<const int32_t> identity_map(Queue& queue, int64_t count) {
+inline Indices identity_map(Queue& queue, int64_t count) {
   return locate(queue, {.shape = {count}, .steps = {1}});
 }
 
 struct MovedRows {
   Matrix rows;
-  std::span<const int32_t> map;  ///< From the output's side. A bad entry counts as -1.
+  Indices map;  ///< From the output's side. A bad entry counts as -1.
   int64_t top_k = 1;
   std::optional<Matrix> weights;  ///< One row, by assignment.
 };
@@ -29,7 +29,7 @@ void dot_rows(Queue& queue, const MovedRows& from, const Matrix& grad, const Mat
 /// Rows in assignment order, of float32 or of the output's dtype. Those with no expert are zero.
 struct RoutedRows {
   Matrix rows;
-  std::span<const int32_t> ids;
+  Indices ids;
   int64_t experts = 0;
   int64_t top_k = 1;
   std::optional<Matrix> weights;

@@ -150,7 +150,7 @@ Matrix as_row(Queue& queue, const ConstTensor& source) {
   return Matrix::dense(dense.data(), dense.dtype(), 1, element_count(dense.shape()));
 }
 
-std::span<const int32_t> locate(Queue& queue, const Places& places) {
+Indices locate(Queue& queue, const Places& places) {
   const Dims& shape = places.shape;
   const Tensor out = scratch_tensor(queue, DType::i32, shape);
   const Dims zeros = zeros_like(shape);
@@ -175,7 +175,7 @@ std::span<const int32_t> locate(Queue& queue, const Places& places) {
   return {static_cast<const int32_t*>(out.data()), static_cast<std::size_t>(element_count(shape))};
 }
 
-std::span<const int32_t> flat_indices(Queue& queue, const ConstTensor& indices, int64_t limit) {
+Indices flat_indices(Queue& queue, const ConstTensor& indices, int64_t limit) {
   if (indices.dtype() != DType::i32 || !is_dense(indices)) {
     return locate(queue, {.shape = indices.shape(), .indices = indices, .limit = limit});
   }

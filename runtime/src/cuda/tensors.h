@@ -8,6 +8,9 @@
 
 namespace halmoe::internal::cuda {
 
+/// In device memory.
+using Indices = std::span<const int32_t>;
+
 /// Equally spaced matrices.
 struct Stack {
   Matrix first;
@@ -104,9 +107,9 @@ struct Places {
 };
 
 /// Computes them in row-major order, into the workspace.
-std::span<const int32_t> locate(Queue& queue, const Places& places);
+Indices locate(Queue& queue, const Places& places);
 
 /// Indices of any type and strides, in row-major order. One outside [0, limit) stays outside it.
-std::span<const int32_t> flat_indices(Queue& queue, const ConstTensor& indices, int64_t limit);
+Indices flat_indices(Queue& queue, const ConstTensor& indices, int64_t limit);
 
 }  // namespace halmoe::internal::cuda

@@ -53,12 +53,23 @@ Stack as_stored(const Stack& weights) {
   return is_transposed(weights) ? weights : weights.transposed();
 }
 
-Tile tile_for(const Groups& groups, const char* knob) {
+Tile tile_for(const Groups& groups, bool may_be_small = true) {
+  constexpr int64_t kMostRowsForSmall = 56;
   if (groups.queue().tensor_unit() == TensorUnit::mma) return Tile::mma;
-  if (const char* forced = std::getenv(knob)) return static_cast<Tile>(std::atoi(forced));
-  if (knob[5] == 'W') return Tile::wgmma_large;
-  constexpr int64_t kMostRowsForSmall = 48;
-  return groups.rows() <= kMostRowsForSmall * groups.experts() ? Tile::wgmma_small : Tile::wgmma_large;
+  const bool is_small = may_be_small && groups.rows() <= kMostRowsForSmall * groups.experts();
+  return is_small ? Tile::wgmma_small : Tile::wgmma_large;
+}
+
+/// Kernels take even an absent bias.
+Matrix padded_bias(Queue& queue, const Projection& p) {
+  return p.bias ? padded(queue, *p.bias, DType::f32) : Matrix{p.x.data, DType::f32, 1, 1, 0};
+}
+
+/// Two matrices whose columns alternate, as one.
+Matrix interleave(Matrix first) {
+  first.columns *= 2;
+  first.column_stride /= 2;
+  return first;
 }
 
 /// Launches a kernel that starts with the inputs of every projection.
@@ -68,8 +79,7 @@ void launch_projection(Groups& groups, Tile tile, auto kernel, const Projection&
   const DType type = stored.first.dtype;
   const Stack weights = padded(queue, stored, type, in_vectors(stored.first.rows));
   const Matrix x = padded(queue, p.x, type);
-  const Matrix bias =
-      p.bias ? padded(queue, *p.bias, DType::f32) : Matrix{x.data, DType::f32, 1, 1, 0};
+  const Matrix bias = padded_bias(queue, p);
   const Matrix& tiles = groups.tiles(shape_of(tile).rows);
   const Indices order = groups.sorted().order;
   queue.launch(kernel, x.buffer(), buffer_of(order.empty() ? groups.expert_of_row() : order),
@@ -81,27 +91,36 @@ void launch_projection(Groups& groups, Tile tile, auto kernel, const Projection&
 
 void multiply_by_tiles(Groups& groups, const Projection& projection, const Matrix& out) {
   const Stack& weights = projection.weights;
-  const Tile tile = tile_for(groups, "TILE_PLAIN");
+  const Tile tile = tile_for(groups);
   const auto kernel = kernels::cuda_tiled_matmul(
       tile, weights.first.dtype, static_cast<int>(is_transposed(weights)), out.dtype);
   launch_projection(groups, tile, kernel, projection, out.buffer());
 }
 
-bool can_fuse_gate(const Stack& gate, const Stack& up, int64_t expert_width) {
-  return expert_width % kTileLanes == 0 && gate.first.rows % kTileLanes == 0 &&
-         is_transposed(gate) == is_transposed(up) && is_tileable(as_stored(gate)) &&
-         is_tileable(as_stored(up));
-}
-
-Matrix multiply_and_activate(Groups& groups, const Projection& gate, const Stack& up,
-                             const LayerSpec& spec) {
-  const DType type = up.first.dtype;
-  const Matrix out = scratch_matrix(groups.queue(), type, groups.rows(), spec.expert_width);
-  const Tile tile = tile_for(groups, "TILE_GATED");
-  launch_projection(groups, tile,
-                    kernels::cuda_tiled_gated_matmul(tile, type, static_cast<int>(is_transposed(up))),
-                    gate, as_stored(up).buffer(), spec.gating == Gating::interleaved,
-                    static_cast<int>(spec.activation), spec.alpha, spec.limit, out.buffer());
+std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Projection up,
+                                            const LayerSpec& spec) {
+  if (spec.expert_width % kTileLanes != 0 || spec.model_width % kTileLanes != 0) return {};
+  // Where the depth is contiguous, interleaved halves are just two matrices with wider strides.
+  const bool is_interleaved = spec.gating == Gating::interleaved && gate.weights.first.row_stride != 1;
+  if (is_interleaved) {
+    gate.weights.first = interleave(gate.weights.first);
+    if (gate.bias) gate.bias = interleave(*gate.bias);
+    up = {.x = gate.x, .weights = gate.weights};
+  }
+  const bool transposed = is_transposed(gate.weights);
+  if (transposed != is_transposed(up.weights) || !is_tileable(as_stored(gate.weights)) ||
+      !is_tileable(as_stored(up.weights))) {
+    return {};
+  }
+  Queue& queue = groups.queue();
+  const DType type = gate.weights.first.dtype;
+  const Matrix out = scratch_matrix(queue, type, groups.rows(), spec.expert_width);
+  const Tile tile = tile_for(groups);
+  const auto kernel = kernels::cuda_tiled_gated_matmul(tile, type, static_cast<int>(transposed),
+                                                       static_cast<int>(is_interleaved));
+  launch_projection(groups, tile, kernel, gate, as_stored(up.weights).buffer(),
+                    padded_bias(queue, up).buffer(), static_cast<int>(spec.activation), spec.alpha,
+                    spec.limit, out.buffer());
   return out;
 }
 
@@ -116,7 +135,7 @@ void wgrad_by_tiles(Groups& groups, DType type, const Matrix& left, const Matrix
   const DType to = out.first.dtype == type ? type : DType::f32;
   const bool is_in_place = out.first.dtype == to && out.first.rows == x.columns && is_tileable(out);
   const Stack sums = is_in_place ? out : scratch_stack(queue, to, out.count, x.columns, grad.columns);
-  queue.launch(kernels::cuda_tiled_wgrad(tile_for(groups, "TILE_WGRAD"), type, to), x.buffer(),
+  queue.launch(kernels::cuda_tiled_wgrad(tile_for(groups, /*may_be_small=*/false), type, to), x.buffer(),
                grad.buffer(), buffer_of(groups.sorted().ends), sums.buffer());
   if (!is_in_place) convert(queue, corner_of(sums, out.first), tensor_of(out));
 }

@@ -39,7 +39,7 @@ Matrix multiply_by_vectors(Queue& queue, const Products& products) {
 }
 
 void wgrad_by_vectors(Queue& queue, const Matrix& left, const Matrix& right,
-                      std::span<const int32_t> ends, const Stack& out) {
+                      Indices ends, const Stack& out) {
   queue.launch(kernels::cuda_matmul_wgrad(out.first.dtype),
                as_dense(queue, left, DType::f32).buffer(),
                as_dense(queue, right, DType::f32).buffer(), buffer_of(ends), out.buffer());

@@ -10,10 +10,10 @@ namespace halmoe::internal::cuda {
 /// of range.
 struct Products {
   Stack x;  ///< Dense float32, as `as_dense` gives it.
-  std::span<const int32_t> entry_of_tile;
+  Indices entry_of_tile;
   int64_t tiles_per_entry = 0;  ///< If above 0, it stands for that table.
   Stack weights;
-  std::span<const int32_t> expert_of_tile;
+  Indices expert_of_tile;
   std::optional<Matrix> bias;
 };
 
@@ -22,6 +22,6 @@ Matrix multiply_by_vectors(Queue& queue, const Products& products);
 
 /// out[g] = transpose(left) @ right, over the rows up to ends[g].
 void wgrad_by_vectors(Queue& queue, const Matrix& left, const Matrix& right,
-                      std::span<const int32_t> ends, const Stack& out);
+                      Indices ends, const Stack& out);
 
 }  // namespace halmoe::internal::cuda
