@@ -148,25 +148,33 @@ def time_layer(token_counts: list[int]) -> None:
         times = microseconds(layer_rivals(module, batches) | {"copy": copies})
         bandwidth = 2 * source.nbytes / times.pop("copy")
         touched = sum(len(ids.unique()) for _, ids, _ in batches) / CALLS * 6 * WIDTH * HIDDEN
-        columns = [f"{name} {time:.1f} ({touched / bandwidth / time:.0%})" for name, time in times.items()]
+        columns = [
+            f"{name} {time:.1f} ({touched / bandwidth / time:.0%})" for name, time in times.items()
+        ]
         print(f"  T {tokens:5}", *columns, f"copy {bandwidth / 1e6:.2f} TB/s", sep="  ")
 
 
 def time_modules(title: str, call: Callable[..., Any], token_counts: list[int]) -> None:
     """`call(module, x, ids, weights)`, launched eagerly, under each of transformers' back ends."""
-    calls = {name: functools.partial(call, experts_module(name)) for name in ("halmoe", "grouped_mm")}
+    calls = {
+        name: functools.partial(call, experts_module(name)) for name in ("halmoe", "grouped_mm")
+    }
     print(f"{title} of transformers' experts module, eager, in bfloat16: microseconds")
     for tokens in token_counts:
         x = random_rows(tokens)
         batches = [(x, *random_routing(tokens)) for _ in range(CALLS)]
         for results in zip(*(run(*batches[0]) for run in calls.values()), strict=True):
             require_close(title, *results)
-        ours, theirs = microseconds({n: repeated(run, batches) for n, run in calls.items()}).values()
+        ours, theirs = microseconds(
+            {n: repeated(run, batches) for n, run in calls.items()}
+        ).values()
         print(f"  T {tokens:5}  halmoe {ours:.0f}  grouped_mm {theirs:.0f}  {theirs / ours:.2f}x")
 
 
 @torch.enable_grad()
-def training_step(module: Qwen3MoeExperts, x: Tensor, ids: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
+def training_step(
+    module: Qwen3MoeExperts, x: Tensor, ids: Tensor, weights: Tensor
+) -> tuple[Tensor, ...]:
     leaves = [x.detach().requires_grad_(), weights.detach().requires_grad_()]
     result = module(leaves[0], ids, leaves[1])
     return torch.autograd.grad(result, [*leaves, *module.parameters()], x)

@@ -12,7 +12,12 @@ import triton.language as tl
 from torch import Tensor
 
 #: Rows, columns, depth, warps and stages.
-_FOR_FEW_ROWS = [(16, 64, 128, 4, 4), (16, 128, 128, 4, 3), (64, 128, 64, 4, 4), (32, 128, 128, 4, 3)]
+_FOR_FEW_ROWS = [
+    (16, 64, 128, 4, 4),
+    (16, 128, 128, 4, 3),
+    (64, 128, 64, 4, 4),
+    (32, 128, 128, 4, 3),
+]
 _FOR_MANY_ROWS = [
     (128, 128, 64, 4, 3),
     (128, 128, 64, 8, 3),
@@ -28,7 +33,9 @@ def _suited(configs: list[Any], arguments: dict[str, Any], **constants: Any) -> 
 
 
 @triton.jit
-def _sort(ids: tl.tensor, order: tl.tensor, counts: tl.tensor, rows: int, BLOCK: tl.constexpr) -> None:
+def _sort(
+    ids: tl.tensor, order: tl.tensor, counts: tl.tensor, rows: int, BLOCK: tl.constexpr
+) -> None:
     """A program lists one expert's assignments, in its own row of `order`."""
     expert = tl.program_id(0)
     count = 0
@@ -97,7 +104,9 @@ def _project(
 
 
 @triton.jit
-def _sum(routed: tl.tensor, out: tl.tensor, D: tl.constexpr, K: tl.constexpr, BLOCK: tl.constexpr) -> None:
+def _sum(
+    routed: tl.tensor, out: tl.tensor, D: tl.constexpr, K: tl.constexpr, BLOCK: tl.constexpr
+) -> None:
     token, columns = tl.program_id(1), tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     total = tl.zeros((BLOCK,), tl.float32)
     for slot in tl.static_range(K):

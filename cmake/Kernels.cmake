@@ -111,7 +111,7 @@ function(halmoe_kernel name)
         VERBATIM)
       # For bench/experiments and tests/emulation, which build the same kernel in other ways.
       set_property(GLOBAL PROPERTY ${function}_recipe "${CMAKE_CURRENT_SOURCE_DIR}/${arg_SOURCE}"
-                   ${name} target=${halmoe_target_${isa}}-${features} ${parameters})
+                   ${generator} target=${halmoe_target_${isa}}-${features} ${parameters})
       list(APPEND outputs "${stem}.o" "${stem}.h")
       string(APPEND includes "#include \"kernels/${function}.h\"\n")
       string(APPEND choices "  if (${condition}) return &${function};\n")

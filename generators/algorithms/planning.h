@@ -31,15 +31,17 @@ inline Func locate(const Func& indices, const Expr& limit, const Expr& index_ste
   return out;
 }
 
-/// Defines `passed` as how many of `count` entries pass a test that only leading ones pass. Whatever
-/// the entries are, a test that more of them pass never gives less.
+/// Defines `passed` as how many of `count` entries pass a test that only leading ones pass.
+/// Whatever the entries are, a test that more of them pass never gives less.
 inline void binary_search(Func& passed, const std::vector<Var>& at, const Expr& count,
                           const std::function<Expr(const Expr& entry)>& passes) {
   const Expr bits = 32 - count_leading_zeros(count);
   const RDom step(0, bits, "step");
   passed(at) = 0;
   const Expr probe = passed(at) + (1 << cast<uint32_t>(bits - 1 - step));
-  passed(at) = select(probe <= count && passes(unsafe_promise_clamped(min(probe, count) - 1, 0, count - 1)), probe, passed(at));
+  passed(at) =
+      select(probe <= count && passes(unsafe_promise_clamped(min(probe, count) - 1, 0, count - 1)),
+             probe, passed(at));
 }
 
 struct Invert {

@@ -18,7 +18,7 @@ struct CountSort {
   Func of_lane{"of_lane"};  ///< (lane, key): its entries with that key, and those with lower ones
   Func of_team{"of_team"};  ///< (team, key): the same for several lanes
   Func before{"before"};
-  Func firsts{"firsts"};  ///< (key, lane): the place of its first entry with that key
+  Func firsts{"firsts"};  ///< (lane, key): the place of its first entry with that key
   Func rank{"rank"};      ///< (entry): among those of its lane and key
   Func order{"order"};
 };
@@ -29,7 +29,9 @@ inline CountSort count_sort(const Func& ids, const Expr& count, const Expr& expe
   using layouts::cuda::kSortLanes;
   constexpr int kTeam = 32;
   CountSort s;
-  const auto key_of = [&](const Expr& entry) { return sort_key(ids(clamp(entry, 0, count - 1)), experts); };
+  const auto key_of = [&](const Expr& entry) {
+    return sort_key(ids(clamp(entry, 0, count - 1)), experts);
+  };
   const auto one_if = [](const Expr& condition) { return select(condition, 1, 0); };
   s.round = RDom(0, (count + kSortLanes - 1) / kSortLanes, "round");
   const Expr dealt = s.round * kSortLanes + s.lane;
@@ -42,16 +44,16 @@ inline CountSort count_sort(const Func& ids, const Expr& count, const Expr& expe
   s.of_team(s.team, s.key) = {0, 0};
   s.of_team(s.team, s.key) += Tuple(s.of_lane(s.team * kTeam + other, s.key));
   const Expr own_team = s.lane / kTeam;
-  s.before(s.lane, s.key) += s.of_team(other, s.key)[1] +
-                             s.of_team(other, s.key)[0] * one_if(other < own_team) +
-                             s.of_lane(own_team * kTeam + other, s.key)[0] * one_if(other < s.lane % kTeam);
-  s.firsts(s.key, s.lane) = s.before(s.lane, s.key);
+  s.before(s.lane, s.key) +=
+      s.of_team(other, s.key)[1] + s.of_team(other, s.key)[0] * one_if(other < own_team) +
+      s.of_lane(own_team * kTeam + other, s.key)[0] * one_if(other < s.lane % kTeam);
+  s.firsts(s.lane, s.key) = s.before(s.lane, s.key);
 
   const Var entry("entry");
   const Expr earlier = s.round * kSortLanes + entry % kSortLanes;
   s.rank(entry) += one_if(earlier < entry && key_of(earlier) == key_of(entry));
   s.placed = RDom(0, count, "placed");
-  const Expr place = s.firsts(key_of(s.placed), s.placed % kSortLanes) + s.rank(s.placed);
+  const Expr place = s.firsts(s.placed % kSortLanes, key_of(s.placed)) + s.rank(s.placed);
   s.order(entry) = undef<int32_t>();
   s.order(clamp(place, 0, count - 1)) = s.placed;
   return s;
@@ -71,7 +73,9 @@ inline MergeRuns merge_runs(const Func& keys, const Func& origins, const Expr& c
                             const Expr& length, const Expr& fan_in) {
   MergeRuns s;
   const Expr first = s.entry - s.entry % (length * fan_in);
-  const auto key = [&](const Expr& entry) { return keys(unsafe_promise_clamped(entry, 0, count - 1)); };
+  const auto key = [&](const Expr& entry) {
+    return keys(unsafe_promise_clamped(entry, 0, count - 1));
+  };
   const Expr start = first + s.run * length;
   // Equal keys of earlier runs go first.
   const Expr bound = key(min(s.entry, count - 1)) + select(start <= s.entry, 1, 0);

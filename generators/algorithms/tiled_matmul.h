@@ -34,8 +34,8 @@ struct TiledMatmul {
   }
 };
 
-/// The position of lane `index % lanes` in vector `vector` of an axis of `extent` elements. A vector
-/// past the end repeats the last.
+/// The position of lane `index % lanes` in vector `vector` of an axis of `extent` elements. A
+/// vector past the end repeats the last.
 inline Expr in_vector(const Expr& vector, const Expr& index, const Expr& extent,
                       int lanes = layouts::cuda::kTileLanes) {
   return min(vector, extent / lanes - 1) * lanes + index % lanes;

@@ -105,9 +105,10 @@ class CombineOrRedo : public Combining<CombineOrRedo> {
     auto stages = sum_rows();
     const Var depth("depth");
     const Var row("row");
-    const Func best_hidden = lambda(depth, row,
-                                    select(algorithms::is_hidden_lost(routed, row), redone(depth, row),
-                                           any_floats(hidden, hidden_type)(depth, row)));
+    const Func best_hidden =
+        lambda(depth, row,
+               select(algorithms::is_hidden_lost(routed, row), redone(depth, row),
+                      any_floats(hidden, hidden_type)(depth, row)));
     const Func by_depth = lambda(depth, stages.column, row, down(stages.column, depth, row));
     auto redone_sum = algorithms::redo_sum(
         stages.sum, {.hidden = best_hidden,
@@ -143,17 +144,18 @@ class RedoHidden : public Generator<RedoHidden> {
     const auto taken = [&](const Func& by_expert) {
       return of_assignment(by_expert, expert_ids, gate.dim(2).extent());
     };
-    auto stages = algorithms::redo_hidden(routed,
-                                          {.x = lambda(depth, row, from_float16(x)(depth, row / top_k)),
-                                           .gate = taken(from_float16(gate)),
-                                           .up = taken(from_float16(up)),
-                                           .gate_bias = taken(any_floats(gate_bias, bias_type)),
-                                           .up_bias = taken(any_floats(up_bias, bias_type)),
-                                           .depth = x.dim(0).extent(),
-                                           .columns = gate.dim(1).extent(),
-                                           .assignments = expert_ids.dim(0).extent(),
-                                           .is_gated = is_gated},
-                                          {kind, alpha, limit});
+    auto stages =
+        algorithms::redo_hidden(routed,
+                                {.x = lambda(depth, row, from_float16(x)(depth, row / top_k)),
+                                 .gate = taken(from_float16(gate)),
+                                 .up = taken(from_float16(up)),
+                                 .gate_bias = taken(any_floats(gate_bias, bias_type)),
+                                 .up_bias = taken(any_floats(up_bias, bias_type)),
+                                 .depth = x.dim(0).extent(),
+                                 .columns = gate.dim(1).extent(),
+                                 .assignments = expert_ids.dim(0).extent(),
+                                 .is_gated = is_gated},
+                                {kind, alpha, limit});
     out = stages.out;
     require_dense_rows(routed, expert_ids, out);
     allow_any_strides(x, gate, up, gate_bias, up_bias);

@@ -83,7 +83,8 @@ class ActivateRowsBackward : public Activating<ActivateRowsBackward> {
   void generate() {
     const Var part("part");
     auto stages = algorithms::activate_backward(widened(gate), widened(up, is_gated), widened(grad),
-                                                any_floats(weights, weights_type), lambda(part, 0.0f), 0, {kind, alpha, limit});
+                                                any_floats(weights, weights_type),
+                                                lambda(part, 0.0f), 0, {kind, alpha, limit});
     const FuncRef terms = stages.terms(stages.column, stages.row);
     Func stored("stored");
     stored(stages.column, stages.row, part) =

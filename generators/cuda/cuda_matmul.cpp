@@ -96,8 +96,8 @@ class MatmulWgrad : public Generator<MatmulWgrad> {
     Func stored("stored");
     stored(at) = algorithms::narrow(type, stages.out(at));
     out = stages.out = stored;
-    require_dense_rows(x, grad, ends);
-    allow_any_strides(out);
+    require_dense_rows(x, grad);
+    allow_any_strides(ends, out);
     schedules::cuda::matmul_wgrad(stages);
     schedules::cuda::finish(get_pipeline());
   }

@@ -33,7 +33,7 @@ class CountSort : public Generator<CountSort> {
  public:
   Input<Buffer<int32_t, 1>> ids{"ids"};
   Input<int> experts{"experts", 1, 1, INT32_MAX};
-  Output<Buffer<int32_t, 2>> firsts{"firsts_table"};  // (key, lane)
+  Output<Buffer<int32_t, 2>> firsts{"firsts_table"};  // (lane, key)
   Output<Buffer<int32_t, 1>> order{"order"};
 
   void generate() {
@@ -58,9 +58,9 @@ class MergeRuns : public Generator<MergeRuns> {
   void generate() {
     const Var entry("entry");
     const Func keys = lambda(entry, algorithms::sort_key(ids(entry), experts));
-    auto stages = algorithms::merge_runs(keys, lambda(entry, select(length == 1, entry, origins(entry))),
-                                         ids.dim(0).extent(), length,
-                                         granules * layouts::cuda::kMergeGranule);
+    auto stages = algorithms::merge_runs(
+        keys, lambda(entry, select(length == 1, entry, origins(entry))), ids.dim(0).extent(),
+        length, granules * layouts::cuda::kMergeGranule);
     out = stages.out;
     require_dense_rows(ids, origins, stages.out.output_buffers().front());
     schedules::cuda::merge_runs(stages);
@@ -78,7 +78,8 @@ class ListTiles : public Generator<ListTiles> {
   void generate() {
     auto stages = algorithms::list_tiles(ends, ends.dim(0).extent(), rows, height);
     out = stages.out;
-    require_dense_rows(ends, out);
+    require_dense_rows(out);
+    allow_any_strides(ends);
     schedules::cuda::list_tiles(stages);
     schedules::cuda::finish(get_pipeline());
   }

@@ -24,11 +24,10 @@ Expr index_below(const Expr& index, const Expr& count) {
 template <class Kernel>
 class Tiled : public Generator<Kernel> {
  public:
-  GeneratorParam<Tile> tile{"tile",
-                            Tile::mma,
-                            {{"mma", Tile::mma},
-                             {"wgmma_small", Tile::wgmma_small},
-                             {"wgmma_large", Tile::wgmma_large}}};
+  GeneratorParam<Tile> tile{
+      "tile",
+      Tile::mma,
+      {{"mma", Tile::mma}, {"wgmma_small", Tile::wgmma_small}, {"wgmma_large", Tile::wgmma_large}}};
   DTypeParam type{"type"};
   GeneratorParam<bool> selects_instructions{"selects_instructions", HALIDE_VERSION_MAJOR == 21};
 
@@ -47,13 +46,14 @@ class Tiled : public Generator<Kernel> {
   }
 
   void finish(bool is_left_transposed, bool is_right_transposed, int width, int lanes) {
-    const schedules::cuda::TensorCoreKernel kernel{shape(), type, {is_left_transposed, is_right_transposed}};
+    const schedules::cuda::TensorCoreKernel kernel{
+        shape(), type, {is_left_transposed, is_right_transposed}};
     schedules::cuda::tiled_matmul(s, kernel, width, lanes, selects_instructions);
-    schedules::cuda::finish_tiled(this->get_pipeline(), kernel, this->get_target(), selects_instructions);
+    schedules::cuda::finish_tiled(this->get_pipeline(), kernel, this->get_target(),
+                                  selects_instructions);
   }
 
   algorithms::TiledMatmul s;
-
 };
 
 /// Multiplies sorted rows by their experts' weights. Position p of the sorted order is row order(p)
@@ -106,8 +106,8 @@ class Projecting : public Tiled<Kernel> {
 
   /// A column of `matrices` at the step's depth.
   [[nodiscard]] Expr weight(const Func& matrices, const Expr& column) const {
-    const Expr stored = transposed == 1 ? matrices(column, depth(), expert())
-                                        : matrices(depth(), column, expert());
+    const Expr stored =
+        transposed == 1 ? matrices(column, depth(), expert()) : matrices(depth(), column, expert());
     return select(is_within_depth(), stored, 0);
   }
 
@@ -124,7 +124,8 @@ class Projecting : public Tiled<Kernel> {
     allow_any_strides(order);
     tiles.dim(1).set_stride(kTileFields);
     const Expr sum = s.sum(s.column, s.row, s.block);
-    s.sum(s.column, s.row, s.block) = select(has_bias, sum + select(is_expert, bias_term, 0.0f), sum);
+    s.sum(s.column, s.row, s.block) =
+        select(has_bias, sum + select(is_expert, bias_term, 0.0f), sum);
   }
 
   /// Stores those of a block's columns and rows that `out` has. Column c is column
@@ -137,7 +138,8 @@ class Projecting : public Tiled<Kernel> {
     at.where(at.y < rows(at.z));
     at.where(vector < total_ / lanes);
     s.out(in_vector(vector, at.x, total_, lanes),
-          index_below(target(at.y, at.z), order.dim(0).extent())) = s.result(held_at != nullptr ? held_at(at.x) : at.x, at.y, at.z);
+          index_below(target(at.y, at.z), order.dim(0).extent())) =
+        s.result(held_at != nullptr ? held_at(at.x) : at.x, at.y, at.z);
     out = s.out;
     require_dense_rows(out);
     this->finish(false, transposed == 1, width_, lanes);
@@ -200,10 +202,12 @@ class TiledGatedMatmul : public Projecting<TiledGatedMatmul> {
     cut_into_strips(columns() / parts, half);
     const Expr column = column_of(parts * half);
     const Expr is_gate = interleaved == 1 ? Halide::Internal::const_true() : s.column < half;
-    s.right(s.depth, s.column, s.step, s.block) = select(is_gate, weight(weights, column), weight(up, column));
+    s.right(s.depth, s.column, s.step, s.block) =
+        select(is_gate, weight(weights, column), weight(up, column));
     multiply(select(is_gate, bias(column, expert()), up_bias(column, expert())));
     const auto sum_of = [&](int part) {
-      return s.sum(interleaved == 1 ? 2 * unpaired(s.column) + part : s.column + part * half, s.row, s.block);
+      return s.sum(interleaved == 1 ? 2 * unpaired(s.column) + part : s.column + part * half, s.row,
+                   s.block);
     };
     s.result(s.column, s.row, s.block) =
         narrowed(type, algorithms::gated_activation(sum_of(0), sum_of(1), {kind, alpha, limit},
@@ -216,7 +220,9 @@ class TiledGatedMatmul : public Projecting<TiledGatedMatmul> {
  private:
   /// Interleaved sums give a thread hidden columns that lie four apart. The result holds them side
   /// by side. These two are each other's inverse.
-  static Expr paired(const Expr& hidden) { return hidden / 8 * 8 + hidden % 4 * 2 + hidden / 4 % 2; }
+  static Expr paired(const Expr& hidden) {
+    return hidden / 8 * 8 + hidden % 4 * 2 + hidden / 4 % 2;
+  }
   static Expr unpaired(const Expr& held) { return held / 8 * 8 + held % 2 * 4 + held / 2 % 4; }
 };
 
@@ -237,7 +243,9 @@ class TiledWgrad : public Tiled<TiledWgrad> {
     const Expr across = max(pieces_of(grad.dim(0).extent(), width), 1);
     const Expr down = max(pieces_of(x.dim(0).extent(), height), 1);
     const Expr groups = ends.dim(0).extent();
-    const auto group = [&](const Expr& block) { return index_below(block / across / down, groups); };
+    const auto group = [&](const Expr& block) {
+      return index_below(block / across / down, groups);
+    };
     const auto top = [&](const Expr& block) { return block / across % down * height; };
     const auto vector_of = [&](const Expr& column, const Expr& block, int lanes = kTileLanes) {
       return block % across * (width / lanes) + column / lanes;
@@ -252,9 +260,10 @@ class TiledWgrad : public Tiled<TiledWgrad> {
     };
     s.left(s.depth, s.row, s.step, s.block) =
         term(x, top(s.block) / kTileLanes + s.row / kTileLanes, s.row);
-    s.right(s.depth, s.column, s.step, s.block) = term(grad, vector_of(s.column, s.block), s.column);
-    s.multiply(type, shape(), pieces_of(x.dim(1).extent(), kStepDepth), pieces_of(count, kStepDepth),
-               x.dim(0).extent() - top(s.block));
+    s.right(s.depth, s.column, s.step, s.block) =
+        term(grad, vector_of(s.column, s.block), s.column);
+    s.multiply(type, shape(), pieces_of(x.dim(1).extent(), kStepDepth),
+               pieces_of(count, kStepDepth), x.dim(0).extent() - top(s.block));
     s.result(s.column, s.row, s.block) = narrowed(to, s.sum(s.column, s.row, s.block));
 
     store_tiles(out.type(), 3, width, across * down * groups);
@@ -263,10 +272,11 @@ class TiledWgrad : public Tiled<TiledWgrad> {
     const int lanes = lanes_of(to, true);
     const Expr vector = vector_of(at.x, at.z, lanes);
     at.where(vector < grad.dim(0).extent() / lanes);
-    s.out(in_vector(vector, at.x, grad.dim(0).extent(), lanes), top(at.z) + at.y,
-          group(at.z)) = s.result(at.x, at.y, at.z);
+    s.out(in_vector(vector, at.x, grad.dim(0).extent(), lanes), top(at.z) + at.y, group(at.z)) =
+        s.result(at.x, at.y, at.z);
     out = s.out;
-    require_dense_rows(x, grad, ends, out);
+    require_dense_rows(x, grad, out);
+    allow_any_strides(ends);
     finish(true, true, width, lanes);
   }
 };

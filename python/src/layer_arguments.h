@@ -12,14 +12,13 @@ inline std::optional<Tensor> optional_output(Operation& op, nb::handle array) {
   return with_huge_pages(op.output(array, {}, {}, {}).view);
 }
 
-/// From (gating, activation, alpha, limit), which start at `first`.
-inline ExpertsOptions activation_options(const Operation& op, const nb::tuple& given, int first) {
-  return {.gating = op.choice<Gating>("gating", given[first], {"concat", "interleaved", "none"}),
-          .activation =
-              op.choice<Activation>("activation", given[first + 1],
-                                    {"silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"}),
-          .alpha = op.optional_number("alpha", given[first + 2]),
-          .limit = op.optional_number("limit", given[first + 3])};
+/// From (gating, activation, alpha, limit), which follow the five tensors.
+inline ExpertsOptions activation_options(const Operation& op, const nb::tuple& given) {
+  return {.gating = op.choice<Gating>("gating", given[5], {"concat", "interleaved", "none"}),
+          .activation = op.choice<Activation>(
+              "activation", given[6], {"silu", "gelu", "gelu_tanh", "relu", "relu2", "gpt_oss"}),
+          .alpha = op.optional_number("alpha", given[7]),
+          .limit = op.optional_number("limit", given[8])};
 }
 
 struct LayerArguments {
@@ -32,7 +31,7 @@ struct LayerArguments {
   LayerArguments(Operation& op, const nb::tuple& given)
       : gate_up(op.weights("gate_up", given[0])),
         down(op.weights("down", given[1])),
-        options(activation_options(op, given, 5)) {
+        options(activation_options(op, given)) {
     if (!given[2].is_none()) options.up = op.weights("up", given[2]);
     options.gate_up_bias = op.optional_tensor("gate_up_bias", given[3]);
     options.down_bias = op.optional_tensor("down_bias", given[4]);

@@ -48,7 +48,8 @@ void differentiate_linear(const nb::tuple& arguments, handle grad, const nb::tup
   const ConstTensor gradient = op.tensor("grad", grad);
   const LinearGradients out{optional_output(op, outs[0]), optional_output(op, outs[1]),
                             optional_output(op, outs[2])};
-  op.run_on_device([&](Context& c) { linear_backward(c, given.x, given.w, gradient, out, given.options); });
+  op.run_on_device(
+      [&](Context& c) { linear_backward(c, given.x, given.w, gradient, out, given.options); });
 }
 
 void pack_weights(PackedWeights* self, handle w, handle precision) {

@@ -15,8 +15,7 @@ inline void thread_each_write(Func& out, const RVar& point, int threads = kBlock
 /// A block takes a key, and then a thread takes an entry.
 inline void count_sort(algorithms::CountSort& s) {
   constexpr int kLoadsInFlight = 8;
-  s.firsts.compute_root().bound(s.lane, 0, kSortLanes).reorder(s.lane, s.key);
-  s.firsts.gpu_threads(s.lane).gpu_blocks(s.key);
+  s.firsts.compute_root().bound(s.lane, 0, kSortLanes).gpu_threads(s.lane).gpu_blocks(s.key);
   const auto through_shared = [&](Func sum, const Var& thread) {
     sum.compute_at(sum.in().compute_at(s.firsts, s.key).gpu_threads(thread), thread);
   };
@@ -30,8 +29,8 @@ inline void count_sort(algorithms::CountSort& s) {
   }
 }
 
-/// A block places a warp's worth of adjacent entries, whose searches read much the same keys. Each of
-/// its warps searches a share of the runs.
+/// A block places a warp's worth of adjacent entries, whose searches read much the same keys. Each
+/// of its warps searches a share of the runs.
 inline void merge_runs(algorithms::MergeRuns& s) {
   const Var share("share");
   const RVar in_granule("in_granule");

@@ -15,7 +15,8 @@ using passes::TensorCoreKernel;
 namespace detail {
 
 /// A warp's tile is made of fragments of 8 x 8. In each, thread t has two adjacent columns of row
-/// t / 4. Returns the loops inside a thread: over that pair, and over the fragments across and down.
+/// t / 4. Returns the loops inside a thread: over that pair, and over the fragments across and
+/// down.
 template <class Loop>
 std::vector<VarOrRVar> by_fragments(Stage stage, const TileShape& shape, const Loop& column,
                                     const Loop& row) {
@@ -42,8 +43,8 @@ inline void in_registers(Stage stage, const std::vector<VarOrRVar>& loops) {
 /// Threads take adjacent vectors along `across`, which has `width` elements, and pass down the
 /// lines together. Returns the loop over those passes.
 template <class Loop>
-Loop by_vectors(Stage stage, const TileShape& shape, const Loop& across, const Loop& down, int width,
-                int lanes) {
+Loop by_vectors(Stage stage, const TileShape& shape, const Loop& across, const Loop& down,
+                int width, int lanes) {
   const Loop lane("lane");
   const Loop thread("thread");
   const Loop pass("pass");
@@ -73,8 +74,8 @@ inline void stage_operand(algorithms::TiledMatmul& s, Func& operand, const Var& 
 
 }  // namespace detail
 
-/// A thread stores `lanes` of the `width` columns that a block writes. Without `selects_instructions`
-/// the kernel is correct, and slow.
+/// A thread stores `lanes` of the `width` columns that a block writes. Without
+/// `selects_instructions` the kernel is correct, and slow.
 inline void tiled_matmul(algorithms::TiledMatmul& s, const TensorCoreKernel& kernel, int width,
                          int lanes, bool selects_instructions) {
   const TileShape& shape = kernel.shape;
@@ -98,7 +99,8 @@ inline void tiled_matmul(algorithms::TiledMatmul& s, const TensorCoreKernel& ker
   s.sum.update().reorder(depth, s.column, s.row, step);
   detail::by_fragments(s.sum.update(), shape, s.column, s.row);
   if (s.sum.num_update_definitions() > 1) {
-    detail::in_registers(s.sum.update(1), detail::by_fragments(s.sum.update(1), shape, s.column, s.row));
+    detail::in_registers(s.sum.update(1),
+                         detail::by_fragments(s.sum.update(1), shape, s.column, s.row));
   }
 
   detail::stage_operand(s, s.left, s.row, shape.rows, 1, kernel.is_transposed[0], shape);

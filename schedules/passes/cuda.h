@@ -36,7 +36,8 @@ class WidenAccesses : public ir::IRMutator {
 
   bool is_dense(const auto* access) const {
     const auto* ramp = access->index.template as<ir::Ramp>();
-    if (!ir::is_const_one(access->predicate) || ramp == nullptr || !ir::is_const_one(ramp->stride)) {
+    if (!ir::is_const_one(access->predicate) || ramp == nullptr ||
+        !ir::is_const_one(ramp->stride)) {
       return false;
     }
     const auto [modulus, remainder] = access->alignment;

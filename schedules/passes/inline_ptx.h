@@ -1,5 +1,5 @@
-// Puts PTX instructions into a kernel that LLVM has no way to ask for. Each crosses LLVM as a call to
-// an undefined function, and its text then takes the place of that call.
+// Puts PTX instructions into a kernel that LLVM has no way to ask for. Each crosses LLVM as a call
+// to an undefined function, and its text then takes the place of that call.
 #pragma once
 
 #include <Halide.h>

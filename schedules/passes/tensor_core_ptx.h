@@ -1,8 +1,9 @@
 // The instructions that copy and multiply one step, and the layout of shared memory that they need.
 //
 // Shared memory is a ring of stages, each with the left operand and then the right. An operand is
-// lines of 128 bytes: one for each row or column, or if it is transposed, one for each depth of each
-// 64 rows or columns. A line's eight 16-byte chunks are swizzled by its number, to spread the banks.
+// lines of 128 bytes: one for each row or column, or if it is transposed, one for each depth of
+// each 64 rows or columns. A line's eight 16-byte chunks are swizzled by its number, to spread the
+// banks.
 #pragma once
 
 #include "schedules/passes/inline_ptx.h"
@@ -76,8 +77,8 @@ class TensorCorePtx {
   }
 
   ir::Stmt await_products(int steps) {
-    return ptx_.statement(is_wgmma() ? "wgmma.wait_group.sync.aligned " + std::to_string(steps) + ";"
-                                     : "");
+    return ptx_.statement(
+        is_wgmma() ? "wgmma.wait_group.sync.aligned " + std::to_string(steps) + ";" : "");
   }
 
   /// Adds the product of the operands in the stage at this address to the sums.
@@ -105,8 +106,8 @@ class TensorCorePtx {
 
   /// The four sums that a thread has of 16 rows by 8 columns.
   [[nodiscard]] std::string sums(int down, int across) const {
-    return sum(down, across, 0) + "," + sum(down, across, 1) + "," + sum(down + 1, across, 0) + "," +
-           sum(down + 1, across, 1);
+    return sum(down, across, 0) + "," + sum(down, across, 1) + "," + sum(down + 1, across, 0) +
+           "," + sum(down + 1, across, 1);
   }
 
   /// Four warps multiply 64 rows by every column, straight from shared memory.
@@ -142,7 +143,8 @@ class TensorCorePtx {
     const Expr odd_matrix = thread / 8 % 2 * 8;
     const Expr late_matrix = thread / 16 % 2 * 8;
     const Expr index = kernel_.warp_start(side, thread) + first +
-                       (side == kLeft ? odd_matrix : late_matrix) + (is_transposed ? 0 : thread % 8);
+                       (side == kLeft ? odd_matrix : late_matrix) +
+                       (is_transposed ? 0 : thread % 8);
     const Expr at_depth =
         depth + (side == kLeft ? late_matrix : odd_matrix) + (is_transposed ? thread % 8 : 0);
     return ptx_.statement(std::string("ldmatrix.sync.aligned.m8n8.x4") +
@@ -154,7 +156,8 @@ class TensorCorePtx {
   ir::Stmt mma(const Expr& stage, const Expr& thread, int depth) {
     std::vector<ir::Stmt> body;
     for (int row = 0; row < shape_.warp_rows; row += 16) {
-      body.push_back(load_fragments(kLeft, stage, thread, row, depth, registers("left", row / 4, 4)));
+      body.push_back(
+          load_fragments(kLeft, stage, thread, row, depth, registers("left", row / 4, 4)));
     }
     for (int across = 0; across < shape_.columns / 8; ++across) {
       if (across % 2 == 0) {

@@ -1,5 +1,5 @@
-// Reads the loop over a tiled matmul's depth, and proves that one step of it is two copies to shared
-// memory and a product that tensor cores compute. Anything else stops the build.
+// Reads the loop over a tiled matmul's depth, and proves that one step of it is two copies to
+// shared memory and a product that tensor cores compute. Anything else stops the build.
 #pragma once
 
 #include <Halide.h>
@@ -107,8 +107,7 @@ class TensorCoreStep {
 
   void read(const ir::Stmt& statement) {
     if (const auto* block = statement.as<ir::Block>()) {
-      require_of_step(loops_.empty() && guards_.empty(),
-                      "a nest must hold one store", statement);
+      require_of_step(loops_.empty() && guards_.empty(), "a nest must hold one store", statement);
       read(block->first);
       read(block->rest);
     } else if (const auto* let = statement.as<ir::LetStmt>()) {
@@ -173,10 +172,9 @@ class TensorCoreStep {
   [[nodiscard]] const ir::Load* widened_load(const Expr& factor) const {
     const Expr bits = ir::Variable::make(UInt(16), "*");
     const Expr half = reinterpret(Float(16), bits);
-    const Expr pattern =
-        kernel_.type == DType::bf16
-            ? reinterpret<float>(cast<uint32_t>(bits) * Expr(uint32_t{1} << 16))
-            : cast<float>(half);
+    const Expr pattern = kernel_.type == DType::bf16
+                             ? reinterpret<float>(cast<uint32_t>(bits) * Expr(uint32_t{1} << 16))
+                             : cast<float>(half);
     std::vector<Expr> found;
     const auto* load = ir::expr_match(pattern, factor, found) ? found[0].as<ir::Load>() : nullptr;
     require_of_step(load != nullptr && load->name == shared_ && ir::is_const_one(load->predicate),
@@ -186,7 +184,8 @@ class TensorCoreStep {
 
   void read_update(const ir::Store* store) {
     update_ = store;
-    require_of_step(loops_.size() == 4, "a nest must loop over a thread's fragments", ir::Stmt(store));
+    require_of_step(loops_.size() == 4, "a nest must loop over a thread's fragments",
+                    ir::Stmt(store));
     const Expr value = ir::substitute_in_all_lets(store->value);
     const auto* sum = ir::Call::as_intrinsic(value, {ir::Call::strict_add});
     const auto* before = sum != nullptr ? sum->args[0].as<ir::Load>() : nullptr;

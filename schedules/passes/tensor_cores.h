@@ -55,7 +55,9 @@ class SelectTensorCores : public ir::IRMutator {
       : kernel_(kernel), ptx_(ptx), instructions_(kernel_, ptx) {}
 
   [[nodiscard]] bool has_found_steps() const { return has_found_steps_; }
-  [[nodiscard]] InlinePtx::Surroundings surroundings() const { return instructions_.surroundings(); }
+  [[nodiscard]] InlinePtx::Surroundings surroundings() const {
+    return instructions_.surroundings();
+  }
 
  protected:
   using IRMutator::visit;
@@ -114,7 +116,8 @@ class SelectTensorCores : public ir::IRMutator {
     // Halide's own are longer, and branch, which keeps a vector's lanes from overlapping.
     if (call->name == "fast_inverse_f32" || call->name == "exp_f32") {
       return by_lanes(call, 1, [&](const auto& lane, int i) {
-        return call->name == "exp_f32" ? instructions_.exponential(lane(i)) : instructions_.inverse(lane(i));
+        return call->name == "exp_f32" ? instructions_.exponential(lane(i))
+                                       : instructions_.inverse(lane(i));
       });
     }
     if (call->name != kRoundToBfloat16 && call->name != kRoundToFloat16) {
@@ -152,16 +155,17 @@ class SelectTensorCores : public ir::IRMutator {
     const auto at = static_cast<int>(ir::as_const_int(in_thread(0, base)).value_or(-1));
     // Every access has the same part that depends on the thread, so it is checked only once.
     if (const Expr own = ir::simplify(base - at); !ir::equal(own, checked_start_)) {
-      const Expr expected = kernel_.thread_start(kLeft, thread()) * columns +
-                            kernel_.thread_start(kRight, thread());
+      const Expr expected =
+          kernel_.thread_start(kLeft, thread()) * columns + kernel_.thread_start(kRight, thread());
       for (int i = 0; i < kernel_.shape.threads(); ++i) {
         require_of_step(ir::is_const_zero(in_thread(i, own - expected)),
                         "a thread touches only its own sums", index);
       }
       checked_start_ = own;
     }
-    require_of_step(at >= 0 && at % 8 < 2 && at / columns % 8 == 0 && at / columns < kernel_.shape.warp_rows,
-                    "a thread touches only its own sums", index);
+    require_of_step(
+        at >= 0 && at % 8 < 2 && at / columns % 8 == 0 && at / columns < kernel_.shape.warp_rows,
+        "a thread touches only its own sums", index);
     return instructions_.sum(at / columns / 8, at % columns / 8, at % 8);
   }
 
@@ -184,9 +188,11 @@ class SelectTensorCores : public ir::IRMutator {
     for (const TensorCoreStep::Copy& copy : found.copies()) {
       const Expr buffer = reinterpret<int64_t>(ir::Variable::make(Handle(), copy.source));
       // With the part that moves on the left, the rest joins the buffer's address before the loop.
-      const Expr index = ir::substitute_in_all_lets(ir::solve_expression(copy.source_index, loop).result);
+      const Expr index =
+          ir::substitute_in_all_lets(ir::solve_expression(copy.source_index, loop).result);
       const auto* parts = index.as<ir::Add>();
-      const Expr address = parts != nullptr ? parts->a * 2 + (buffer + parts->b * 2) : buffer + index * 2;
+      const Expr address =
+          parts != nullptr ? parts->a * 2 + (buffer + parts->b * 2) : buffer + index * 2;
       copies.push_back(instructions_.copy(
           stage_of(step) + instructions_.offset(copy.side, copy.line, copy.depth),
           invariants.mutate(address), invariants.mutate(copy.is_read)));
@@ -198,15 +204,16 @@ class SelectTensorCores : public ir::IRMutator {
       return ir::Block::make(ir::IfThenElse::make(number < steps, all),
                              instructions_.end_group_of_copies());
     };
-    const ir::Stmt multiply = ir::IfThenElse::make(invariants.mutate(ir::simplify(found.is_multiplied())),
-                                                   instructions_.multiply(stage_of(step), thread()));
+    const ir::Stmt multiply =
+        ir::IfThenElse::make(invariants.mutate(ir::simplify(found.is_multiplied())),
+                             instructions_.multiply(stage_of(step), thread()));
     // After the barrier, every warp is done with the stage that this step fetches into. `wgmma` is
     // asynchronous, so it goes first.
-    const ir::Stmt body = ir::Block::make(
-        {instructions_.await_copies(ahead - 1),
-         instructions_.is_wgmma() ? ir::Block::make(multiply, fetch(step + ahead))
-                                  : ir::Block::make(fetch(step + ahead), multiply),
-         instructions_.await_products(shape.steps_in_flight)});
+    const ir::Stmt body =
+        ir::Block::make({instructions_.await_copies(ahead - 1),
+                         instructions_.is_wgmma() ? ir::Block::make(multiply, fetch(step + ahead))
+                                                  : ir::Block::make(fetch(step + ahead), multiply),
+                         instructions_.await_products(shape.steps_in_flight)});
 
     std::vector<ir::Stmt> all(ahead);
     for (int first = 0; first < ahead; ++first) all[first] = fetch(first);
@@ -229,7 +236,8 @@ class SelectTensorCores : public ir::IRMutator {
 /// It compiles the kernel, so it takes the place of the last passes of other CUDA schedules.
 class UseTensorCores : public ir::IRMutator {
  public:
-  UseTensorCores(const TensorCoreKernel& kernel, const Target& target) : kernel_(kernel), target_(target) {}
+  UseTensorCores(const TensorCoreKernel& kernel, const Target& target)
+      : kernel_(kernel), target_(target) {}
 
   using IRMutator::mutate;
 

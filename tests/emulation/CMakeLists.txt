@@ -3,25 +3,7 @@
 
 halmoe_need_googletest()
 include(GoogleTest)
-list(GET halmoe_isas -1 lowest_isa)
-
-# Builds `function` again with these generator parameters, and appends the object to `list`.
-function(halmoe_stand_in list function)
-  get_property(arguments GLOBAL PROPERTY halmoe_${function}_recipe)
-  list(POP_FRONT arguments source generator)
-  list(TRANSFORM arguments REPLACE "^target=.*-no_runtime"
-       "target=${halmoe_target_${lowest_isa}}-no_runtime")
-  _halmoe_generator_program(${source} program)
-  set(object "${CMAKE_CURRENT_BINARY_DIR}/${list}_${function}.o")
-  add_custom_command(
-    OUTPUT "${object}"
-    COMMAND ${program} -g ${generator} -f halmoe_${function} -n ${list}_${function} -o . -e object
-            ${arguments} ${ARGN}
-    DEPENDS ${program}
-    COMMENT "Generating a stand-in for halmoe_${function}"
-    VERBATIM)
-  set(${list} ${${list}} "${object}" PARENT_SCOPE)
-endfunction()
+include(../StandIns.cmake)
 
 foreach(function IN ITEMS matmul_bf16_dot_only_avx512_bf16 matmul_pairs_only_avx512
                           pack_pairs_only_avx512 transpose_pairs_0_avx512 transpose_pairs_1_avx512

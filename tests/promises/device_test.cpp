@@ -9,14 +9,15 @@ namespace halmoe::test {
 namespace {
 
 std::vector<std::string> offered() {
-  return {"route",     "route_backward", "plan",       "gather",           "scatter",
-          "gather_mm", "scatter_wgrad",  "grouped_mm", "grouped_mm_wgrad", "linear",
+  return {"route",     "route_backward",  "plan",        "gather",           "scatter",
+          "gather_mm", "scatter_wgrad",   "grouped_mm",  "grouped_mm_wgrad", "linear",
           "moe",       "linear_backward", "moe_backward"};
 }
 
 /// Gives the operands of every product one dtype, as tensor cores need.
 void unify_operands(Arguments& a, DType dtype) {
-  const std::set<std::string> operands{"x", "w", "lhs", "rhs", "gate_up", "up", "down", "grad", "out"};
+  const std::set<std::string> operands{"x",  "w",    "lhs",  "rhs", "gate_up",
+                                       "up", "down", "grad", "out"};
   if (a.inputs.contains("routed") || a.inputs.contains("logits")) return;
   for (auto* tensor : a.tensors()) {
     auto& [name, array] = *tensor;
@@ -34,7 +35,8 @@ bool is_for_devices(Arguments& a) {
 double slack_for(const Arguments& a) {
   const bool has_precision = a.inputs.contains("gate_up") || a.numbers.contains("packs");
   const std::optional<Precision> precision = precision_of(a);
-  const bool may_round = has_precision && (precision ? precision != Precision::float32 : a["x"].dtype() != f32);
+  const bool may_round =
+      has_precision && (precision ? precision != Precision::float32 : a["x"].dtype() != f32);
   return may_round ? 2 * kRoundingSlack : 1e-4;
 }
 
@@ -82,9 +84,11 @@ class OnDevice : public Cuda, public testing::WithParamInterface<std::string> {
       if (!memory.empty()) {
         void* block = copies.emplace_back(memory, allocate(memory.size())).second;
         EXPECT_TRUE(call_driver("cuMemcpyHtoD_v2", block, memory.data(), memory.size()));
-        origin = static_cast<std::byte*>(block) + (static_cast<std::byte*>(array.data()) - memory.data());
+        origin = static_cast<std::byte*>(block) +
+                 (static_cast<std::byte*>(array.data()) - memory.data());
       }
-      array = Array(nullptr, Tensor(origin, array.dtype(), array.shape(), array.strides(), kDevice));
+      array =
+          Array(nullptr, Tensor(origin, array.dtype(), array.shape(), array.strides(), kDevice));
     }
     std::optional<Error> error;
     try {

@@ -52,6 +52,24 @@ def test_only_large_groups_of_one_half_type_go_to_tensor_cores():
     assert tiled_products(99, torch.bfloat16, "none") == 0
 
 
+def test_an_unknown_unit_is_refused():
+    with pytest.raises(ValueError, match="HALMOE_TENSOR_CORES is 'amx', but must be wgmma, mma or"):
+        kernels_of(lambda: halmoe.moe(*map(moved, random_layer())), "amx")
+
+
+@halves
+@pytest.mark.parametrize(("tokens", "experts"), [(3000, 1024), (3000, 1025), (300_000, 3)])
+def test_many_experts_or_rows_are_sorted_in_another_way(dtype, tokens, experts):
+    arguments = random_layer(tokens, width=8, hidden=8, experts=experts, dtype=dtype)
+    assert_close(halmoe.moe(*map(moved, arguments)), halmoe.moe(*arguments), slack=2)
+
+
+@halves
+def test_many_tokens_go_in_chunks(dtype):
+    arguments = [moved(t) for t in random_layer(1_500_001, width=8, hidden=8, dtype=dtype)]
+    assert_close(halmoe.moe(*arguments), halmoe.moe(*arguments, precision="float32"), slack=2)
+
+
 @halves
 @pytest.mark.parametrize("groups", RAGGED)
 @pytest.mark.parametrize(("depth", "columns"), [(8, 8), (64, 256), (328, 264), (77, 131)])
@@ -72,8 +90,14 @@ def test_whole_numbers_are_summed_exactly(dtype, groups):
     ends = ends_of(groups)
     x = torch.randint(-9, 9, (int(ends[-1]), 520)).to(dtype)
     w = torch.randint(-9, 9, (len(ends), 520, 520)).to(dtype)
-    for operation, other in ((halmoe.grouped_mm, w), (halmoe.grouped_mm, w.mT), (halmoe.grouped_mm_wgrad, x)):
-        assert torch.equal(operation(*map(moved, (x, other, ends))).cpu(), operation(x, other, ends))
+    for operation, other in (
+        (halmoe.grouped_mm, w),
+        (halmoe.grouped_mm, w.mT),
+        (halmoe.grouped_mm_wgrad, x),
+    ):
+        assert torch.equal(
+            operation(*map(moved, (x, other, ends))).cpu(), operation(x, other, ends)
+        )
 
 
 @halves
@@ -150,7 +174,9 @@ def test_layer_gradients_over_several_tiles(dtype):
 def test_training_saves_no_more_than_on_the_cpu():
     def saved_bytes(tensors):
         sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), lambda _: None):
+        with torch.autograd.graph.saved_tensors_hooks(
+            lambda t: sizes.append(t.nbytes), lambda _: None
+        ):
             halmoe.torch.moe(*(t.detach().requires_grad_(t.is_floating_point()) for t in tensors))
         return sum(sizes)
 
@@ -163,5 +189,7 @@ def test_training_saves_no_more_than_on_the_cpu():
 def test_linear(dtype, tokens):
     x, w, bias = (torch.randn(shape).to(dtype) for shape in ((tokens, 72), (5, 136, 72), (5, 136)))
     ids = torch.randint(-1, 5, (tokens, 3))
-    assert_trains_as_on_cpu(lambda x, w, ids, b: halmoe.torch.linear(x, w, ids, bias=b), x, w, ids, bias)
+    assert_trains_as_on_cpu(
+        lambda x, w, ids, b: halmoe.torch.linear(x, w, ids, bias=b), x, w, ids, bias
+    )
     assert_trains_as_on_cpu(lambda x, w, b: halmoe.torch.linear(x, w, bias=b), x, w[0], bias[0])

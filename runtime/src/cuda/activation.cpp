@@ -37,7 +37,8 @@ Matrix activate_backward(Queue& queue, const LayerSpec& spec, const Matrix& proj
   FlatWeights factors = flat_weights(weights, out.data);
   queue.launch(kernels::cuda_activate_rows_backward(out.dtype, static_cast<int>(wide)),
                rows.gate.buffer(), rows.up.buffer(), is_gated, static_cast<int>(spec.activation),
-               spec.alpha, spec.limit, grad.buffer(), factors.halves, factors.dtype, parts.buffer());
+               spec.alpha, spec.limit, grad.buffer(), factors.halves, factors.dtype,
+               parts.buffer());
   return out;
 }
 

@@ -72,7 +72,8 @@ Located locate_matrices(Queue& queue, const GatheredOperand& operand, const Dims
 }
 
 /// Where row r of the result reads row r / uses of a dense left operand, that number.
-std::optional<int64_t> uses_of_rows(const GatheredOperand& left, const Dims& batch, int64_t height) {
+std::optional<int64_t> uses_of_rows(const GatheredOperand& left, const Dims& batch,
+                                    int64_t height) {
   if (left.indices) return std::nullopt;
   int64_t uses = 1;
   int axis = batch.size() - 1;
@@ -87,7 +88,8 @@ void multiply_sorted(Queue& queue, const GatherMmLayout& layout, const Tensor& o
   const Matrix x = all_rows(queue, layout.lhs.tensor);
   const int64_t height = Matrix::of(out).rows;
   const int64_t tiles = element_count(layout.batch);
-  // By row: the entry of its tile in `table`, times `scale`, plus its number in the tile if `counts`.
+  // By row: the entry of its tile in `table`, times `scale`, plus its number in the tile if
+  // `counts`.
   const auto by_row = [&](Indices table, int64_t limit, int64_t scale, bool counts) {
     return locate(queue, {.shape = {tiles, height},
                           .steps = {0, counts ? 1 : 0},

@@ -15,7 +15,7 @@ Groups Groups::single(Queue& queue, int64_t rows) {
 
 const Sorted& Groups::sorted() {
   if (!sorted_) {
-    sorted_ = is_in_order_ ? Sorted{.ends = count_up_to(queue_, expert_of_row_, experts_)}
+    sorted_ = is_in_order_ ? Sorted{.ends = row_of(count_up_to(queue_, expert_of_row_, experts_))}
                            : sort_by_expert(queue_, expert_of_row_, experts_);
   }
   return *sorted_;
@@ -23,10 +23,10 @@ const Sorted& Groups::sorted() {
 
 const Matrix& Groups::tiles(int height) {
   if (std::exchange(tile_height_, height) == height) return tiles_;
-  const Indices ends = sorted().ends;
+  const Matrix& ends = sorted().ends;
   tiles_ = scratch_matrix(queue_, DType::i32, rows() / height + experts_ + 1,
                           layouts::cuda::kTileFields);
-  queue_.launch(kernels::cuda_list_tiles(), buffer_of(ends), rows(), height, tiles_.buffer());
+  queue_.launch(kernels::cuda_list_tiles(), ends.row_buffer(), rows(), height, tiles_.buffer());
   return tiles_;
 }
 

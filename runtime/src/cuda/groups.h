@@ -9,7 +9,9 @@ namespace halmoe::internal::cuda {
 class Groups {
  public:
   /// A row whose id is outside [0, experts) has no expert.
-  static Groups of_ids(Queue& queue, Indices ids, int64_t experts) { return {queue, ids, experts, false}; }
+  static Groups of_ids(Queue& queue, Indices ids, int64_t experts) {
+    return {queue, ids, experts, false};
+  }
   /// Consecutive groups. Any `ends` give each row one group or none.
   static Groups of_ends(Queue& queue, Indices ends, int64_t rows);
   static Groups single(Queue& queue, int64_t rows);
@@ -28,7 +30,10 @@ class Groups {
 
  private:
   Groups(Queue& queue, Indices expert_of_row, int64_t experts, bool is_in_order)
-      : queue_(queue), expert_of_row_(expert_of_row), experts_(experts), is_in_order_(is_in_order) {}
+      : queue_(queue),
+        expert_of_row_(expert_of_row),
+        experts_(experts),
+        is_in_order_(is_in_order) {}
 
   Queue& queue_;
   Indices expert_of_row_;

@@ -72,9 +72,11 @@ class Forward {
   Matrix hidden_rows() {
     if (multiplier_.uses_tiles() && spec_.gating != Gating::none && !chunk_.saved) {
       const auto [gate, up] = gate_and_up();
-      if (const auto rows = multiply_and_activate(multiplier_.groups, gate, up, spec_)) return *rows;
+      if (const auto rows = multiply_and_activate(multiplier_.groups, gate, up, spec_))
+        return *rows;
     }
-    if (layer_.input_matrices() == 1) return activate(queue_, spec_, GateAndUp::of(project(0), spec_.gating));
+    if (layer_.input_matrices() == 1)
+      return activate(queue_, spec_, GateAndUp::of(project(0), spec_.gating));
     const Matrix gate = project(0);
     const Matrix up = project(1);
     return activate(queue_, spec_, {gate, up});
@@ -92,10 +94,12 @@ class Forward {
     const Matrix redone = scratch_matrix(queue_, DType::f32, routed.rows.rows, spec_.expert_width);
     const auto [gate, up] = gate_and_up();
     AnyFloats gate_bias = any_floats(gate.bias, x_.data);
-    queue_.launch(kernels::cuda_redo_hidden(), routed.rows.buffer(), x_.buffer(), buffer_of(routed.ids),
-                  routed.top_k, gate.weights.transposed().buffer(), up.weights.transposed().buffer(), gate_bias.halves,
-                  any_floats(up.bias, x_.data).halves, gate_bias.dtype, spec_.gating != Gating::none,
-                  static_cast<int>(spec_.activation), spec_.alpha, spec_.limit, redone.buffer());
+    queue_.launch(kernels::cuda_redo_hidden(), routed.rows.buffer(), x_.buffer(),
+                  buffer_of(routed.ids), routed.top_k, gate.weights.transposed().buffer(),
+                  up.weights.transposed().buffer(), gate_bias.halves,
+                  any_floats(up.bias, x_.data).halves, gate_bias.dtype,
+                  spec_.gating != Gating::none, static_cast<int>(spec_.activation), spec_.alpha,
+                  spec_.limit, redone.buffer());
     AnyFloats hidden = any_floats(down.x, x_.data);
     AnyFloats down_bias = any_floats(down.bias, x_.data);
     routed.launch(queue_, kernels::cuda_combine_or_redo, chunk_.out, hidden.halves, hidden.dtype,

@@ -1,5 +1,5 @@
-// The layer on a device. Its rows stay in assignment order: tensor cores read and write them through
-// the sorted order, and vectors need no sorting.
+// The layer on a device. Its rows stay in assignment order: tensor cores read and write them
+// through the sorted order, and vectors need no sorting.
 #pragma once
 
 #include "runtime/src/core/arguments/layer_batch.h"

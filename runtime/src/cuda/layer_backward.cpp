@@ -26,11 +26,13 @@ class Backward {
     Matrix saved = Matrix::of(batch_.pre_activations);
     Matrix of_hidden;
     if (needs_projected || out_.weights) {
-      of_hidden = multiplier_.product({grad_, top_k_, Stack::of(layer_.down().stacked())}, saved.dtype);
+      of_hidden =
+          multiplier_.product({grad_, top_k_, Stack::of(layer_.down().stacked())}, saved.dtype);
     }
     saved = as_dtype(queue_, saved, of_hidden.dtype);
     Matrix hidden;
-    if (out_.weights || out_.down) hidden = activate(queue_, spec_, GateAndUp::of(saved, spec_.gating));
+    if (out_.weights || out_.down)
+      hidden = activate(queue_, spec_, GateAndUp::of(saved, spec_.gating));
     if (out_.weights) write_routing_weights(hidden, of_hidden, *out_.weights);
     if (out_.down || out_.down_bias) write_down(hidden);
     if (!needs_projected) return;
@@ -49,7 +51,8 @@ class Backward {
       return Matrix::dense(result.data, DType::f32, rows, 1);
     };
     RoutedRows shares{dots({hidden, identity_map(queue_, rows)}, of_hidden), ids_, spec_.experts};
-    if (const auto bias = matrix_of(layer_.down_bias())) shares.addend = dots({*bias, ids_, top_k_}, grad_);
+    if (const auto bias = matrix_of(layer_.down_bias()))
+      shares.addend = dots({*bias, ids_, top_k_}, grad_);
     Matrix total = shares.rows;
     if (shares.addend) {
       total = scratch_matrix(queue_, DType::f32, rows, 1);
@@ -61,7 +64,8 @@ class Backward {
   void write_down(const Matrix& hidden) {
     Groups& groups = multiplier_.groups;
     const Matrix grad = groups.in_order(grad_, top_k_);
-    if (out_.down) multiplier_.wgrad(grad, groups.in_order(hidden, 1, weights_), Stack::of(*out_.down));
+    if (out_.down)
+      multiplier_.wgrad(grad, groups.in_order(hidden, 1, weights_), Stack::of(*out_.down));
     if (out_.down_bias) multiplier_.sum_rows(grad, weights_, Matrix::of(*out_.down_bias));
   }
 
@@ -70,7 +74,8 @@ class Backward {
     if (out_.gate_up_bias) multiplier_.sum_rows(grad, {}, Matrix::of(*out_.gate_up_bias));
     if (!out_.gate_up && !out_.up) return;
     const Matrix x = multiplier_.groups.in_order(Matrix::of(batch_.x), top_k_);
-    if (out_.gate_up) multiplier_.wgrad(columns_of_part(layer_, grad, 0), x, Stack::of(*out_.gate_up));
+    if (out_.gate_up)
+      multiplier_.wgrad(columns_of_part(layer_, grad, 0), x, Stack::of(*out_.gate_up));
     if (out_.up) multiplier_.wgrad(columns_of_part(layer_, grad, 1), x, Stack::of(*out_.up));
   }
 
@@ -82,7 +87,8 @@ class Backward {
                                          .weights = Stack::of(layer_.input(part).stacked())},
                                         out.dtype);
       const bool is_last = part == layer_.input_matrices() - 1;
-      const Matrix sum = is_last ? out : scratch_matrix(queue_, routed.rows.dtype, out.rows, out.columns);
+      const Matrix sum =
+          is_last ? out : scratch_matrix(queue_, routed.rows.dtype, out.rows, out.columns);
       combine(queue_, routed, sum);
       routed.addend = sum;
     }

@@ -29,7 +29,8 @@ void write_input_gradient(Multiplier& multiplier, const LinearArguments& given, 
     return;
   }
   Queue& queue = multiplier.groups.queue();
-  const Matrix total = scratch_matrix(queue, DType::f32, given.rows / given.uses_of_row, given.depth());
+  const Matrix total =
+      scratch_matrix(queue, DType::f32, given.rows / given.uses_of_row, given.depth());
   combine(queue,
           {multiplier.product(back, DType::f32), multiplier.groups.expert_of_row(), given.experts(),
            given.uses_of_row},
@@ -65,7 +66,8 @@ void linear_backward(Call& call, const LinearArguments& given, std::optional<Pre
     const Matrix sorted = multiplier.groups.in_order(rows);
     if (out.bias) multiplier.sum_rows(sorted, {}, Matrix::of(*out.bias));
     if (!out.w) return;
-    multiplier.wgrad(sorted, multiplier.groups.in_order(all_rows(queue, given.x), given.uses_of_row),
+    multiplier.wgrad(sorted,
+                     multiplier.groups.in_order(all_rows(queue, given.x), given.uses_of_row),
                      Stack::of(*out.w));
   });
 }

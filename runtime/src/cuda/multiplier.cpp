@@ -15,7 +15,8 @@ DType narrowest_for(DType x, std::optional<Precision> precision) {
 
 DType operand_type(const Queue& queue, int64_t rows, int64_t experts, DType narrowest,
                    std::initializer_list<DType> weights) {
-  // Up to here the cache hides that vectors read an expert again for each row, and they need no sort.
+  // Up to here the cache hides that vectors read an expert again for each row, and they need no
+  // sort.
   constexpr int64_t kMostRows = 16;
   const bool is_large = experts > 0 && rows > std::max(experts, kMostRows);
   const bool pays = is_large && std::ranges::count(weights, narrowest) == std::ssize(weights) &&
@@ -28,11 +29,12 @@ Matrix Multiplier::product(const Projection& projection, DType wanted) {
   const int64_t columns = projection.weights.first.columns;
   if (groups.rows() == 0) return Matrix::dense(nullptr, DType::f32, 0, columns);
   if (!is_tiled(projection)) {
-    return multiply_by_vectors(queue, {.x = Stack::of_rows(as_dense(queue, projection.x, DType::f32)),
-                                       .tiles_per_entry = projection.uses,
-                                       .weights = projection.weights,
-                                       .expert_of_tile = groups.expert_of_row(),
-                                       .bias = projection.bias});
+    return multiply_by_vectors(queue,
+                               {.x = Stack::of_rows(as_dense(queue, projection.x, DType::f32)),
+                                .tiles_per_entry = projection.uses,
+                                .weights = projection.weights,
+                                .expert_of_tile = groups.expert_of_row(),
+                                .bias = projection.bias});
   }
   const Matrix out = scratch_matrix(queue, wanted == type_ ? type_ : DType::f32, groups.rows(),
                                     round_up(columns, kTileLanes));
@@ -58,9 +60,11 @@ void Multiplier::wgrad(const Matrix& left, const Matrix& right, const Stack& out
   wgrad_by_vectors(groups.queue(), left, right, groups.sorted().ends, out);
 }
 
-void Multiplier::sum_rows(const Matrix& rows, const std::optional<Matrix>& weights, const Matrix& out) {
+void Multiplier::sum_rows(const Matrix& rows, const std::optional<Matrix>& weights,
+                          const Matrix& out) {
   const auto ones = [&] {
-    const auto bits = locate(groups.queue(), {.shape = {rows.rows}, .first = std::bit_cast<int32_t>(1.0f)});
+    const auto bits =
+        locate(groups.queue(), {.shape = {rows.rows}, .first = std::bit_cast<int32_t>(1.0f)});
     return Matrix::dense(bits.data(), DType::f32, rows.rows, 1);
   };
   wgrad(weights ? groups.in_order(weights->transposed()) : ones(), rows, Stack::of_rows(out));

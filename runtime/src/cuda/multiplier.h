@@ -1,5 +1,5 @@
-// The one pipeline under every matmul on a device: it picks tensor cores or vectors, once for all of
-// an operation's products.
+// The one pipeline under every matmul on a device: it picks tensor cores or vectors, once for all
+// of an operation's products.
 #pragma once
 
 #include "runtime/src/cuda/tiled_matmul.h"

@@ -81,7 +81,7 @@ void plan(Call& call, const ConstTensor& expert_ids, int64_t experts, int64_t ro
   const auto chunk_size = static_cast<int64_t>(std::sqrt(static_cast<double>(experts))) + 1;
   const auto totals = queue.scratch<int32_t>(divide_up(experts, chunk_size));
   queue.launch(kernels::cuda_plan_rows(), buffer_of(unpadded.experts), buffer_of(unpadded.order),
-               buffer_of(unpadded.ends), chunk_size, std::ssize(totals), options.pad_to,
+               unpadded.ends.row_buffer(), chunk_size, std::ssize(totals), options.pad_to,
                options.capacity.value_or(-1), buffer_of(totals), buffer_of(sorted.counts),
                buffer_of(sorted.ends), buffer_of({sorted.row_of_assignment.data(), ids.size()}));
   invert(queue, sorted.row_of_assignment, sorted.assignment_of_row);
@@ -105,7 +105,8 @@ void scatter_wgrad(Call& call, const ConstTensor& routed, const ConstTensor& gra
                    const Routing& routing, const Tensor& out) {
   Reordering job(call, routing);
   if (job.moves_nothing() || routed.shape()[1] == 0) return fill_with_zeros(job.queue, out);
-  dot_rows(job.queue, job.moved(routed, job.row_of_assignment()), Matrix::of(grad), Matrix::of(out));
+  dot_rows(job.queue, job.moved(routed, job.row_of_assignment()), Matrix::of(grad),
+           Matrix::of(out));
 }
 
 }  // namespace halmoe::internal::cuda

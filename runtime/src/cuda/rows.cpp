@@ -8,7 +8,8 @@
 namespace halmoe::internal::cuda {
 namespace {
 
-void move_rows(const Queue& queue, const auto& kernel_for, const MovedRows& from, const Matrix& out) {
+void move_rows(const Queue& queue, const auto& kernel_for, const MovedRows& from,
+               const Matrix& out) {
   if (out.empty()) return;
   FlatWeights weights = flat_weights(from.weights, from.map.data());
   queue.launch(kernel_for(out.dtype, static_cast<int>(is_wide(from.rows) && is_wide(out))),

@@ -23,7 +23,8 @@ void gather_rows(const Queue& queue, const MovedRows& from, const Matrix& out);
 /// `map` gives each assignment's row, and the output's rows are tokens.
 void scatter_rows(const Queue& queue, const MovedRows& from, const Matrix& out);
 
-/// For each assignment, its row of `from` times its token's row of `grad`. `out` is one float32 row.
+/// For each assignment, its row of `from` times its token's row of `grad`. `out` is one float32
+/// row.
 void dot_rows(Queue& queue, const MovedRows& from, const Matrix& grad, const Matrix& out);
 
 /// Rows in assignment order, of float32 or of the output's dtype. Those with no expert are zero.
@@ -36,7 +37,8 @@ struct RoutedRows {
   std::optional<Matrix> addend;
 
   /// Runs `kernel_for(from, to, wide)`, which may take `extra` inputs.
-  void launch(const Queue& queue, const auto& kernel_for, const Matrix& out, auto&&... extra) const {
+  void launch(const Queue& queue, const auto& kernel_for, const Matrix& out,
+              auto&&... extra) const {
     if (out.empty()) return;
     const bool wide = rows.dtype != DType::f32 && is_wide(rows) && is_wide(out);
     FlatWeights factors = flat_weights(weights, out.data);

@@ -42,7 +42,7 @@ StablySorted sort_stably(Queue& queue, Indices ids, int64_t experts) {
     order = merged.last(entries);
     length *= granules * kMergeGranule;
   } while (length < entries);
-  return {{order, count_up_to(queue, keys, experts)}, keys};
+  return {{order, row_of(count_up_to(queue, keys, experts))}, keys};
 }
 
 Sorted sort_by_expert(Queue& queue, Indices ids, int64_t experts) {
@@ -53,11 +53,12 @@ Sorted sort_by_expert(Queue& queue, Indices ids, int64_t experts) {
     const StablySorted sorted = sort_stably(queue, ids, experts);
     return {sorted.order, sorted.ends};
   }
-  const Matrix firsts = scratch_matrix(queue, DType::i32, layouts::cuda::kSortLanes, experts + 1);
+  const Matrix firsts = scratch_matrix(queue, DType::i32, experts + 1, layouts::cuda::kSortLanes);
   const auto order = queue.scratch<int32_t>(std::ssize(ids));
-  queue.launch(kernels::cuda_count_sort(), buffer_of(ids), experts, firsts.buffer(), buffer_of(order));
+  queue.launch(kernels::cuda_count_sort(), buffer_of(ids), experts, firsts.buffer(),
+               buffer_of(order));
   // An expert ends where the next one's first lane starts.
-  return {order, Indices(reinterpret_cast<const int32_t*>(firsts.data) + 1, experts)};
+  return {order, firsts.block({1, experts + 1}, {0, 1}).transposed()};
 }
 
 }  // namespace halmoe::internal::cuda

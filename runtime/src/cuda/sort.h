@@ -7,11 +7,15 @@ namespace halmoe::internal::cuda {
 
 struct Sorted {
   Indices order;  ///< The row at each position.
-  Indices ends;   ///< By expert.
+  Matrix ends;    ///< One row, by expert.
 };
 
 /// An expert's rows are in the same order on every run, but not in their own.
 Sorted sort_by_expert(Queue& queue, Indices ids, int64_t experts);
+
+inline Matrix row_of(Indices values) {
+  return Matrix::dense(values.data(), DType::i32, 1, std::ssize(values));
+}
 
 struct StablySorted : Sorted {
   Indices experts;  ///< By position.

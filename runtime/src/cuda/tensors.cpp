@@ -86,7 +86,8 @@ ConstTensor tensor_of(const Stack& stack) {
 
 Matrix all_rows(Queue& queue, const ConstTensor& source) {
   const std::optional<Matrix> rows = Matrix::of_all_rows(source);
-  return rows ? *rows : Matrix::of_all_rows(as_dense(queue, source, source.dtype())).value_or(Matrix());
+  return rows ? *rows
+              : Matrix::of_all_rows(as_dense(queue, source, source.dtype())).value_or(Matrix());
 }
 
 void convert_rows(const Queue& queue, const Matrix& from, const ConstTensor& to) {

@@ -35,7 +35,8 @@ Stack padded(Queue& queue, const Stack& source, DType dtype, int64_t rows) {
   const Matrix& first = source.first;
   if (first.dtype == dtype && first.rows == rows && is_tileable(source)) return source;
   const Stack copy = scratch_stack(queue, dtype, source.count, rows, in_vectors(first.columns));
-  if (rows != first.rows || first.columns % kTileLanes != 0) fill_with_zeros(queue, tensor_of(copy));
+  if (rows != first.rows || first.columns % kTileLanes != 0)
+    fill_with_zeros(queue, tensor_of(copy));
   convert(queue, tensor_of(source), corner_of(copy, first));
   return copy;
 }
@@ -54,7 +55,7 @@ Stack as_stored(const Stack& weights) {
 }
 
 Tile tile_for(const Groups& groups, bool may_be_small = true) {
-  constexpr int64_t kMostRowsForSmall = 56;
+  constexpr int64_t kMostRowsForSmall = 60;
   if (groups.queue().tensor_unit() == TensorUnit::mma) return Tile::mma;
   const bool is_small = may_be_small && groups.rows() <= kMostRowsForSmall * groups.experts();
   return is_small ? Tile::wgmma_small : Tile::wgmma_large;
@@ -73,7 +74,8 @@ Matrix interleave(Matrix first) {
 }
 
 /// Launches a kernel that starts with the inputs of every projection.
-void launch_projection(Groups& groups, Tile tile, auto kernel, const Projection& p, auto&&... rest) {
+void launch_projection(Groups& groups, Tile tile, auto kernel, const Projection& p,
+                       auto&&... rest) {
   Queue& queue = groups.queue();
   const Stack stored = as_stored(p.weights);
   const DType type = stored.first.dtype;
@@ -101,7 +103,8 @@ std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Pro
                                             const LayerSpec& spec) {
   if (spec.expert_width % kTileLanes != 0 || spec.model_width % kTileLanes != 0) return {};
   // Where the depth is contiguous, interleaved halves are just two matrices with wider strides.
-  const bool is_interleaved = spec.gating == Gating::interleaved && gate.weights.first.row_stride != 1;
+  const bool is_interleaved =
+      spec.gating == Gating::interleaved && gate.weights.first.row_stride != 1;
   if (is_interleaved) {
     gate.weights.first = interleave(gate.weights.first);
     if (gate.bias) gate.bias = interleave(*gate.bias);
@@ -134,9 +137,10 @@ void wgrad_by_tiles(Groups& groups, DType type, const Matrix& left, const Matrix
   const Matrix grad = padded(queue, right, type);
   const DType to = out.first.dtype == type ? type : DType::f32;
   const bool is_in_place = out.first.dtype == to && out.first.rows == x.columns && is_tileable(out);
-  const Stack sums = is_in_place ? out : scratch_stack(queue, to, out.count, x.columns, grad.columns);
-  queue.launch(kernels::cuda_tiled_wgrad(tile_for(groups, /*may_be_small=*/false), type, to), x.buffer(),
-               grad.buffer(), buffer_of(groups.sorted().ends), sums.buffer());
+  const Stack sums =
+      is_in_place ? out : scratch_stack(queue, to, out.count, x.columns, grad.columns);
+  queue.launch(kernels::cuda_tiled_wgrad(tile_for(groups, /*may_be_small=*/false), type, to),
+               x.buffer(), grad.buffer(), groups.sorted().ends.row_buffer(), sums.buffer());
   if (!is_in_place) convert(queue, corner_of(sums, out.first), tensor_of(out));
 }
 

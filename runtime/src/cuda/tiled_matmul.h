@@ -19,8 +19,8 @@ struct Projection {
 /// past the last, to fill a vector.
 void multiply_by_tiles(Groups& groups, const Projection& projection, const Matrix& out);
 
-/// The activated rows of a gated layer, in the workspace, if one kernel can make them from the weights
-/// where they lie. The halves differ only in their weights and biases.
+/// The activated rows of a gated layer, in the workspace, if one kernel can make them from the
+/// weights where they lie. The halves differ only in their weights and biases.
 std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Projection up,
                                             const LayerSpec& spec);
 

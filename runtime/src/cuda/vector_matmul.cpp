@@ -38,11 +38,11 @@ Matrix multiply_by_vectors(Queue& queue, const Products& products) {
   return padded.column_block({0, columns});
 }
 
-void wgrad_by_vectors(Queue& queue, const Matrix& left, const Matrix& right,
-                      Indices ends, const Stack& out) {
+void wgrad_by_vectors(Queue& queue, const Matrix& left, const Matrix& right, const Matrix& ends,
+                      const Stack& out) {
   queue.launch(kernels::cuda_matmul_wgrad(out.first.dtype),
                as_dense(queue, left, DType::f32).buffer(),
-               as_dense(queue, right, DType::f32).buffer(), buffer_of(ends), out.buffer());
+               as_dense(queue, right, DType::f32).buffer(), ends.row_buffer(), out.buffer());
 }
 
 }  // namespace halmoe::internal::cuda

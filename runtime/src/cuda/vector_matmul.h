@@ -21,7 +21,7 @@ struct Products {
 Matrix multiply_by_vectors(Queue& queue, const Products& products);
 
 /// out[g] = transpose(left) @ right, over the rows up to ends[g].
-void wgrad_by_vectors(Queue& queue, const Matrix& left, const Matrix& right,
-                      Indices ends, const Stack& out);
+void wgrad_by_vectors(Queue& queue, const Matrix& left, const Matrix& right, const Matrix& ends,
+                      const Stack& out);
 
 }  // namespace halmoe::internal::cuda

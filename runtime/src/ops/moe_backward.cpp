@@ -22,7 +22,7 @@ void check_batch(const Checker& check, const cpu::LayerOperands& layer, const Ba
   check.shape("grad", batch.grad.shape(), batch.x.shape(), "[T, D]");
   check.require(!out.up || layer.up, "out.up is given, but up is not");
   check.require(!out.gate_up_bias || layer.gate_up_bias,
-                 "out.gate_up_bias is given, but gate_up_bias is not");
+                "out.gate_up_bias is given, but gate_up_bias is not");
   check.require(!out.down_bias || layer.down_bias, "out.down_bias is given, but down_bias is not");
 
   const Dims matrix_shape{spec.experts, spec.projected_width() / layer.input_matrices(),
@@ -38,11 +38,11 @@ void check_batch(const Checker& check, const cpu::LayerOperands& layer, const Ba
        {"out.down_bias", out.down_bias, {spec.experts, spec.model_width}}},
       [&](Name name, const ConstTensor& gradient, const Dims& shape) {
         check.output(name, gradient, gradient.dtype(), shape,
-                      {{"x", batch.x},
-                       {"expert_ids", batch.expert_ids},
-                       {"weights", batch.weights},
-                       {"pre_activations", batch.pre_activations},
-                       {"grad", batch.grad}});
+                     {{"x", batch.x},
+                      {"expert_ids", batch.expert_ids},
+                      {"weights", batch.weights},
+                      {"pre_activations", batch.pre_activations},
+                      {"grad", batch.grad}});
         check_apart(name, gradient);
       });
   if (!check.is_cuda()) check_expert_ids(check, batch.expert_ids, spec.experts);
