@@ -34,8 +34,10 @@ inline RedoHidden redo_hidden(const Func& routed, const FirstProduct& p,
   RedoHidden s;
   const Var column("column");
   const Var row("row");
+  // Halide may test this before it tests whether there is such a row.
+  const auto is_row_lost = [&](const Expr& r) { return is_hidden_lost(routed, min(r, p.assignments - 1)); };
   RDom depth(0, p.depth, "depth");
-  depth.where(is_hidden_lost(routed, row));
+  depth.where(is_row_lost(row));
   // Starting from zeros would be work for every row, lost or not.
   s.sums(column, row) = {undef<float>(), undef<float>()};
   const auto with_term = [&](int part, const Func& weights) {
@@ -44,7 +46,7 @@ inline RedoHidden redo_hidden(const Func& routed, const FirstProduct& p,
   };
   s.sums(column, row) = {with_term(0, p.gate), with_term(1, p.up)};
   s.redone = RDom({{0, p.columns}, {0, p.assignments}}, "redone");
-  s.redone.where(is_hidden_lost(routed, s.redone.y));
+  s.redone.where(is_row_lost(s.redone.y));
   const std::vector<Expr> at{s.redone.x, s.redone.y};
   s.out(column, row) = undef<float>();
   s.out(at) = gated_activation(s.sums(at)[0] + p.gate_bias(at),

@@ -12,7 +12,7 @@ class EditedTile : public Generator<EditedTile> {
  public:
   GeneratorParam<std::string> edit{"edit", "none"};
   Input<Buffer<uint16_t, 2>> x{"x"}, w{"w"};  // (depth, row or column)
-  Input<int> depth{"depth"};
+  Input<int> vectors{"vectors"};
   Output<Buffer<float, 3>> out{"out"};
 
   void generate() {
@@ -20,7 +20,7 @@ class EditedTile : public Generator<EditedTile> {
     const TileShape& shape = shape_of(Tile::wgmma_small);
     algorithms::TiledMatmul s;
     const auto staged = [&](const Func& operand, const Var& line) {
-      const Expr is_read = s.step * (kStepDepth / kTileLanes) + s.depth / kTileLanes < depth;
+      const Expr is_read = s.step * (kStepDepth / kTileLanes) + s.depth / kTileLanes < vectors;
       return select(is_read, operand(s.step * kStepDepth + s.depth, line), 0);
     };
     s.left(s.depth, s.row, s.step, s.block) = staged(x, s.row) + (is("changed_operand") ? 1 : 0);
@@ -40,7 +40,7 @@ class EditedTile : public Generator<EditedTile> {
     s.sum(point) = is("subtracted") ? before - product : before + product;
     s.result(point) = s.sum(point);
 
-    s.stored = RDom({{0, shape.columns}, {0, shape.rows}, {0, depth}}, "stored");
+    s.stored = RDom({{0, shape.columns}, {0, shape.rows}, {0, vectors}}, "stored");
     s.out(point) = undef<float>();
     const std::vector<Expr> stored{s.stored.x, s.stored.y, s.stored.z};
     s.out(stored) = s.result(stored);
