@@ -6,13 +6,15 @@ layer is Qwen3-30B-A3B's. Its share counts only the weights that a call touches.
 
 import argparse
 import functools
+import random
+import statistics
+import timeit
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 import triton_layer
 import triton_routing
-from timing import in_turns
 from torch import Tensor
 from transformers import Qwen3MoeConfig
 from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeExperts
@@ -23,17 +25,25 @@ import halmoe.transformers
 WIDTH, HIDDEN, EXPERTS, TOP_K = 2048, 768, 128, 8
 #: Calls in one timing. Each layer call has routing of its own, so weights come from memory.
 CALLS = 32
+ROUNDS = 15
 
 
 def microseconds(rivals: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
-    """For one call, where each rival makes CALLS of them."""
+    """For one call, where each rival makes CALLS of them.
 
-    def finished(run: Callable[[], Any]) -> None:
-        run()
+    A card slows down under its power limit, so a rival's time depends on who ran before it. Each
+    round therefore has an order of its own.
+    """
+
+    def finished(name: str) -> None:
+        rivals[name]()
         torch.cuda.synchronize()
 
-    waiting = {name: functools.partial(finished, run) for name, run in rivals.items()}
-    return {name: 1e3 * time / CALLS for name, time in in_turns(waiting, rounds=7).items()}
+    times: dict[str, list[float]] = {name: [] for name in rivals}
+    for seed in range(ROUNDS + 1):
+        for name in random.Random(seed).sample(list(rivals), len(rivals)):
+            times[name].append(timeit.timeit(functools.partial(finished, name), number=1))
+    return {name: 1e6 * statistics.median(each[1:]) / CALLS for name, each in times.items()}
 
 
 def repeated(call: Callable[..., Any], arguments: list[tuple[Any, ...]]) -> Callable[[], None]:

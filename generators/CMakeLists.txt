@@ -95,10 +95,10 @@ halmoe_kernel(xla_complex_product SOURCE xla.cpp KEYS "DType type" VARIANTS f32 
 set(wide_or_not f32,0 f32,1 f16,0 f16,1 bf16,0 bf16,1)
 
 halmoe_kernel(convert_box CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType to" VARIANTS ${floats})
-halmoe_kernel(activate_rows CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType type" "int wide"
-              VARIANTS ${wide_or_not})
-halmoe_kernel(activate_rows_backward CUDA SOURCE cuda/cuda_elementwise.cpp
-              KEYS "DType type" "int wide" VARIANTS ${wide_or_not})
+set(activation SOURCE cuda/cuda_elementwise.cpp KEYS "DType type" "int wide"
+               VARIANTS f32,0 f16,0 f16,1 bf16,0 bf16,1)
+halmoe_kernel(activate_rows CUDA ${activation})
+halmoe_kernel(activate_rows_backward CUDA ${activation})
 
 halmoe_kernel(route CUDA SOURCE route.cpp)
 halmoe_kernel(route_by_warp CUDA SOURCE route.cpp)

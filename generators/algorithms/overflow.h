@@ -35,7 +35,9 @@ inline RedoHidden redo_hidden(const Func& routed, const FirstProduct& p,
   const Var column("column");
   const Var row("row");
   // Halide may test this before it tests whether there is such a row.
-  const auto is_row_lost = [&](const Expr& r) { return is_hidden_lost(routed, min(r, p.assignments - 1)); };
+  const auto is_row_lost = [&](const Expr& r) {
+    return is_hidden_lost(routed, min(r, p.assignments - 1));
+  };
   RDom depth(0, p.depth, "depth");
   depth.where(is_row_lost(row));
   // Starting from zeros would be work for every row, lost or not.

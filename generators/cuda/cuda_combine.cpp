@@ -56,15 +56,13 @@ class Combining : public Generator<Kernel> {
 
   void finish(algorithms::Scatter& stages, const Func& sum) {
     const std::vector<Var> at{stages.column, stages.token};
-    const Expr has_addend = addend_type != layouts::cuda::kAbsent;
     Func total("total");
-    total(at) = algorithms::narrow(
-        to, select(has_addend, sum(at) + any_floats(addend, addend_type)(at), sum(at)));
+    total(at) = algorithms::narrow(to, sum(at) + any_floats(addend, addend_type)(at));
     output() = stages.out = total;
     require_dense_rows(routed, expert_ids);
     require_rows_for(lanes(), output());
     allow_any_strides(weights, addend);
-    schedules::cuda::combine(stages, lanes(), has_addend);
+    schedules::cuda::combine(stages, lanes(), addend_type);
     schedules::cuda::finish(this->get_pipeline());
   }
 

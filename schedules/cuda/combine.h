@@ -8,11 +8,12 @@
 namespace halmoe::schedules::cuda {
 
 /// With few tokens latency is the bound, so a thread loads its slots all at once.
-inline void combine(algorithms::Scatter& s, int lanes, const Expr& has_addend) {
+inline void combine(algorithms::Scatter& s, int lanes, const Expr& addend_type) {
   constexpr int kLoadsInFlight = 8;
   scatter(s, lanes);
   s.sum.update().unroll(s.slot, kLoadsInFlight);
-  s.out.specialize(has_addend);
+  // The addend is read an element at a time, which would slow a wide kernel.
+  if (lanes > 1) s.out.specialize(addend_type == kAbsent);
 }
 
 /// Halide skips `exact` for each element that does not need it.

@@ -4,6 +4,14 @@
 #include "kernels/cuda_activate_rows_backward.h"
 
 namespace halmoe::internal::cuda {
+namespace {
+
+/// Only the rows between tensor-core products are many enough to gain from a wide kernel.
+bool suits_vectors(const GateAndUp& rows) {
+  return rows.gate.dtype != DType::f32 && is_wide(rows.gate) && is_wide(rows.up);
+}
+
+}  // namespace
 
 GateAndUp GateAndUp::of(const Matrix& projected, Gating gating) {
   if (gating == Gating::none) return {projected, projected};
@@ -18,7 +26,7 @@ GateAndUp GateAndUp::of(const Matrix& projected, Gating gating) {
 Matrix activate(Queue& queue, const LayerSpec& spec, const GateAndUp& rows) {
   const Matrix out = scratch_matrix(queue, rows.gate.dtype, rows.gate.rows, spec.expert_width);
   if (out.empty()) return out;
-  const bool wide = is_wide(rows.gate) && is_wide(rows.up);
+  const bool wide = suits_vectors(rows);
   queue.launch(kernels::cuda_activate_rows(out.dtype, static_cast<int>(wide)), rows.gate.buffer(),
                rows.up.buffer(), spec.gating != Gating::none, static_cast<int>(spec.activation),
                spec.alpha, spec.limit, out.buffer());
@@ -32,7 +40,7 @@ Matrix activate_backward(Queue& queue, const LayerSpec& spec, const Matrix& proj
   const auto rows = GateAndUp::of(projected, spec.gating);
   const auto [of_gate, of_up] = GateAndUp::of(out, spec.gating);
   const bool is_gated = spec.gating != Gating::none;
-  const bool wide = is_wide(rows.gate) && is_wide(rows.up) && is_wide(grad);
+  const bool wide = suits_vectors(rows) && is_wide(grad);
   const Stack parts{of_gate, is_gated ? 2 : 1, (of_up.data - of_gate.data) / size_of(out.dtype)};
   FlatWeights factors = flat_weights(weights, out.data);
   queue.launch(kernels::cuda_activate_rows_backward(out.dtype, static_cast<int>(wide)),
