@@ -32,6 +32,7 @@ struct ScaleSearch {
   RDom within;
   Func by_group{"by_group"};  ///< (group, position)
   Func summary{"summary"};    ///< What the first round needs to know of a group.
+  Expr importance = 1.0f;     ///< Of the error in the value `within` a group.
   Round fitting, choosing;
 };
 
@@ -116,25 +117,36 @@ inline void fit_through_zero(ScaleSearch& s, const Levels& levels, int spreads) 
 /// spread lets either end of the group overhang its level, or fall short of it, by part of a step.
 inline void fit_with_minimum(ScaleSearch& s, const Levels& levels) {
   constexpr int kOverhangs = 4;
+  constexpr float kLargeValueBonus = 20;
   const auto overhang = [](const Expr& which) { return 0.4f * which - 0.6f; };
   const Expr value = s.by_group(s.group, s.within);
-  s.summary(s.group) = Tuple(0.0f, s.by_group(s.group, 0), 0.0f);
+  s.summary(s.group) = Tuple(0.0f, s.by_group(s.group, 0), 0.0f, 0.0f, 0.0f);
   const Expr low = s.summary(s.group)[0];
   const Expr high = s.summary(s.group)[1];
-  const Expr total = s.summary(s.group)[2];
-  s.summary(s.group) = Tuple(min(low, value), max(high, value), total + value);
+  const Expr plain_total = s.summary(s.group)[2];
+  const Expr magnitudes = s.summary(s.group)[3];
+  const Expr signed_squares = s.summary(s.group)[4];
+  s.summary(s.group) = Tuple(min(low, value), max(high, value), plain_total + value,
+                             magnitudes + abs(value), signed_squares + value * abs(value));
+
+  // A plain fit clips a group's largest weights, which matter most to a model. So a value counts
+  // for more as it nears the group's range. `count` and `total` are weighted in that way too.
+  const Expr rate = ratio_or_zero(kLargeValueBonus, high - low);
+  s.importance = 1.0f + rate * abs(value);
+  const Expr count = static_cast<float>(levels.group_values) + rate * magnitudes;
+  const Expr total = plain_total + rate * signed_squares;
 
   const Expr below = overhang(s.trial % kOverhangs);
   const Expr reach = static_cast<float>(levels.highest) + below + overhang(s.trial / kOverhangs);
   const Expr level =
       nearest_level(levels, (value - low) * ratio_or_zero(reach, high - low) - below);
+  const Expr weighted = s.importance * level;
   s.fitting.sums(s.group, s.trial) = Tuple(0.0f, 0.0f, 0.0f);
-  s.fitting.sums(s.group, s.trial) += Tuple(value * level, level * level, level);
+  s.fitting.sums(s.group, s.trial) += Tuple(value * weighted, level * weighted, weighted);
 
   const Expr products = s.fitting.sums(s.group, s.trial)[0];
   const Expr squares = s.fitting.sums(s.group, s.trial)[1];
   const Expr level_total = s.fitting.sums(s.group, s.trial)[2];
-  const auto count = static_cast<float>(levels.group_values);
   const Expr slope = max(ratio_or_zero(count * products - total * level_total,
                                        count * squares - level_total * level_total),
                          0.0f);
@@ -152,7 +164,7 @@ inline void choose(ScaleSearch& s, const Levels& levels, int count, const Grid& 
   const Grid grid = choice * units;
   const Expr miss = grid.scale * nearest_level(levels, grid, value) - grid.minimum - value;
   s.choosing.sums(s.group, s.trial) = 0.0f;
-  s.choosing.sums(s.group, s.trial) += miss * miss;
+  s.choosing.sums(s.group, s.trial) += s.importance * miss * miss;
   detail::find_winner(s, s.choosing, count, s.choosing.sums(s.group, s.trial), choice);
 }
 
