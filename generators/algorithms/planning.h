@@ -60,6 +60,10 @@ inline Invert invert(const Func& map, const Expr& size, const Expr& count) {
   return s;
 }
 
+inline Expr start_of(const Func& ends, const Expr& groups, const Expr& group) {
+  return select(group == 0, 0, ends(clamp(group - 1, 0, groups - 1)));
+}
+
 struct FindGroups {
   Func passed{"passed"}, out{"group_of_row"};
 };

@@ -94,10 +94,6 @@ inline MergeRuns merge_runs(const Func& keys, const Func& origins, const Expr& c
   return s;
 }
 
-inline Expr start_of(const Func& ends, const Expr& groups, const Expr& group) {
-  return select(group == 0, 0, ends(clamp(group - 1, 0, groups - 1)));
-}
-
 struct ListTiles {
   Var field{"field"}, slot{"slot"};
   Func group{"group"}, out{"tiles"};

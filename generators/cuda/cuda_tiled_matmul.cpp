@@ -2,6 +2,7 @@
 // and strides are multiples of 16 bytes.
 
 #include "generators/algorithms/activation.h"
+#include "generators/algorithms/planning.h"
 #include "generators/cuda/support.h"
 #include "schedules/cuda/tiled_matmul.h"
 
@@ -20,6 +21,9 @@ Expr pieces_of(const Expr& total, int piece) {
 Expr index_below(const Expr& index, const Expr& count) {
   return unsafe_promise_clamped(index, 0, count - 1);
 }
+
+template <class Kernel>
+class Projecting;
 
 template <class Kernel>
 class Tiled : public Generator<Kernel> {
@@ -54,6 +58,11 @@ class Tiled : public Generator<Kernel> {
   }
 
   algorithms::TiledMatmul s;
+
+ private:
+  friend Kernel;
+  friend Projecting<Kernel>;
+  Tiled() = default;
 };
 
 /// Multiplies sorted rows by their experts' weights. Position p of the sorted order is row order(p)
@@ -251,7 +260,7 @@ class TiledWgrad : public Tiled<TiledWgrad> {
       return block % across * (width / lanes) + column / lanes;
     };
 
-    const Expr first = select(group(s.block) == 0, 0, ends(max(group(s.block) - 1, 0)));
+    const Expr first = algorithms::start_of(ends, groups, group(s.block));
     const Expr count = ends(group(s.block)) - first;
     const Expr in_group = s.step * kStepDepth + s.depth;
     const auto term = [&](const auto& rows, const Expr& vector, const Expr& index) {

@@ -66,6 +66,7 @@ inline Expr spelt_out(const Expr& value, const Lets& lets) {
 /// An index into shared memory or registers, whose 64-bit casts would hide it from the simplifier.
 inline Expr in_32_bits(const Expr& index) {
   class Narrower : public ir::IRMutator {
+   protected:
     using IRMutator::visit;
     Expr visit(const ir::Cast* widened) override { return cast<int32_t>(mutate(widened->value)); }
     Expr visit(const ir::IntImm* number) override { return static_cast<int>(number->value); }

@@ -40,6 +40,7 @@ double slack_for(const Arguments& a) {
   return may_round ? 2 * kRoundingSlack : 1e-4;
 }
 
+// NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest's way to give a fixture a parameter.
 class OnDevice : public Cuda, public testing::WithParamInterface<std::string> {
  protected:
   /// Calls `test(arguments)` for each of `count` seeds whose call a device takes.

@@ -41,7 +41,7 @@ class Ptx : public testing::TestWithParam<std::string> {
   std::string name = stem_of(GetParam());
   bool is_wgmma = has(name, "_wgmma_");
   bool is_mma = has(name, "_mma_");
-  std::string target = is_wgmma ? "sm_90a" : (is_mma ? "sm_80" : "sm_70");
+  std::string target = is_wgmma ? "sm_90a" : "sm_80";
   std::string ptx;
 };
 
@@ -49,7 +49,7 @@ INSTANTIATE_TEST_SUITE_P(, Ptx, testing::ValuesIn(objects()),
                          [](const auto& info) { return stem_of(info.param); });
 
 TEST_P(Ptx, HasTheInstructionsOfItsTargetAlone) {
-  EXPECT_TRUE(has(ptx, ".target " + target));
+  EXPECT_TRUE(has(ptx, ".target " + (is_wgmma || is_mma ? target : "sm_70")));
   EXPECT_EQ(has(ptx, "wgmma.mma_async"), is_wgmma);
   EXPECT_EQ(has(ptx, " mma.sync"), is_mma);
   EXPECT_EQ(has(ptx, "cp.async.cg"), is_wgmma || is_mma);
@@ -62,9 +62,9 @@ TEST_P(Ptx, Assembles) {
   std::ofstream(name + ".ptx") << ptx;
   // Recent toolkits write no code for cards before sm_75.
   std::ostringstream command;
-  command << '"' << HALMOE_PTXAS << "\" -v -arch " << (is_wgmma ? target : "sm_80")
-          << " -o /dev/null " << name << ".ptx 2> " << name << ".log";
-  const int status = std::system(command.str().c_str());  // NOLINT(cert-env33-c)
+  command << '"' << HALMOE_PTXAS << "\" -v -arch " << target << " -o /dev/null " << name
+          << ".ptx 2> " << name << ".log";
+  const int status = std::system(command.str().c_str());  // NOLINT(bugprone-command-processor)
   const std::string log = contents_of(name + ".log");
   EXPECT_EQ(status, 0) << log;
   EXPECT_FALSE(has(log, "wgmma.mma_async instructions are serialized")) << log;

@@ -179,7 +179,7 @@ def moe(
     gate_up, _ = as_weights("moe", "gate_up", gate_up, x)
     frozen_down = is_frozen(down)
     down, down_shape = as_weights("moe", "down", down, x)
-    parameters = (
+    parameters: tuple[Any, ...] = (
         gate_up,
         down,
         None if up is None else as_weights("moe", "up", up, x)[0],

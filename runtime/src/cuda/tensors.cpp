@@ -86,8 +86,11 @@ ConstTensor tensor_of(const Stack& stack) {
 
 Matrix all_rows(Queue& queue, const ConstTensor& source) {
   const std::optional<Matrix> rows = Matrix::of_all_rows(source);
-  return rows ? *rows
-              : Matrix::of_all_rows(as_dense(queue, source, source.dtype())).value_or(Matrix());
+  if (rows && std::abs(rows->row_stride) >> kDeviceSizeBits == 0) return *rows;
+  const Tensor copy = scratch_tensor(queue, source.dtype(), source.shape());
+  convert(queue, source, copy);
+  return Matrix::dense(copy.data(), copy.dtype(), element_count(leading_axes(copy.shape())),
+                       copy.shape()[copy.rank() - 1]);
 }
 
 void convert_rows(const Queue& queue, const Matrix& from, const ConstTensor& to) {
