@@ -1,9 +1,9 @@
-# The C++ package. Every path in it is relative, so it can be moved, and nothing in it needs Halide.
+# The C and C++ package. Every path in it is relative, so it can be moved, and nothing in it needs Halide.
 
 include(CMakePackageConfigHelpers)
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/halmoe")
 
-install(TARGETS halmoe halmoe_kernels halmoe_kernels_no_runtime EXPORT halmoe
+install(TARGETS halmoe halmoe_c halmoe_kernels halmoe_kernels_no_runtime EXPORT halmoe
         FILE_SET HEADERS
         FILE_SET halide DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/halmoe/halide")
 install(EXPORT halmoe NAMESPACE halmoe:: FILE halmoe-targets.cmake DESTINATION "${package_dir}")
@@ -14,8 +14,12 @@ install(FILES cmake/halmoe-config.cmake "${PROJECT_BINARY_DIR}/halmoe-config-ver
 
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_FULL_INCLUDEDIR
            BASE_DIRECTORY "${CMAKE_INSTALL_FULL_LIBDIR}" OUTPUT_VARIABLE includedir_from_libdir)
-configure_file(cmake/halmoe.pc.in halmoe.pc @ONLY)
-install(FILES "${PROJECT_BINARY_DIR}/halmoe.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+function(halmoe_install_pkg_config name libraries)
+  configure_file(cmake/halmoe.pc.in ${name}.pc @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/${name}.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+endfunction()
+halmoe_install_pkg_config(halmoe "-lhalmoe -pthread -ldl")
+halmoe_install_pkg_config(halmoe-c -lhalmoe_c)
 
 # halmoe::kernels carries Halide's runtime and its header.
 install(FILES "${Halide_DIR}/../../../share/doc/Halide/LICENSE.txt" OPTIONAL

@@ -1,6 +1,6 @@
 # A project of its own: cmake -S examples -B build/examples -DCMAKE_PREFIX_PATH=<halmoe's prefix>
 cmake_minimum_required(VERSION 3.23)
-project(halmoe_examples LANGUAGES CXX)
+project(halmoe_examples LANGUAGES C CXX)
 
 if(NOT TARGET halmoe::halmoe)
   find_package(halmoe 0.1 REQUIRED)
@@ -14,3 +14,8 @@ add_test(NAME example.engine COMMAND engine)
 add_executable(halide_kernel halide_kernel.cpp)
 target_link_libraries(halide_kernel PRIVATE halmoe::kernels)
 add_test(NAME example.halide_kernel COMMAND halide_kernel)
+
+add_executable(c_layer layer.c)
+set_target_properties(c_layer PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_link_libraries(c_layer PRIVATE halmoe::c)
+add_test(NAME example.c_layer COMMAND c_layer)

@@ -1,0 +1,31 @@
+// What the C interface's opaque handles hold.
+#pragma once
+
+#include <array>
+#include <variant>
+
+#include "halmoe/c_api.h"
+#include "halmoe/halmoe.h"
+
+struct halmoe_context {
+  halmoe::Context object;
+};
+
+struct halmoe_weights {
+  halmoe::Weights object;
+  halmoe::Dims shape;
+  /// What it was made from, which a Weights does not show. A list has none.
+  std::variant<std::monostate, halmoe::ConstTensor, halmoe::QuantizedTensor, halmoe::PackedWeights>
+      source;
+};
+
+struct halmoe_plan {
+  halmoe::Plan object;
+  /// Of indices, counts and offsets. Each tensor's shape points at its length.
+  std::array<DLTensor, 3> tensors;
+  std::array<std::int64_t, 3> lengths;
+};
+
+struct halmoe_experts {
+  halmoe::Experts object;
+};
