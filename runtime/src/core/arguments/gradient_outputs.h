@@ -23,11 +23,12 @@ void check_gradient_outputs(const Checker& check, std::initializer_list<Gradient
   for (const GradientOutput& output : outputs) {
     const std::optional<ConstTensor>& tensor = output.tensor;
     if (!tensor) continue;
-    check.floats(output.name, *tensor);
-    check_output(output.name, *tensor, output.shape);
+    const ConstTensor& given = *tensor;
+    check.floats(output.name, given);
+    check_output(output.name, given, output.shape);
     for (const GradientOutput& earlier : outputs) {
       if (&earlier == &output) break;
-      check.apart(output.name, *tensor, {earlier.name, earlier.tensor});
+      check.apart(output.name, given, {earlier.name, earlier.tensor});
     }
   }
 }
