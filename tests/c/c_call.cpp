@@ -35,13 +35,14 @@ Owned<halmoe_context> new_context(const halmoe_context_options* options) {
 }
 
 const DLTensor* CArguments::view(const ConstTensor& tensor) {
-  View& view = views_.emplace_back(View{dims_of(tensor.shape()), dims_of(tensor.strides())});
-  view.tensor = {.data = const_cast<void*>(tensor.data()),
-                 .device = {kDLCPU, 0},
-                 .ndim = tensor.rank(),
-                 .dtype = dlpack_type(tensor.dtype()),
-                 .shape = view.shape.values,
-                 .strides = view.strides.values};
+  View& view = views_.emplace_back(View{dims_of(tensor.shape()),
+                                        dims_of(tensor.strides()),
+                                        {.data = const_cast<void*>(tensor.data()),
+                                         .device = {kDLCPU, 0},
+                                         .ndim = tensor.rank(),
+                                         .dtype = dlpack_type(tensor.dtype())}});
+  view.tensor.shape = view.shape.values;
+  view.tensor.strides = view.strides.values;
   return &view.tensor;
 }
 

@@ -100,7 +100,7 @@ halmoe_status run(const char* operation, const auto& work) noexcept {
 
 /// Gives the caller the handle that `make(reader)` returns.
 template <class Handle>
-halmoe_status create(const char* operation, Handle** out, const auto& make) noexcept {
+halmoe_status create(const char* operation, Handle** out, const auto& make) {
   return run(operation, [&](const Reader& read) {
     read.required("the place for the new handle", out) = nullptr;
     *out = new Handle(make(read));

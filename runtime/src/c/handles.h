@@ -20,10 +20,16 @@ struct halmoe_weights {
 };
 
 struct halmoe_plan {
+  explicit halmoe_plan(const halmoe::Plan& plan);
+  // It points into itself.
+  halmoe_plan(const halmoe_plan&) = delete;
+  halmoe_plan& operator=(const halmoe_plan&) = delete;
+  ~halmoe_plan() = default;
+
   halmoe::Plan object;
   /// Of indices, counts and offsets. Each tensor's shape points at its length.
+  std::array<std::int64_t, 3> lengths{};
   std::array<DLTensor, 3> tensors;
-  std::array<std::int64_t, 3> lengths;
 };
 
 struct halmoe_experts {

@@ -5,18 +5,14 @@ using namespace halmoe::c;
 
 namespace {
 
-/// Fills in the tensors, which point into the handle and so need its final address.
-void describe_tensors(halmoe_plan& plan) {
-  const std::array views{plan.object.indices(), plan.object.counts(), plan.object.offsets()};
-  for (std::size_t i = 0; i < views.size(); ++i) {
-    const Device device = views[i].device();
-    plan.lengths[i] = views[i].shape()[0];
-    plan.tensors[i] = {.data = const_cast<void*>(views[i].data()),
-                       .device = {static_cast<DLDeviceType>(device.type), device.index},
-                       .ndim = 1,
-                       .dtype = {kDLInt, 32, 1},
-                       .shape = &plan.lengths[i]};
-  }
+/// `length` receives its shape.
+DLTensor describe(const ConstTensor& view, std::int64_t& length) {
+  length = view.shape()[0];
+  return {.data = const_cast<void*>(view.data()),
+          .device = {static_cast<DLDeviceType>(view.device().type), view.device().index},
+          .ndim = 1,
+          .dtype = {kDLInt, 32, 1},
+          .shape = &length};
 }
 
 const DLTensor* tensor_at(const halmoe_plan* plan, std::size_t position) {
@@ -25,17 +21,20 @@ const DLTensor* tensor_at(const halmoe_plan* plan, std::size_t position) {
 
 }  // namespace
 
+halmoe_plan::halmoe_plan(const Plan& plan)
+    : object(plan),
+      tensors{describe(plan.indices(), lengths[0]), describe(plan.counts(), lengths[1]),
+              describe(plan.offsets(), lengths[2])} {}
+
 halmoe_status halmoe_plan_create(halmoe_context* context, const DLTensor* expert_ids,
                                  std::int64_t num_experts, const halmoe_plan_options* options,
                                  halmoe_plan** plan) {
-  const halmoe_status status = create("plan", plan, [&](const Reader& read) {
+  return create("plan", plan, [&](const Reader& read) {
     const auto given = read.options("options", options);
     return halmoe_plan{
         halmoe::plan(read.context(context), read.tensor("expert_ids", expert_ids), num_experts,
                      {unless_zero(given.pad_to).value_or(1), optional_value(given.capacity)})};
   });
-  if (status == HALMOE_OK) describe_tensors(**plan);
-  return status;
 }
 
 void halmoe_plan_destroy(halmoe_plan* plan) {
