@@ -19,6 +19,12 @@ inline std::vector<CodePart> parts_of(const layouts::Codes& codes) {
   return {{0, low}, {low, codes.bits - low}};
 }
 
+inline Type type_of(layouts::Number number) {
+  const DType dtype = layouts::stored_type(number);
+  if (dtype == DType::f32) return Float(32);
+  return dtype == DType::i8 ? Int(8) : UInt(8 * size_of(dtype));
+}
+
 inline int groups_of_step(const Format& format) {
   return kStepValues / format.scales.group_values;
 }
@@ -64,7 +70,8 @@ inline PackBlocks pack_blocks(Encoding encoding, const Func& bytes, int lanes, i
                                           {s.index / groups % steps, 0, s.index % groups})
                             : source.read(column, s.index, {0, 0, 0});
     const Expr& number = coded.factors[factor];
-    s.factors[factor](s.position, s.index, s.panel) = number.defined() ? number : cast<uint8_t>(0);
+    s.factors[factor](s.position, s.index, s.panel) =
+        number.defined() ? cast(type_of(format.scales.numbers[factor]), number) : cast<uint8_t>(0);
   }
   return s;
 }

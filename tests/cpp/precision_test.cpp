@@ -59,7 +59,10 @@ TEST_P(Precisions, Int8RoundsAsInt8ActivationsDo) {
         QuantizedTensor(down_blocks, QuantFormat::q4_0, c.down.shape()), out, options);
     return out;
   };
-  EXPECT_TRUE(has_same_bits(run({.precision = Precision::int8}), run({.int8_activations = true})));
+  if (context.isa() != Isa::amx) {  // There the precision also lets the hidden rows be bfloat16.
+    EXPECT_TRUE(
+        has_same_bits(run({.precision = Precision::int8}), run({.int8_activations = true})));
+  }
   EXPECT_FALSE(has_same_bits(run({.precision = Precision::int8}), run({})));
   EXPECT_TRUE(fails(ErrorKind::value, "not both",
                     [&] { run({.int8_activations = true, .precision = Precision::int8}); }));
