@@ -1,0 +1,18 @@
+// Runs a whole expert layer as one call of `moe`.
+#pragma once
+
+#include <vector>
+
+#include "integrations/ggml/contexts.h"
+#include "integrations/ggml/layer_pattern.h"
+
+namespace halmoe::ggml {
+
+/// The nodes that the call reads until its end. Alone, each is done with sooner, so ggml's
+/// allocator may give its memory to the result.
+std::vector<const ggml_tensor*> inputs_of(const Layer& layer);
+
+/// `joined_biases` is workspace, which the caller keeps between calls.
+void run_layer(Contexts& contexts, const Layer& layer, std::vector<float>& joined_biases);
+
+}  // namespace halmoe::ggml

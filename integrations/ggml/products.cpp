@@ -1,0 +1,65 @@
+#include "integrations/ggml/products.h"
+
+#include "halmoe/linear.h"
+#include "integrations/ggml/buffers.h"
+#include "integrations/ggml/policy.h"
+#include "integrations/ggml/tensors.h"
+
+namespace halmoe::ggml {
+namespace {
+
+/// Up to this many rows for each matrix, integer dot products beat decoding weights for AMX.
+constexpr std::int64_t kFewRows = 16;
+
+bool is_expert_product(const ggml_tensor* node) {
+  const ggml_tensor* x = node->src[1];
+  const ggml_tensor* ids = node->src[2];
+  return node->src[0]->ne[2] > 1 && is_viewable_as(ids, GGML_TYPE_I32) &&
+         (x->ne[1] == 1 || x->ne[1] == ids->ne[0]);
+}
+
+/// Models reshape and slice their matrices of floats, which packing would forbid. A quantised view
+/// is the cache of an attention layer.
+bool is_dense_product(const ggml_tensor* node) {
+  const ggml_tensor* w = node->src[0];
+  return w->ne[2] == 1 && ggml_is_quantized(w->type) && w->view_src == nullptr &&
+         (takes_dense_products() || is_packed(w));
+}
+
+}  // namespace
+
+bool is_taken_product(const ggml_tensor* node) {
+  const bool has_form = node->op == GGML_OP_MUL_MAT_ID
+                            ? is_expert_product(node)
+                            : node->op == GGML_OP_MUL_MAT && is_dense_product(node);
+  if (!has_form) return false;
+  const ggml_tensor* w = node->src[0];
+  if (!is_weight_matrix(w) || !is_viewable_as(node->src[1], GGML_TYPE_F32) ||
+      !is_viewable_as(node, GGML_TYPE_F32)) {
+    return false;
+  }
+  if (w->buffer != nullptr && !can_address(ggml_backend_buffer_get_type(w->buffer))) return false;
+  return is_packed(w) || packs_weights() || !is_wanted_by_gpu(node);
+}
+
+Context& context_for(Contexts& contexts, const ggml_tensor* product) {
+  const ggml_tensor* w = product->src[0];
+  const bool has_few_rows = ggml_nrows(product) <= kFewRows * w->ne[2];
+  return has_few_rows && ggml_is_quantized(w->type) ? contexts.without_matrix_units()
+                                                    : contexts.best();
+}
+
+void run_product(Contexts& contexts, const ggml_tensor* product) {
+  Context& context = context_for(contexts, product);
+  const Weights w = weights_of(product->src[0]);
+  const ggml_tensor* x = product->src[1];
+  LinearOptions options{.precision = Precision::int8};
+  if (product->op == GGML_OP_MUL_MAT)
+    return linear(context, view_of(x, {3, 2, 1, 0}), w, view_of(product, {3, 2, 1, 0}), options);
+
+  options.expert_ids = view_of(product->src[2], {1, 0});
+  linear(context, x->ne[1] == 1 ? view_of(x, {2, 0}) : view_of(x, {2, 1, 0}), w,
+         view_of(product, {2, 1, 0}), options);
+}
+
+}  // namespace halmoe::ggml

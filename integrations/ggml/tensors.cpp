@@ -1,0 +1,82 @@
+#include "integrations/ggml/tensors.h"
+
+#include <algorithm>
+#include <array>
+#include <variant>
+
+namespace halmoe::ggml {
+namespace {
+
+struct WeightType {
+  ggml_type in_ggml;
+  std::variant<DType, QuantFormat> in_halmoe;
+};
+
+constexpr std::array kWeightTypes{WeightType{GGML_TYPE_F32, DType::f32},
+                                  WeightType{GGML_TYPE_F16, DType::f16},
+                                  WeightType{GGML_TYPE_BF16, DType::bf16},
+                                  WeightType{GGML_TYPE_Q8_0, QuantFormat::q8_0},
+                                  WeightType{GGML_TYPE_Q4_0, QuantFormat::q4_0},
+                                  WeightType{GGML_TYPE_Q4_1, QuantFormat::q4_1},
+                                  WeightType{GGML_TYPE_Q5_0, QuantFormat::q5_0},
+                                  WeightType{GGML_TYPE_Q5_1, QuantFormat::q5_1},
+                                  WeightType{GGML_TYPE_Q2_K, QuantFormat::q2_k},
+                                  WeightType{GGML_TYPE_Q3_K, QuantFormat::q3_k},
+                                  WeightType{GGML_TYPE_Q4_K, QuantFormat::q4_k},
+                                  WeightType{GGML_TYPE_Q5_K, QuantFormat::q5_k},
+                                  WeightType{GGML_TYPE_Q6_K, QuantFormat::q6_k},
+                                  WeightType{GGML_TYPE_IQ4_NL, QuantFormat::iq4_nl},
+                                  WeightType{GGML_TYPE_IQ4_XS, QuantFormat::iq4_xs},
+                                  WeightType{GGML_TYPE_MXFP4, QuantFormat::mxfp4}};
+
+const WeightType* find_type(const ggml_tensor* tensor) {
+  return std::ranges::find(kWeightTypes, tensor->type, &WeightType::in_ggml);
+}
+
+Dims shape_of(const ggml_tensor* tensor, std::span<const int> axes) {
+  Dims shape;
+  for (const int axis : axes) shape.push_back(tensor->ne[axis]);
+  return shape;
+}
+
+Dims strides_of(const ggml_tensor* tensor, std::span<const int> axes, std::size_t element_bytes) {
+  Dims strides;
+  for (const int axis : axes)
+    strides.push_back(static_cast<std::int64_t>(tensor->nb[axis] / element_bytes));
+  return strides;
+}
+
+}  // namespace
+
+bool is_viewable_as(const ggml_tensor* tensor, ggml_type type) {
+  const std::size_t bytes = ggml_type_size(type);
+  return tensor->type == type &&
+         std::ranges::all_of(tensor->nb, [&](std::size_t stride) { return stride % bytes == 0; });
+}
+
+Tensor view_of(const ggml_tensor* tensor, std::initializer_list<int> axes) {
+  return {tensor->data, tensor->type == GGML_TYPE_I32 ? DType::i32 : DType::f32,
+          shape_of(tensor, axes), strides_of(tensor, axes, ggml_type_size(tensor->type))};
+}
+
+bool is_weight_matrix(const ggml_tensor* tensor) {
+  return find_type(tensor) != kWeightTypes.end() && tensor->ne[3] == 1 && !ggml_is_empty(tensor) &&
+         tensor->nb[0] == ggml_type_size(tensor->type) && is_viewable_as(tensor, tensor->type);
+}
+
+Weights weights_at(const void* data, const ggml_tensor* tensor) {
+  static constexpr std::array kStackAxes{2, 1, 0};
+  const auto axes = std::span(kStackAxes).last(tensor->ne[2] == 1 ? 2 : 3);
+  const Dims shape = shape_of(tensor, axes);
+  const auto& type = find_type(tensor)->in_halmoe;
+  if (const auto* dtype = std::get_if<DType>(&type))
+    return ConstTensor(data, *dtype, shape, strides_of(tensor, axes, size_of(*dtype)));
+
+  const auto format = std::get<QuantFormat>(type);
+  Dims byte_strides = strides_of(tensor, axes, 1);
+  byte_strides[shape.size() - 1] = 1;
+  return QuantizedTensor({data, DType::u8, quantized_shape(shape, format), byte_strides}, format,
+                         shape);
+}
+
+}  // namespace halmoe::ggml

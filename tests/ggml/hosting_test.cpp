@@ -1,0 +1,230 @@
+// How the back end lives in its host: scheduling, memory, threads, a GPU, and faults.
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "ggml-backend-impl.h"
+#include "tests/ggml/layer_graph.h"
+
+namespace halmoe::ggml_test {
+namespace {
+
+constexpr ggml_type kType = GGML_TYPE_Q4_0;
+constexpr int kTokens = 40;
+
+ggml_tensor* add_plain_layer(Model& model) {
+  return add_layer(model, {}, kType, kTokens);
+}
+
+void expect_result_of_plain_layer(const Model& model) {
+  EXPECT_LT(relative_error(model.outputs(), outputs_of_ggml(add_plain_layer)), 3e-2);
+}
+
+ggml_tensor* add_product(Model& model, ggml_tensor* w, int tokens = kTokens) {
+  ggml_tensor* ids = model.ids(kExperts, 2, tokens);
+  ggml_tensor* product =
+      ggml_mul_mat_id(model.context(), w, model.floats(kModelWidth, 1, tokens), ids);
+  model.add_output(product);
+  return product;
+}
+
+std::set<std::filesystem::path> threads_of_process() {
+  const std::filesystem::directory_iterator tasks("/proc/self/task");
+  return {begin(tasks), end(tasks)};
+}
+
+/// A device that says what a GPU says: it wants the products of 32 tokens or more.
+class FakeGpu {
+ public:
+  FakeGpu() { ggml_backend_register(&registry_); }
+  FakeGpu(const FakeGpu&) = delete;
+  FakeGpu& operator=(const FakeGpu&) = delete;
+  ~FakeGpu() { ggml_backend_unload(&registry_); }
+
+ private:
+  ggml_backend_reg registry_{
+      .api_version = GGML_BACKEND_API_VERSION,
+      .iface = {.get_name = [](ggml_backend_reg_t) { return "fake"; },
+                .get_device_count = [](ggml_backend_reg_t) { return std::size_t{1}; },
+                .get_device =
+                    [](ggml_backend_reg_t registry, std::size_t) {
+                      return static_cast<ggml_backend_dev_t>(registry->context);
+                    }},
+      .context = &device_};
+  ggml_backend_device device_{
+      .iface = {.get_name = [](ggml_backend_dev_t) { return "fake"; },
+                .get_description = [](ggml_backend_dev_t) { return "a GPU"; },
+                .get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_GPU; },
+                .supports_op = [](ggml_backend_dev_t, const ggml_tensor*) { return true; },
+                .offload_op = [](ggml_backend_dev_t,
+                                 const ggml_tensor* node) { return node->ne[2] >= 32; }},
+      .reg = &registry_};
+};
+
+TEST(Scheduling, ALayerIsOneSplitAndItsResidualIsNot) {
+  Library library;
+  Model model(library.device());
+  ggml_tensor* out = add_plain_layer(model);
+  ggml_tensor* residual = ggml_add(model.context(), out, model.floats(kModelWidth, kTokens));
+  model.add_output(residual);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  EXPECT_EQ(ggml_backend_sched_get_n_splits(model.scheduler()), 3);
+  EXPECT_EQ(residual->src[0], out) << "the scheduler copied the result";
+  EXPECT_TRUE(library.has_logged(": 1 fused")) << library.log;
+
+  library.log.clear();
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  EXPECT_EQ(library.log, "");
+}
+
+TEST(Scheduling, AFusedLayerWritesNoInnerNode) {
+  const Library library;
+  Model model(library.device());
+  const ggml_tensor* slots = add_plain_layer(model)->src[1]->view_src;
+  ASSERT_TRUE(ggml_backend_sched_alloc_graph(model.scheduler(), model.graph()));
+  ggml_backend_buffer_clear(slots->buffer, 0);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  const std::span values(static_cast<const float*>(slots->data), ggml_nelements(slots));
+  // The result, which is a third as large, may share its memory.
+  EXPECT_GT(std::ranges::count(values, 0.0f), std::ssize(values) / 2);
+  expect_result_of_plain_layer(model);
+}
+
+TEST(Scheduling, ACallbackSeesEveryNode) {
+  const Library library;
+  Model model(library.device());
+  add_plain_layer(model);
+  ggml_backend_sched_set_eval_callback(
+      model.scheduler(), [](ggml_tensor*, bool, void*) { return true; }, nullptr);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  expect_result_of_plain_layer(model);
+}
+
+TEST(Scheduling, AResultMayLieOnItsInput) {
+  const Library library;
+  Model model(library.device());
+  ggml_tensor* out = add_plain_layer(model);
+  ASSERT_TRUE(ggml_backend_sched_alloc_graph(model.scheduler(), model.graph()));
+  for (int index = 0; index < ggml_graph_n_nodes(model.graph()); ++index) {
+    const ggml_tensor* node = ggml_graph_node(model.graph(), index);
+    if (node->op == GGML_OP_RESHAPE) out->data = node->data;
+  }
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS) << library.log;
+  expect_result_of_plain_layer(model);
+}
+
+TEST(Scheduling, DenseProductsCanBeLeft) {
+  const Library library{{"HALMOE_GGML_DENSE", "0"}, {"HALMOE_GGML_PACK", "1"}};
+  Model model(library.device());
+  EXPECT_TRUE(ggml_backend_buffer_is_host(model.matrices(kType, 256, 64)->buffer));
+  EXPECT_FALSE(ggml_backend_buffer_is_host(model.matrices(kType, 256, 64, kExperts)->buffer));
+}
+
+TEST(Memory, PackedWeightsAreHeldOnce) {
+  const Library library;
+  Model model(library.device());
+  const ggml_tensor* w = model.matrices(GGML_TYPE_F32, 1024, 1024, 10);
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  std::vector<unsigned char> pages(ggml_nbytes(w) / page);
+  void* start = static_cast<std::byte*>(w->data) - reinterpret_cast<std::uintptr_t>(w->data) % page;
+  ASSERT_EQ(mincore(start, pages.size() * page, pages.data()), 0);
+  // The allocator's own header may bring in a huge page.
+  EXPECT_LT(std::ranges::count_if(pages, [](unsigned char state) { return (state & 1) != 0; }),
+            std::ssize(pages) / 4);
+}
+
+TEST(Memory, WeightsInPlaceMayBeMapped) {
+  for (const bool packs : {true, false}) {
+    const Library library{{"HALMOE_GGML_PACK", packs ? "1" : "0"}};
+    ggml_backend_dev_props properties{};
+    ggml_backend_dev_get_props(library.device(), &properties);
+    EXPECT_EQ(properties.caps.buffer_from_host_ptr, !packs);
+    alignas(64) std::array<std::byte, 64> file{};
+    const ggml_backend_buffer_ptr mapped(
+        ggml_backend_dev_buffer_from_host_ptr(library.device(), file.data(), file.size(), 0));
+    EXPECT_EQ(ggml_backend_buffer_get_base(mapped.get()), file.data());
+  }
+}
+
+TEST(Threads, AreThoseOfGgml) {
+  const Library library;
+  Model model(library.device());
+  add_plain_layer(model);
+  outputs_of_ggml(add_plain_layer);
+  const auto before = threads_of_process();
+  EXPECT_GE(before.size(), kThreads);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  EXPECT_TRUE(std::ranges::includes(before, threads_of_process()));
+}
+
+TEST(BesideAGpu, WeightsStayInPlaceAndPromptsAreLeftToIt) {
+  const Library library;
+  const FakeGpu gpu;
+  Model model(library.device());
+  ggml_tensor* w = model.matrices(kType, kModelWidth, 64, kExperts);
+  EXPECT_TRUE(ggml_backend_buffer_is_host(w->buffer));
+  EXPECT_TRUE(ggml_backend_dev_supports_op(library.device(), add_product(model, w, 31)));
+  EXPECT_FALSE(ggml_backend_dev_supports_op(library.device(), add_product(model, w, 32)));
+}
+
+TEST(BesideAGpu, PackingCanBeAskedFor) {
+  const Library library{{"HALMOE_GGML_PACK", "1"}};
+  const FakeGpu gpu;
+  Model model(library.device());
+  add_plain_layer(model);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  EXPECT_TRUE(library.has_logged(" 0.00 MiB in place")) << library.log;
+  expect_result_of_plain_layer(model);
+}
+
+TEST(Faults, ABadIdLeavesTheOutputUntouched) {
+  const Library library;
+  Model model(library.device());
+  ggml_tensor* product = add_product(model, model.matrices(kType, kModelWidth, 64, kExperts));
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  const auto before = model.outputs();
+  ggml_backend_tensor_set(product->src[2], &kExperts, 0, sizeof kExperts);
+  EXPECT_EQ(model.compute(), GGML_STATUS_FAILED);
+  EXPECT_TRUE(library.has_logged("expert_ids")) << library.log;
+  EXPECT_EQ(model.outputs(), before);
+}
+
+TEST(Faults, PackedWeightsServeWholeProductsAlone) {
+  using Misuse = void (*)(Model&, ggml_tensor*);
+  const Misuse slice = [](Model& model, ggml_tensor* w) {
+    add_product(model,
+                ggml_view_3d(model.context(), w, kModelWidth, 32, kExperts, w->nb[1], w->nb[2], 0));
+  };
+  const Misuse convert = [](Model& model, ggml_tensor* w) {
+    model.add_output(ggml_cast(model.context(), w, GGML_TYPE_F32));
+  };
+  const Misuse overwrite = [](Model& model, ggml_tensor* w) {
+    ggml_backend_tensor_memset(w, 0, 0, w->nb[1]);
+    add_product(model, w);
+  };
+  for (const Misuse misuse : {slice, convert, overwrite}) {
+    for (const bool packs : {true, false}) {
+      const Library library{{"HALMOE_GGML_PACK", packs ? "1" : "0"}};
+      Model model(library.device());
+      misuse(model, model.matrices(kType, kModelWidth, 64, kExperts));
+      EXPECT_EQ(model.compute(), packs ? GGML_STATUS_FAILED : GGML_STATUS_SUCCESS);
+      EXPECT_EQ(library.has_logged("tensor0 is packed"), packs) << library.log;
+    }
+  }
+}
+
+TEST(Faults, ABadVariableRefusesTheLoad) {
+  for (const char* name : {"HALMOE_GGML_PACK", "HALMOE_GGML_DENSE", "HALMOE_ISA"}) {
+    const Library library{{name, "yes"}};
+    EXPECT_EQ(library.device(), nullptr);
+    EXPECT_TRUE(library.has_logged(std::string(name) + " is 'yes'")) << library.log;
+  }
+}
+
+}  // namespace
+}  // namespace halmoe::ggml_test
