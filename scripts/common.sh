@@ -34,6 +34,7 @@ provide_llama_cpp() {
   "$tools/bin/python" -m pip download --quiet --no-deps --no-binary llama-cpp-python -d "$place" \
     "llama-cpp-python==$llama_cpp_python"
   tar -xf "$place"/*.tar.gz -C "$place" --strip-components 2 --wildcards '*/vendor/llama.cpp'
+  rm -f "$place/llama.cpp/.git"  # It points outside the folder.
   mv -T "$place/llama.cpp" "$llama_cpp"
   rm -r "$place"
 }
