@@ -1,7 +1,8 @@
 #include "integrations/ggml/layer_pattern.h"
 
 #include <algorithm>
-#include <array>
+#include <span>
+#include <utility>
 
 #include "ggml-impl.h"
 #include "integrations/ggml/products.h"

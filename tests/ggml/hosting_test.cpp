@@ -5,8 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <set>
+#include <span>
 
 #include "ggml-backend-impl.h"
 #include "tests/ggml/layer_graph.h"
