@@ -96,6 +96,8 @@ inline void in_panels(algorithms::BlockMatmul& s, const BlockPasses& passes, Hel
     turn_blocks(w.stored->body, each_block, passes.lanes(), w.steps_in_block == 1);
     passes.fetch_next_columns(w.scale, algorithms::groups_of_step(*w.format),
                               1.0 * w.format->block_bytes / w.steps_in_block);
+  } else if (held == Held::step) {
+    passes.stream_panels_through_l2();
   } else {
     passes.stream_panels();
   }

@@ -3,6 +3,7 @@
 
 #include "generators/algorithms/block_weights.h"
 #include "schedules/cpu/prefetch.h"
+#include "schedules/cpu/prefetch_into_l2.h"
 #include "schedules/passes/fetch_rows.h"
 #include "schedules/passes/look_up.h"
 #include "schedules/passes/multiply_add.h"
@@ -83,12 +84,20 @@ class BlockPasses {
   }
 
   /// Each plane is a stream. The factors' are the slower ones.
-  void stream_panels() const {
+  void stream_panels(int code_lead = kLongStreamLead) const {
     for (const ImageParam& plane : inputs_) {
       add<passes::FetchAhead>(plane.name(),
-                              plane.dimensions() == 4 ? kLongStreamLead : kWeightStreamLead);
+                              plane.dimensions() == 4 ? code_lead : kWeightStreamLead);
     }
     add<passes::DeclarePrefetch>(inputs_.front().name());
+  }
+
+  /// For the int8 kernels, which memory bounds under one row. With AVX-512 they ask for a whole
+  /// step's lines at once, and L2 keeps more requests in flight than L1. AVX2 gains nothing.
+  void stream_panels_through_l2() const {
+    if (!target_.has_feature(Target::AVX512_Skylake)) return stream_panels();
+    stream_panels(kL2StreamLead);
+    add<passes::PrefetchIntoL2>();
   }
 
   /// `stage` has `elements` for each column of a panel. Each time that it is computed, `bytes` for
@@ -102,6 +111,7 @@ class BlockPasses {
   void multiply_pairs_at_full_width() const {}
   void fuse_multiply_adds() const {}
   void stream_panels() const {}
+  void stream_panels_through_l2() const {}
   void fetch_next_columns(const Func& /*stage*/, int /*elements*/, double /*bytes*/) const {}
 #endif
 

@@ -13,6 +13,8 @@ using passes::Upcoming;
 inline constexpr int kLongStreamLead = 2048;
 inline constexpr int kShortStreamLead = 256;
 inline constexpr int kWeightStreamLead = 512;
+/// The same for a long stream that is fetched into L2.
+inline constexpr int kL2StreamLead = 6144;
 
 #if HALIDE_VERSION_MAJOR == 21
 
