@@ -15,9 +15,10 @@
 namespace halmoe::ggml {
 namespace {
 
-const ggml_tensor* packed_source_of(const ggml_tensor* node) {
-  const auto* found = std::ranges::find_if(
-      node->src, [](const ggml_tensor* source) { return source != nullptr && is_packed(source); });
+const ggml_tensor* source_that(bool (*has_property)(const ggml_tensor*), const ggml_tensor* node) {
+  const auto* found = std::ranges::find_if(node->src, [&](const ggml_tensor* source) {
+    return source != nullptr && has_property(source);
+  });
   return found != std::end(node->src) ? *found : nullptr;
 }
 
@@ -27,11 +28,9 @@ class Backend {
 
   void set_threads(int threads) { threads_ = std::clamp(threads, 1, kMaxThreads); }
 
-  /// The scheduler shows each split before it allocates any.
+  /// The scheduler shows each split before it allocates any, and llama.cpp has it do so at once.
   void prepare(const ggml_cgraph* graph, const ggml_backend_graph_optimize_params& allocation) {
-    const std::vector<Step> steps = steps_of(graph);
-    summary_.add(graph, steps);
-    for (const Step& step : steps) {
+    for (const Step& step : plan(graph)) {
       if (!step.layer) continue;
       for (const ggml_tensor* input : inputs_of(*step.layer)) {
         allocation.add_alloc_dep(allocation.user_data, const_cast<ggml_tensor*>(input),
@@ -43,8 +42,7 @@ class Backend {
   ggml_status compute(const ggml_cgraph* graph) noexcept {
     std::vector<Step> steps;
     ggml_status status = guarded("planning a graph", [&] {
-      steps = steps_of(graph);
-      summary_.add(graph, steps);
+      steps = plan(graph);
       summary_.log_once(contexts().best());
     });
     for (const Step& step : steps) {
@@ -55,6 +53,13 @@ class Backend {
   }
 
  private:
+  std::vector<Step> plan(const ggml_cgraph* graph) {
+    std::vector<Step> steps = steps_of(graph);
+    for (const Step& step : steps) std::ranges::for_each(step.weights, pack);
+    summary_.add(graph, steps);
+    return steps;
+  }
+
   /// llama.cpp goes back and forth between two thread counts, for prompts and for decoding.
   Contexts& contexts() { return contexts_.try_emplace(threads_, threads_).first->second; }
 
@@ -72,7 +77,7 @@ class Backend {
     part.n_nodes = step.end - step.begin;
     part.uid = 0;
     for (const ggml_tensor* node : std::span(part.nodes, part.n_nodes)) {
-      const ggml_tensor* packed = packed_source_of(node);
+      const ggml_tensor* packed = source_that(is_packed, node);
       if (packed == nullptr || ggml_op_is_empty(node->op)) continue;
       throw std::runtime_error(std::string(packed->name) + " is packed, and this " +
                                ggml_op_desc(node) + " cannot read it; set HALMOE_GGML_PACK=0");
@@ -128,7 +133,7 @@ void set_threads(ggml_backend_t backend, int threads) {
 
 bool supports(const ggml_tensor* node) {
   // Whatever reads packed weights can run nowhere else. Here it at least fails with a message.
-  if (ggml_op_is_empty(node->op) || packed_source_of(node) != nullptr) return true;
+  if (ggml_op_is_empty(node->op) || source_that(is_packable, node) != nullptr) return true;
   bool is_supported = false;
   guarded(node->name, [&] { is_supported = is_taken_product(node) || continues_layer(node); });
   return is_supported;

@@ -1,6 +1,11 @@
 #include "integrations/ggml/buffers.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstring>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -15,46 +20,70 @@
 namespace halmoe::ggml {
 namespace {
 
-struct PackingBuffer {
-  /// Gives every tensor an address. The pages of a packed one are never touched, so cost nothing.
-  ggml_backend_buffer_ptr plain;
-  /// An entry is empty after a write to a part of its tensor, which cannot be packed by itself.
-  std::unordered_map<const ggml_tensor*, std::optional<PackedWeights>> packed;
-
-  static PackingBuffer& of(ggml_backend_buffer_t buffer) {
-    return *static_cast<PackingBuffer*>(buffer->context);
-  }
-};
+/// Gives the advice for the whole pages within these bytes.
+void advise(void* memory, std::size_t bytes, int advice) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  if (std::align(page, page, memory, bytes) != nullptr)
+    madvise(memory, bytes / page * page, advice);
+}
 
 const ggml_tensor* owner_of(const ggml_tensor* tensor) {
   return tensor->view_src != nullptr ? tensor->view_src : tensor;
 }
 
-/// Single matrices of floats are left alone: they are norms and biases, which ggml must read.
-bool is_worth_packing(ggml_backend_buffer_t buffer, const ggml_tensor* tensor) {
-  return buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS && is_weight_matrix(tensor) &&
-         (ggml_is_quantized(tensor->type) || tensor->ne[2] > 1);
-}
+/// Contexts on several threads may share a model, so each method locks.
+class PackingBuffer {
+ public:
+  /// It is empty after a write to a part of its tensor, which cannot be packed by itself.
+  using Entry = std::optional<PackedWeights>;
 
-void set_tensor(ggml_backend_buffer_t buffer, ggml_tensor* tensor, const void* data,
-                std::size_t offset, std::size_t bytes) {
-  auto& packed = PackingBuffer::of(buffer).packed;
-  if (tensor->view_src == nullptr && bytes == ggml_nbytes(tensor)) {
-    packed.erase(tensor);
-    const auto pack = [&] {
-      // llama.cpp has not given its thread count yet. These threads end with the Context.
-      Context context;
-      packed.emplace(tensor, PackedWeights(context, weights_at(data, tensor), {Precision::int8}));
-    };
-    // A weight that fails to pack is still served, in place.
-    if (is_worth_packing(buffer, tensor) && guarded(tensor->name, pack) == GGML_STATUS_SUCCESS)
-      return;
-  } else if (const auto entry = packed.find(owner_of(tensor)); entry != packed.end()) {
-    entry->second.reset();
-    return;
+  explicit PackingBuffer(ggml_backend_buffer_ptr plain) : plain_(std::move(plain)) {
+    advise(base(), plain_->size, MADV_HUGEPAGE);  // Spares the loader most of its page faults.
   }
-  std::memcpy(static_cast<std::byte*>(tensor->data) + offset, data, bytes);
-}
+
+  static PackingBuffer& of(ggml_backend_buffer_t buffer) {
+    return *static_cast<PackingBuffer*>(buffer->context);
+  }
+
+  [[nodiscard]] void* base() const { return ggml_backend_buffer_get_base(plain_.get()); }
+
+  /// Null while the tensor has ggml's layout.
+  const Entry* find(const ggml_tensor* tensor) {
+    const std::scoped_lock lock(mutex_);
+    const auto entry = packed_.find(owner_of(tensor));
+    return entry != packed_.end() ? &entry->second : nullptr;
+  }
+
+  void pack(const ggml_tensor* tensor) {
+    const std::scoped_lock lock(mutex_);
+    if (packed_.contains(tensor)) return;
+    // llama.cpp has not given its thread count yet. These threads end with the Context.
+    Context context;
+    packed_.emplace(tensor,
+                    PackedWeights(context, weights_at(tensor->data, tensor), {Precision::int8}));
+    advise(tensor->data, ggml_nbytes(tensor), MADV_DONTNEED);
+  }
+
+  void write(ggml_tensor* tensor, const void* data, std::size_t offset, std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    if (tensor->view_src == nullptr && bytes == ggml_nbytes(tensor)) packed_.erase(tensor);
+    if (const auto entry = packed_.find(owner_of(tensor)); entry != packed_.end())
+      entry->second.reset();
+    std::memcpy(static_cast<std::byte*>(tensor->data) + offset, data, bytes);
+  }
+
+  void clear(std::uint8_t value) {
+    const std::scoped_lock lock(mutex_);
+    packed_.clear();
+    ggml_backend_buffer_clear(plain_.get(), value);
+  }
+
+ private:
+  /// Holds every tensor as ggml lays it out, and gives back the pages of each that is packed.
+  ggml_backend_buffer_ptr plain_;
+  std::unordered_map<const ggml_tensor*, Entry> packed_;
+  std::mutex mutex_;
+};
 
 void get_tensor(ggml_backend_buffer_t /*buffer*/, const ggml_tensor* tensor, void* data,
                 std::size_t offset, std::size_t bytes) {
@@ -68,17 +97,13 @@ void get_tensor(ggml_backend_buffer_t /*buffer*/, const ggml_tensor* tensor, voi
 
 constexpr ggml_backend_buffer_i kPackingBuffer{
     .free_buffer = [](ggml_backend_buffer_t buffer) { delete &PackingBuffer::of(buffer); },
-    .get_base =
-        [](ggml_backend_buffer_t buffer) {
-          return ggml_backend_buffer_get_base(PackingBuffer::of(buffer).plain.get());
-        },
-    .set_tensor = set_tensor,
+    .get_base = [](ggml_backend_buffer_t buffer) { return PackingBuffer::of(buffer).base(); },
+    .set_tensor =
+        [](ggml_backend_buffer_t buffer, ggml_tensor* tensor, const void* data, std::size_t offset,
+           std::size_t bytes) { PackingBuffer::of(buffer).write(tensor, data, offset, bytes); },
     .get_tensor = get_tensor,
-    .clear =
-        [](ggml_backend_buffer_t buffer, std::uint8_t value) {
-          PackingBuffer::of(buffer).packed.clear();
-          ggml_backend_buffer_clear(PackingBuffer::of(buffer).plain.get(), value);
-        }};
+    .clear = [](ggml_backend_buffer_t buffer,
+                std::uint8_t value) { PackingBuffer::of(buffer).clear(value); }};
 
 ggml_backend_buffer_t allocate_plain(ggml_backend_buffer_type_t /*type*/, std::size_t bytes) {
   return ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
@@ -121,12 +146,8 @@ ggml_backend_buffer_type host_type{
               .get_alignment = alignment,
               .is_host = [](ggml_backend_buffer_type_t) { return true; }}};
 
-const std::optional<PackedWeights>* find_packed(const ggml_tensor* tensor) {
-  const ggml_tensor* owner = owner_of(tensor);
-  if (owner->buffer == nullptr || owner->buffer->iface.set_tensor != set_tensor) return nullptr;
-  const auto& packed = PackingBuffer::of(owner->buffer).packed;
-  const auto entry = packed.find(owner);
-  return entry != packed.end() ? &entry->second : nullptr;
+const PackingBuffer::Entry* find_packed(const ggml_tensor* tensor) {
+  return is_packable(tensor) ? PackingBuffer::of(owner_of(tensor)->buffer).find(tensor) : nullptr;
 }
 
 }  // namespace
@@ -140,12 +161,25 @@ bool can_address(ggml_backend_buffer_type_t type) {
   return type == &packed_type || ggml_backend_buft_is_host(type);
 }
 
+bool is_packable(const ggml_tensor* tensor) {
+  const ggml_tensor* owner = owner_of(tensor);
+  // Single matrices of floats are left alone: they are norms and biases, which ggml must read.
+  return owner->buffer != nullptr && owner->buffer->iface.get_tensor == get_tensor &&
+         owner->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS && is_weight_matrix(owner) &&
+         (ggml_is_quantized(owner->type) || owner->ne[2] > 1);
+}
+
+void pack(const ggml_tensor* tensor) {
+  if (tensor->view_src == nullptr && is_packable(tensor))
+    PackingBuffer::of(tensor->buffer).pack(tensor);
+}
+
 bool is_packed(const ggml_tensor* tensor) {
   return find_packed(tensor) != nullptr;
 }
 
 Weights weights_of(const ggml_tensor* tensor) {
-  const std::optional<PackedWeights>* packed = find_packed(tensor);
+  const PackingBuffer::Entry* packed = find_packed(tensor);
   if (packed == nullptr) return weights_at(tensor->data, tensor);
   if (tensor->view_src == nullptr && packed->has_value()) return **packed;
   throw std::runtime_error(std::string(owner_of(tensor)->name) +
@@ -154,7 +188,7 @@ Weights weights_of(const ggml_tensor* tensor) {
 }
 
 std::size_t bytes_of_weights(const ggml_tensor* tensor) {
-  const std::optional<PackedWeights>* packed = find_packed(tensor);
+  const PackingBuffer::Entry* packed = find_packed(tensor);
   return packed != nullptr && packed->has_value() ? (*packed)->nbytes() : ggml_nbytes(tensor);
 }
 

@@ -1,6 +1,7 @@
 // The back end's memory. Its buffer type is host memory, so that ggml's CPU back end reads its
 // results without a copy. Weights that are to be packed get a buffer of a second type, which is
-// not, because ggml can no longer read them.
+// not, because ggml could no longer read them. They are packed only when a graph multiplies by
+// them, so until then the host may write them in parts and read them back.
 #pragma once
 
 #include "ggml-backend.h"
@@ -12,6 +13,12 @@ ggml_backend_buffer_type_t buffer_type(ggml_backend_dev_t device);
 
 /// Whether the back end can address the tensors of this buffer type.
 bool can_address(ggml_backend_buffer_type_t type);
+
+/// Whether it is a weight that is packed or may come to be, or a view of one.
+bool is_packable(const ggml_tensor* tensor);
+
+/// Packs it if it is packable, no view, and not packed yet.
+void pack(const ggml_tensor* tensor);
 
 /// Whether it is a packed weight, or a view of one. Its `data` then holds nothing.
 bool is_packed(const ggml_tensor* tensor);

@@ -23,7 +23,7 @@ bool is_expert_product(const ggml_tensor* node) {
 bool is_dense_product(const ggml_tensor* node) {
   const ggml_tensor* w = node->src[0];
   return w->ne[2] == 1 && ggml_is_quantized(w->type) && w->view_src == nullptr &&
-         (takes_dense_products() || is_packed(w));
+         (takes_dense_products() || is_packable(w));
 }
 
 }  // namespace
@@ -39,7 +39,7 @@ bool is_taken_product(const ggml_tensor* node) {
     return false;
   }
   if (w->buffer != nullptr && !can_address(ggml_backend_buffer_get_type(w->buffer))) return false;
-  return is_packed(w) || packs_weights() || !is_wanted_by_gpu(node);
+  return is_packable(w) || packs_weights() || !is_wanted_by_gpu(node);
 }
 
 Context& context_for(Contexts& contexts, const ggml_tensor* product) {

@@ -41,7 +41,9 @@ std::optional<Step> layer_ending_at(const ggml_cgraph* graph, int last) {
                                   ops.data(), &last, 1)) {
     return std::nullopt;
   }
-  return Step{Step::Kind::layer, first, last + 1, std::move(layer)};
+  std::vector weights{layer->down.matrices(), layer->gate_up.matrices()};
+  if (layer->up) weights.push_back(layer->up->matrices());
+  return Step{Step::Kind::layer, first, last + 1, std::move(layer), std::move(weights)};
 }
 
 }  // namespace
@@ -56,7 +58,7 @@ std::vector<Step> steps_of(const ggml_cgraph* graph) {
       last = fused->begin;
       steps.push_back(std::move(*fused));
     } else if (is_taken_product(node)) {
-      steps.push_back({Step::Kind::product, last, last + 1});
+      steps.push_back({Step::Kind::product, last, last + 1, std::nullopt, {node->src[0]}});
     } else if (!steps.empty() && steps.back().kind == Step::Kind::others) {
       steps.back().begin = last;
     } else {

@@ -22,6 +22,8 @@ struct Step {
   int begin;
   int end;
   std::optional<Layer> layer;
+  /// What it multiplies by. The first tells it from every other step of a model.
+  std::vector<const ggml_tensor*> weights;
 };
 
 /// In order. A layer is fused if the graph holds all of it, and nothing else reads its inner nodes.

@@ -10,21 +10,17 @@ namespace halmoe::ggml {
 void Summary::add(const ggml_cgraph* graph, std::span<const Step> steps) {
   if (is_logged_) return;
   for (const Step& step : steps) {
-    const ggml_tensor* node = graph->nodes[step.begin];
-    if (step.layer && add_weights(step.layer->down.matrices())) {
+    if (step.weights.empty() || weights_.contains(step.weights.front())) continue;
+    if (step.layer) {
       ++layers_;
-      add_weights(step.layer->gate_up.matrices());
-      if (step.layer->up) add_weights(step.layer->up->matrices());
-    } else if (step.kind == Step::Kind::product && add_weights(node->src[0])) {
-      ++(node->op == GGML_OP_MUL_MAT_ID ? expert_products_ : dense_products_);
+    } else {
+      ++(graph->nodes[step.begin]->op == GGML_OP_MUL_MAT_ID ? expert_products_ : dense_products_);
+    }
+    for (const ggml_tensor* w : step.weights) {
+      if (weights_.insert(w).second)
+        (is_packed(w) ? packed_bytes_ : bytes_in_place_) += bytes_of_weights(w);
     }
   }
-}
-
-bool Summary::add_weights(const ggml_tensor* weights) {
-  const bool is_new = weights_.insert(weights).second;
-  if (is_new) (is_packed(weights) ? packed_bytes_ : bytes_in_place_) += bytes_of_weights(weights);
-  return is_new;
 }
 
 void Summary::log_once(const Context& context) {

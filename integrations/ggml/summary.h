@@ -19,8 +19,6 @@ class Summary {
   void log_once(const Context& context);
 
  private:
-  bool add_weights(const ggml_tensor* weights);
-
   std::set<const ggml_tensor*> weights_;
   int layers_ = 0;
   int expert_products_ = 0;

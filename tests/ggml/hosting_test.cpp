@@ -35,6 +35,17 @@ ggml_tensor* add_product(Model& model, ggml_tensor* w, int tokens = kTokens) {
   return product;
 }
 
+using Use = void (*)(Model&, ggml_tensor* w);
+
+void slice(Model& model, ggml_tensor* w) {
+  add_product(model,
+              ggml_view_3d(model.context(), w, kModelWidth, 32, kExperts, w->nb[1], w->nb[2], 0));
+}
+
+void convert(Model& model, ggml_tensor* w) {
+  model.add_output(ggml_cast(model.context(), w, GGML_TYPE_F32));
+}
+
 std::set<std::filesystem::path> threads_of_process() {
   const std::filesystem::directory_iterator tasks("/proc/self/task");
   return {begin(tasks), end(tasks)};
@@ -130,14 +141,44 @@ TEST(Scheduling, DenseProductsCanBeLeft) {
 TEST(Memory, PackedWeightsAreHeldOnce) {
   const Library library;
   Model model(library.device());
-  const ggml_tensor* w = model.matrices(GGML_TYPE_F32, 1024, 1024, 10);
+  ggml_tensor* w = model.matrices(GGML_TYPE_F32, kModelWidth, 4096, kExperts);
+  add_product(model, w);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   std::vector<unsigned char> pages(ggml_nbytes(w) / page);
   void* start = static_cast<std::byte*>(w->data) - reinterpret_cast<std::uintptr_t>(w->data) % page;
   ASSERT_EQ(mincore(start, pages.size() * page, pages.data()), 0);
-  // The allocator's own header may bring in a huge page.
-  EXPECT_LT(std::ranges::count_if(pages, [](unsigned char state) { return (state & 1) != 0; }),
-            std::ssize(pages) / 4);
+  // Its two ends share their pages with others.
+  EXPECT_LT(std::ranges::count_if(pages, [](unsigned char state) { return (state & 1) != 0; }), 3);
+}
+
+TEST(Memory, WeightsCanBeReadAndWrittenInPartsUntilTheyAreUsed) {
+  const auto build = [](Model& model) {
+    ggml_tensor* w = model.matrices(kType, kModelWidth, 64, kExperts);
+    std::vector<std::byte> expert(w->nb[2]);
+    ggml_backend_tensor_get(w, expert.data(), 0, expert.size());
+    ggml_backend_tensor_set(w, expert.data(), expert.size(), expert.size());
+    add_product(model, w);
+  };
+  const Library library;
+  Model model(library.device());
+  build(model);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS) << library.log;
+  EXPECT_TRUE(library.has_logged(" 0.00 MiB in place")) << library.log;
+  EXPECT_LT(relative_error(model.outputs(), outputs_of_ggml(build)), 3e-2);
+}
+
+TEST(Memory, WeightsThatAreSlicedOrConvertedStayInPlace) {
+  for (const Use use : {&slice, &convert}) {
+    const auto build = [&](Model& model) {
+      use(model, model.matrices(kType, kModelWidth, 64, kExperts));
+    };
+    const Library library;
+    Model model(library.device());
+    build(model);
+    ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS) << library.log;
+    EXPECT_LT(relative_error(model.outputs(), outputs_of_ggml(build)), 3e-2);
+  }
 }
 
 TEST(Memory, WeightsInPlaceMayBeMapped) {
@@ -197,23 +238,18 @@ TEST(Faults, ABadIdLeavesTheOutputUntouched) {
 }
 
 TEST(Faults, PackedWeightsServeWholeProductsAlone) {
-  using Misuse = void (*)(Model&, ggml_tensor*);
-  const Misuse slice = [](Model& model, ggml_tensor* w) {
-    add_product(model,
-                ggml_view_3d(model.context(), w, kModelWidth, 32, kExperts, w->nb[1], w->nb[2], 0));
+  const Use overwrite = [](Model& model, ggml_tensor* w) {
+    ASSERT_TRUE(ggml_backend_sched_alloc_graph(model.scheduler(), model.graph()));
+    const std::vector<std::byte> zeros(w->nb[1]);
+    ggml_backend_tensor_set(w, zeros.data(), 0, zeros.size());
   };
-  const Misuse convert = [](Model& model, ggml_tensor* w) {
-    model.add_output(ggml_cast(model.context(), w, GGML_TYPE_F32));
-  };
-  const Misuse overwrite = [](Model& model, ggml_tensor* w) {
-    ggml_backend_tensor_memset(w, 0, 0, w->nb[1]);
-    add_product(model, w);
-  };
-  for (const Misuse misuse : {slice, convert, overwrite}) {
+  for (const Use misuse : {&slice, &convert, overwrite}) {
     for (const bool packs : {true, false}) {
       const Library library{{"HALMOE_GGML_PACK", packs ? "1" : "0"}};
       Model model(library.device());
-      misuse(model, model.matrices(kType, kModelWidth, 64, kExperts));
+      ggml_tensor* w = model.matrices(kType, kModelWidth, 64, kExperts);
+      add_product(model, w);
+      misuse(model, w);
       EXPECT_EQ(model.compute(), packs ? GGML_STATUS_FAILED : GGML_STATUS_SUCCESS);
       EXPECT_EQ(library.has_logged("tensor0 is packed"), packs) << library.log;
     }
