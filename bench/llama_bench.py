@@ -41,8 +41,10 @@ def run_once(command: list[str], variables: dict[str, str]) -> Run:
         log.seek(0)
         messages = log.read()
         taken = re.search(r"^halmoe \S+ on .*", messages, re.MULTILINE)
-        if process.returncode != 0 or bool(taken) != bool(variables):
-            sys.exit(f"{messages[-3000:]}\nllama-bench failed, or ran without the back end")
+        if process.returncode != 0:
+            sys.exit(f"{messages[-3000:]}\nllama-bench ended with {process.returncode}")
+        if variables and not taken:
+            sys.exit(f"{messages[-3000:]}\nllama-bench ran without the back end")
         speeds = [statistics.median(test["samples_ts"]) for test in json.load(out)]
         return Run(speeds, peak, taken[0] if taken else "")
 

@@ -11,6 +11,7 @@
 #include "integrations/ggml/fused_layer.h"
 #include "integrations/ggml/products.h"
 #include "integrations/ggml/summary.h"
+#include "integrations/ggml/tile_config.h"
 
 namespace halmoe::ggml {
 namespace {
@@ -67,6 +68,7 @@ class Backend {
     if (step.kind == Step::Kind::others) return run_on_ggml(graph, step);
     const ggml_tensor* result = graph->nodes[step.end - 1];
     if (ggml_is_empty(result)) return;
+    const KeptTileConfig tiles;
     if (step.layer) return run_layer(contexts(), *step.layer, joined_biases_);
     run_product(contexts(), result);
   }

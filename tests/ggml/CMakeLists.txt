@@ -1,12 +1,13 @@
 # The ggml back end, loaded as llama.cpp loads it, beside ggml's CPU back end.
 halmoe_need_googletest()
 include(GoogleTest)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(halmoe_ggml_tests ${sources})
 target_include_directories(halmoe_ggml_tests PRIVATE "${PROJECT_SOURCE_DIR}")
 target_include_directories(halmoe_ggml_tests SYSTEM PRIVATE "${HALMOE_GGML_SOURCE_DIR}/src")
-target_link_libraries(halmoe_ggml_tests PRIVATE ggml GTest::gtest_main)
+target_link_libraries(halmoe_ggml_tests PRIVATE ggml OpenMP::OpenMP_CXX GTest::gtest_main)
 add_dependencies(halmoe_ggml_tests ggml-halmoe)
 gtest_discover_tests(halmoe_ggml_tests TEST_PREFIX ggml. DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
   PROPERTIES ENVIRONMENT "GGML_BACKEND_PATH=${PROJECT_BINARY_DIR}/integrations/ggml/libggml-halmoe.so")

@@ -205,6 +205,30 @@ TEST(Threads, AreThoseOfGgml) {
   EXPECT_TRUE(std::ranges::includes(before, threads_of_process()));
 }
 
+#ifdef __x86_64__
+TEST(Threads, KeepTheTilesThatGgmlConfigured) {
+  const Library library;
+  Model model(library.device());
+  add_plain_layer(model);
+  add_product(model, model.matrices(GGML_TYPE_BF16, kModelWidth, 4096, kExperts), 512);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  if (!library.has_logged(" on amx:")) GTEST_SKIP() << "this CPU has no AMX";
+
+  std::array<std::uint8_t, 64> config{1};
+  config[16] = 64;  // The bytes in a row of the first tile,
+  config[48] = 8;   // and its rows.
+#pragma omp parallel num_threads(kThreads)
+  asm volatile("ldtilecfg %0" : : "m"(config));
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+#pragma omp parallel num_threads(kThreads)
+  {
+    std::array<std::uint8_t, 64> after{};
+    asm volatile("sttilecfg %0" : "=m"(after));
+    EXPECT_EQ(after, config);
+  }
+}
+#endif
+
 TEST(BesideAGpu, WeightsStayInPlaceAndPromptsAreLeftToIt) {
   const Library library;
   const FakeGpu gpu;
