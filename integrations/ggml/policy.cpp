@@ -46,7 +46,7 @@ bool packs_weights() {
 }
 
 bool takes_dense_products() {
-  return dense_setting.value_or(true);
+  return dense_setting.value_or(packs_weights());
 }
 
 bool is_wanted_by_gpu(const ggml_tensor* product) {

@@ -11,6 +11,7 @@ void read_environment();
 /// Packed weights can be neither mapped nor sent to a GPU, so by default a GPU rules them out.
 bool packs_weights();
 
+/// By default only with packing: in place, they decode slower than on ggml's repacked weights.
 bool takes_dense_products();
 
 /// Whether a GPU would fetch this product's weights from host memory, as it does for a prompt.

@@ -138,6 +138,16 @@ TEST(Scheduling, DenseProductsCanBeLeft) {
   EXPECT_FALSE(ggml_backend_buffer_is_host(model.matrices(kType, 256, 64, kExperts)->buffer));
 }
 
+TEST(Scheduling, DenseProductsAreTakenWhereWeightsArePacked) {
+  for (const bool packs : {true, false}) {
+    const Library library{{"HALMOE_GGML_PACK", packs ? "1" : "0"}};
+    Model model(library.device());
+    const ggml_tensor* product =
+        ggml_mul_mat(model.context(), model.matrices(kType, 256, 64), model.floats(256, 1));
+    EXPECT_EQ(ggml_backend_dev_supports_op(library.device(), product), packs);
+  }
+}
+
 TEST(Memory, PackedWeightsAreHeldOnce) {
   const Library library;
   Model model(library.device());
