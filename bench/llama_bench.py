@@ -61,13 +61,11 @@ def main() -> None:
     for name in ("llama_bench", "back_end", "model"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--also", nargs="+", default=[], metavar="NAME=VALUE", help="more sides")
-    parser.add_argument(
-        "--seconds", type=float, default=100, help="it starts no round to pass this"
-    )
+    parser.add_argument("--seconds", type=float, default=80, help="no round may pass this")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--prompt", type=int, default=512)
-    parser.add_argument("--decode", type=int, default=64)
-    parser.add_argument("--repetitions", type=int, default=3, help="within one run")
+    parser.add_argument("--prompt", type=int, default=512, help="tokens, or 0 for no test")
+    parser.add_argument("--decode", type=int, default=64, help="likewise")
+    parser.add_argument("--repetitions", type=int, default=2, help="within one run")
     arguments = parser.parse_args()
 
     command = [arguments.llama_bench, "-m", arguments.model, "-t", arguments.threads, "-v"]
@@ -85,10 +83,11 @@ def main() -> None:
         rounds += 1
 
     print(f"{rounds} rounds on {arguments.threads} threads, in tokens a second\n")
-    print("| | Prompt | Over stock | Decoding | Over stock | Peak anonymous MiB |")
-    print("|---|---|---|---|---|---|")
+    tests = ["Prompt"] * bool(arguments.prompt) + ["Decoding"] * bool(arguments.decode)
+    print("| |", *(f"{test} | Over stock |" for test in tests), "Peak anonymous MiB |")
+    print("|---" * (2 * len(tests) + 2) + "|")
     for name, own in runs.items():
-        cells = [speed_cell(own, runs["stock"], test) for test in range(2)]
+        cells = [speed_cell(own, runs["stock"], test) for test in range(len(tests))]
         print(f"| {name} |", " | ".join(cells), f"| {max(run.anonymous_mib for run in own):.0f} |")
     print("", *(f"{name}: {own[0].taken}" for name, own in runs.items() if own[0].taken), sep="\n")
 
