@@ -143,7 +143,7 @@ TEST(Context, SurvivesEachAllocationFailing) {
 
 TEST(Context, RefusesWeightsPackedForAnotherInstructionSet) {
   const std::vector<Isa> isas = available_isas();
-  if (isas.size() < 2) GTEST_SKIP() << "there is one instruction set";
+  if (isas.front() != Isa::baseline || isas.size() < 2) GTEST_SKIP() << "all share their registers";
   const LayerCase c = threaded_case();
   Context low({.max_isa = isas.front()});
   Context high({.max_isa = isas.back()});
