@@ -3,7 +3,6 @@
 
 #include "generators/algorithms/block_weights.h"
 #include "schedules/cpu/prefetch.h"
-#include "schedules/cpu/prefetch_into_l2.h"
 #include "schedules/passes/fetch_rows.h"
 #include "schedules/passes/look_up.h"
 #include "schedules/passes/multiply_add.h"
@@ -84,10 +83,11 @@ class BlockPasses {
   }
 
   /// Each plane is a stream. The factors' are the slower ones.
-  void stream_panels(int code_lead = kLongStreamLead) const {
+  void stream_panels(int code_lead = kLongStreamLead,
+                     passes::Cache cache = passes::Cache::first) const {
     for (const ImageParam& plane : inputs_) {
       add<passes::FetchAhead>(plane.name(),
-                              plane.dimensions() == 4 ? code_lead : kWeightStreamLead);
+                              plane.dimensions() == 4 ? code_lead : kWeightStreamLead, cache);
     }
     add<passes::DeclarePrefetch>(inputs_.front().name());
   }
@@ -96,8 +96,7 @@ class BlockPasses {
   /// step's lines at once, and L2 keeps more requests in flight than L1. AVX2 gains nothing.
   void stream_panels_through_l2() const {
     if (!target_.has_feature(Target::AVX512_Skylake)) return stream_panels();
-    stream_panels(kL2StreamLead);
-    add<passes::PrefetchIntoL2>();
+    stream_panels(kL2StreamLead, passes::Cache::second);
   }
 
   /// `stage` has `elements` for each column of a panel. Each time that it is computed, `bytes` for

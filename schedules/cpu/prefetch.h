@@ -37,7 +37,8 @@ class Prefetcher {
   void ahead_under_few_rows(const ImageParam& buffer, const Expr& bytes, int most_updates) const {
     if (!registers_.prefetches_under_few_rows) return;
     Pipeline pipeline = pipeline_;
-    pipeline.add_custom_lowering_pass(new passes::FetchAhead(buffer.name(), bytes, most_updates));
+    pipeline.add_custom_lowering_pass(
+        new passes::FetchAhead(buffer.name(), bytes, passes::Cache::first, most_updates));
     pipeline.add_custom_lowering_pass(new passes::DeclarePrefetch(buffer.name()));
   }
 

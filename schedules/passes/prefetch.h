@@ -56,8 +56,12 @@ class FetchAhead : public ir::IRMutator {
 
  public:
   /// An innermost loop with more than `most_stores` is left as it is.
-  FetchAhead(std::string buffer, Expr bytes, int most_stores = std::numeric_limits<int>::max())
-      : buffer_(std::move(buffer)), bytes_(std::move(bytes)), most_stores_(most_stores) {}
+  FetchAhead(std::string buffer, Expr bytes, Cache cache = Cache::first,
+             int most_stores = std::numeric_limits<int>::max())
+      : buffer_(std::move(buffer)),
+        bytes_(std::move(bytes)),
+        cache_(cache),
+        most_stores_(most_stores) {}
 
  protected:
   using IRMutator::visit;
@@ -84,12 +88,13 @@ class FetchAhead : public ir::IRMutator {
     const Expr address = reinterpret<int64_t>(ir::Variable::make(Handle(), buffer_)) +
                          ramp->base * load->type.bytes() + bytes_;
     return ir::Call::make(load->type, ir::Call::return_second,
-                          {prefetch(address, Cache::first), load}, ir::Call::Intrinsic);
+                          {prefetch(address, cache_), load}, ir::Call::Intrinsic);
   }
 
  private:
   std::string buffer_;
   Expr bytes_;
+  Cache cache_;
   int most_stores_;
   Indices asked_for_;
   int stores_ = 0;
