@@ -37,7 +37,7 @@ if(Halide_CMAKE_TARGET MATCHES "^x86")
 endif()
 
 add_subdirectory(generators)
-add_subdirectory(generators/plain)
+add_subdirectory(generators/linkable)
 add_subdirectory(runtime)
 if(HALMOE_INSTALL)
   include(cmake/Install.cmake)

@@ -1,99 +1,133 @@
 """Builds kernels under other schedules, checks them, and times them in turns with the default.
 
-Run: scripts/schedule scatter by_row
+  scripts/schedule scatter by_row                     a named schedule
+  scripts/schedule grouped_mm mine --new              starts one, as a copy of the default
+  scripts/schedule grouped_mm Adams2019:beam_size=1   an autoscheduler, with a parameter
+  scripts/schedule tasks row_block=64,128,256         the wrapper's task sizes
+  scripts/schedule linkable                           the linkable matmuls beside the API's
 """
 
 import argparse
+import os
+import re
 from pathlib import Path
 
+import torch
 from comparison import machine
-from comparison.calls import CacheFlusher
+from comparison.calls import OPERATIONS
 from comparison.cases import MODELS
-from comparison.table import markdown_rows, milliseconds
-from experiments.build import AUTOSCHEDULERS, Variant, build_all
-from experiments.kernels import KERNELS, case_of, function_of
-from experiments.trial import Outcome, Trial
+from experiments import reports
+from experiments.build import (
+    AUTOSCHEDULERS,
+    DEVICE_AUTOSCHEDULERS,
+    SEARCH_SECONDS,
+    Variant,
+    build_all,
+    cmake,
+)
+from experiments.kernels import KERNELS, LINKABLE, ON_DEVICE, function_of
+from experiments.recipe import NAMED, start_schedule
 
 import halmoe
 
-NAMED = Path(__file__).parents[1] / "schedules" / "named"
-HEAD = ["Kernel", "In", "Schedule", "Kernel, ms", "Ratio to default", "Operation, ms", "Error"]
+TREE = Path(halmoe.__file__).parents[3]
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
-    add("kernels", help=f"all, or some of these with commas between: {', '.join(KERNELS)}")
-    add("schedules", nargs="*", help="named ones or autoschedulers; by default, all of both")
-    add("--variant", help="of the kernel, as generators/CMakeLists.txt lists them")
+    add("kernels", help=f"tasks, linkable, all, or some with commas between: {', '.join(KERNELS)}")
+    add("schedules", nargs="*", help="NAME or NAME:parameter=value,...; by default, all there are")
+    add("--new", action="store_true", help="write the named schedules as copies of the default")
+    add("--plugin", action="append", default=[], type=plugin_path, help="an autoscheduler's .so")
+    add("--search-seconds", type=int, default=SEARCH_SECONDS, help="an autoscheduler's time")
+    add("--variant", help="of the kernel, as generators/CMakeLists.txt lists them, such as f32")
     add("--model", choices=MODELS, default="qwen3", help="for the work and for the estimates")
     add("--tokens", type=int, default=0, help="likewise; by default, each kernel's own")
     add("--seconds", type=float, default=1, help="the time budget of each kernel and size")
     add("--only", choices=["build", "time"], help="one half of the job, to time on an idle machine")
-    arguments = parser.parse_args()
-    arguments.kernels = (
-        list(KERNELS) if arguments.kernels == "all" else arguments.kernels.split(",")
-    )
-    if arguments.tokens < 0:
-        parser.error("--tokens must be positive")
-    for kernel in arguments.kernels:
+    add("--operation", choices=OPERATIONS, default="experts", metavar="NAME", help="for tasks")
+    add("--rows", type=int, nargs="+", default=[2, 32, 128], help="of each expert, for linkable")
+    return parser
+
+
+def plugin_path(text: str) -> Path:
+    """The script has moved to the checkout's root, and the path is from where it was called."""
+    path = Path(os.environ.get("HALMOE_CALLED_FROM", ""), text).absolute()
+    if not path.is_file():
+        raise argparse.ArgumentTypeError(f"{path} does not exist")
+    return path
+
+
+def kernels_of(text: str) -> list[str]:
+    if text == "all":
+        return [name for name in KERNELS if name not in ON_DEVICE or torch.cuda.is_available()]
+    for kernel in text.split(","):
         if kernel not in KERNELS:
-            parser.error(f"the kernel is {kernel}, but must be one of {', '.join(KERNELS)}")
-        for name in set(arguments.schedules) - set(schedules_of(kernel)):
-            parser.error(f"{kernel} has no schedule {name}, only {', '.join(schedules_of(kernel))}")
-    return arguments
+            raise ValueError(f"the kernel is {kernel}, but must be one of {', '.join(KERNELS)}")
+    return text.split(",")
 
 
-def schedules_of(kernel: str) -> list[str]:
-    return [*sorted(path.stem for path in (NAMED / kernel).glob("*.h")), *AUTOSCHEDULERS]
+def variants_of(kernel: str, arguments: argparse.Namespace) -> list[Variant]:
+    named = sorted(path.stem for path in (NAMED / kernel).glob("*.h"))
+    known = [*named, *(DEVICE_AUTOSCHEDULERS if kernel in ON_DEVICE else AUTOSCHEDULERS)]
+    function = function_of(kernel, arguments.variant or KERNELS[kernel].variant)
+    variants = []
+    for schedule in dict.fromkeys(arguments.schedules or known):
+        form = re.fullmatch(r"([^:;,=]+)(:\w+=[^,;]+(,\w+=[^,;]+)*)?", schedule)
+        if not form:
+            raise ValueError(f"a schedule is NAME or NAME:parameter=value,..., not {schedule}")
+        if form[1] not in known and not arguments.plugin:
+            raise ValueError(f"{kernel} has no schedule {form[1]}, only {', '.join(known)}")
+        variants.append(Variant(TREE, function, schedule, is_automatic=form[1] not in named))
+    return variants
 
 
-def cells_of(outcome: Outcome, default: Outcome) -> list[str]:
-    if outcome.failure:
-        return [outcome.failure.replace("|", "/"), "", "", ""]
-    in_kernel, whole = outcome.medians()
-    ratio = f"{in_kernel / default.medians()[0]:.2f}"
-    return [milliseconds(1e3 * in_kernel), ratio, milliseconds(1e3 * whole), f"{outcome.error:.0e}"]
+def build_shipped_kernels(arguments: argparse.Namespace) -> None:
+    if arguments.only != "time":
+        cmake("--build", TREE, "--target", "halmoe_linkable")
 
 
-def report(variants: dict[str, list[Variant]], arguments: argparse.Namespace) -> list[str]:
-    """Prints the table, and returns the written schedules that failed."""
-    machine.use_threads(None)
-    flush = CacheFlusher()
-    print(markdown_rows([HEAD]))
-    failed = []
-    for kernel, of_kernel in variants.items():
-        function, use = of_kernel[0].function, KERNELS[kernel]
-        trial = Trial(function, case_of(function, arguments.model, arguments.tokens))
-        outcomes = {"default": trial.default}
-        if not trial.default.failure:
-            outcomes |= {variant.schedule: trial.check(variant) for variant in of_kernel}
-        trial.time_in_turns(list(outcomes.values()), arguments.seconds, flush)
-        title = [kernel, f"{use.operation}, T = {arguments.tokens or use.tokens}"]
-        for name, outcome in outcomes.items():
-            row = [*title, name, *cells_of(outcome, trial.default)]
-            print(f"| {' | '.join(row)} |", flush=True)
-            title = ["", ""]
-            if outcome.failure and name not in AUTOSCHEDULERS:
-                failed.append(f"{name} of {kernel}")
-    return failed
+def try_schedules(arguments: argparse.Namespace) -> None:
+    kernels = kernels_of(arguments.kernels)
+    if arguments.new:
+        if not arguments.schedules:
+            raise ValueError("--new needs a name for the schedule")
+        for kernel in kernels:
+            for name in arguments.schedules:
+                print(start_schedule(kernel, name))
+        return
+    variants = {kernel: variants_of(kernel, arguments) for kernel in kernels}
+    if arguments.only != "build" and set(kernels) & set(ON_DEVICE) and not torch.cuda.is_available():
+        raise ValueError("timing a CUDA kernel needs a device; `--only build` does not")
+    if set(kernels) & set(LINKABLE):
+        build_shipped_kernels(arguments)
+    if arguments.only != "time":
+        every = [variant for of_kernel in variants.values() for variant in of_kernel]
+        sizes = arguments.model, arguments.tokens
+        build_all(TREE, every, *sizes, arguments.plugin, arguments.search_seconds)
+    if arguments.only != "build" and (failed := reports.schedules(variants, arguments)):
+        raise SystemExit(f"Failed: {', '.join(failed)}")
 
 
 def main() -> None:
-    arguments = parse_arguments()
-    tree = Path(halmoe.__file__).parents[3]
-    variants = {
-        kernel: [
-            Variant(tree, function_of(kernel, arguments.variant or KERNELS[kernel].variant), name)
-            for name in dict.fromkeys(arguments.schedules or schedules_of(kernel))
-        ]
-        for kernel in arguments.kernels
-    }
-    if arguments.only != "time":
-        every = [variant for of_kernel in variants.values() for variant in of_kernel]
-        build_all(tree, every, arguments.model, arguments.tokens)
-    if arguments.only != "build" and (failed := report(variants, arguments)):
-        raise SystemExit(f"Failed: {', '.join(failed)}")
+    parser = make_parser()
+    arguments = parser.parse_intermixed_args()
+    if arguments.tokens < 0 or min(arguments.search_seconds, *arguments.rows) < 1:
+        parser.error("--tokens, --rows and --search-seconds must be positive")
+    machine.use_threads(None)
+    try:
+        if arguments.kernels == "tasks":
+            reports.task_sizes(arguments, TREE / "bench" / "experiments" / "tasks.png")
+        elif arguments.kernels == "linkable":
+            build_shipped_kernels(arguments)
+            reports.linkable(arguments)
+        else:
+            try_schedules(arguments)
+    except ValueError as error:
+        parser.error(str(error))
 
 
 if __name__ == "__main__":

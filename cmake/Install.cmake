@@ -3,7 +3,8 @@
 include(CMakePackageConfigHelpers)
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/halmoe")
 
-install(TARGETS halmoe halmoe_c halmoe_kernels halmoe_kernels_no_runtime EXPORT halmoe
+get_property(linkable GLOBAL PROPERTY halmoe_linkable_libraries)
+install(TARGETS halmoe halmoe_c ${linkable} EXPORT halmoe
         FILE_SET HEADERS
         FILE_SET halide DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/halmoe/halide")
 install(EXPORT halmoe NAMESPACE halmoe:: FILE halmoe-targets.cmake DESTINATION "${package_dir}")

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "generators/schedule.h"
+#include "generators/warnings.h"
 #include "halmoe/dtype.h"
 
 namespace halmoe::generators {

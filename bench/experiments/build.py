@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 AUTOSCHEDULERS = ("Adams2019", "Mullapudi2016", "Li2018")
+DEVICE_AUTOSCHEDULERS = ("Anderson2021",)
 SEARCH_SECONDS = 60
 
 
@@ -15,20 +16,26 @@ SEARCH_SECONDS = 60
 class Variant:
     tree: Path
     function: str
+    #: A name, and perhaps `:parameter=value,...`.
     schedule: str
+    is_automatic: bool
 
     @property
     def target(self) -> str:
-        return f"{self.function}_{self.schedule}"
+        return re.sub(r"\W", "_", f"{self.function}_{self.schedule}", flags=re.ASCII)
 
     def file(self, extension: str) -> Path:
         return self.tree / "bench" / "experiments" / f"{self.target}.{extension}"
 
-    def build(self) -> None:
-        """Leaves the module, or else the log alone."""
+    @property
+    def library(self) -> Path:
+        return self.file("a").with_name(f"lib{self.target}.a")
+
+    def build(self, seconds: int) -> None:
+        """Leaves the module and the library, or else the log alone."""
 
         def limit_search() -> None:
-            resource.setrlimit(resource.RLIMIT_CPU, (SEARCH_SECONDS, SEARCH_SECONDS + 5))
+            resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds + 5))
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
         with self.file("log").open("w") as log:
@@ -36,6 +43,7 @@ class Variant:
             status = subprocess.call(command, stdout=log, stderr=log, preexec_fn=limit_search)
         if status != 0:
             self.file("so").unlink(missing_ok=True)
+            self.library.unlink(missing_ok=True)
 
     def failure(self) -> str | None:
         if self.file("so").exists():
@@ -44,9 +52,9 @@ class Variant:
             return "not built"
         log = self.file("log").read_text()
         if "SIGXCPU" in log or "CPU time limit" in log:
-            return f"no schedule after {SEARCH_SECONDS} s"
+            return "no schedule in time"
         found = re.search(r"[Ee]rror: (\S.*)", log)
-        what = "fails to schedule" if self.schedule in AUTOSCHEDULERS else "does not build"
+        what = "fails to schedule" if self.is_automatic else "does not build"
         return f"{what}: {found[1][:100]}" if found else what
 
 
@@ -56,19 +64,24 @@ def cmake(*arguments: str | Path) -> None:
         raise SystemExit(done.stdout + done.stderr)
 
 
-def build_all(tree: Path, variants: list[Variant], model: str, tokens: int) -> None:
+def build_all(
+    tree: Path, variants: list[Variant], model: str, tokens: int, plugins: list[Path], seconds: int
+) -> None:
     entries = ";".join(f"{v.function.removeprefix('halmoe_')}={v.schedule}" for v in variants)
     sizes = f"-DHALMOE_SCHEDULE_MODEL={model}", f"-DHALMOE_SCHEDULE_TOKENS={tokens}"
+    loaded = f"-DHALMOE_SCHEDULE_PLUGINS={';'.join(map(str, plugins))}"
     try:
-        cmake("-B", tree, f"-DHALMOE_SCHEDULES={entries}", *sizes)
-        if any(variant.schedule in AUTOSCHEDULERS for variant in variants):
+        cmake("-B", tree, f"-DHALMOE_SCHEDULES={entries}", loaded, *sizes)
+        if any(variant.is_automatic for variant in variants):
             print("Recording the sizes of real launches", file=sys.stderr, flush=True)
             cmake("--build", tree, "--target", "halmoe_estimates")
         for number, variant in enumerate(variants, 1):
             print(f"[{number}/{len(variants)}] {variant.target}", file=sys.stderr, flush=True)
-            variant.build()
+            variant.build(seconds)
             if variant.failure():
                 print(f"  failed: see {variant.file('log')}", file=sys.stderr)
+            else:
+                print(f"  {variant.library}", file=sys.stderr)
     finally:
         # Or the tree could not be configured once a named schedule is gone.
-        cmake("-B", tree, "-DHALMOE_SCHEDULES=")
+        cmake("-B", tree, "-DHALMOE_SCHEDULES=", "-DHALMOE_SCHEDULE_PLUGINS=")

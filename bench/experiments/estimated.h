@@ -45,7 +45,9 @@ inline void set_estimates(Halide::Internal::AbstractGenerator& generator) {
     }
   }
   _halide_user_assert(!launch.fail()) << "the estimates do not fit the generator's arguments\n";
-  generator.set_generatorparam_value("autoscheduler.parallelism", threads);
+  if (!generator.context().autoscheduler_params().extra.contains("parallelism")) {
+    generator.set_generatorparam_value("autoscheduler.parallelism", threads);
+  }
 }
 
 void schedule(Halide::Internal::AbstractGenerator& generator, const auto&... /*written*/) {

@@ -6,8 +6,15 @@ from pathlib import Path
 from comparison import machine
 from comparison.cases import MODELS
 
-from experiments.kernels import case_of
-from experiments.switch import Switch
+from experiments import device
+from experiments.kernels import ON_DEVICE, kernel_of, work_of
+
+
+def typical_launch(function: str, model: str, tokens: int) -> str:
+    if (kernel := kernel_of(function)) in ON_DEVICE:
+        return device.typical_launch(kernel, MODELS[model], tokens or ON_DEVICE[kernel].tokens)
+    switch, case = work_of(function, model, tokens)
+    return switch.typical_launch(case.call)
 
 
 def main(model: str, tokens: str, folder: str, *functions: str) -> None:
@@ -16,7 +23,7 @@ def main(model: str, tokens: str, folder: str, *functions: str) -> None:
     machine.use_threads(None)
     Path(folder).mkdir(parents=True, exist_ok=True)
     for function in functions:
-        launch = Switch.of(function).typical_launch(case_of(function, model, int(tokens)).call)
+        launch = typical_launch(function, model, int(tokens))
         path = Path(folder, f"{function}.txt")
         # A file that is left alone spares its kernel another search.
         if not path.exists() or path.read_text() != launch:

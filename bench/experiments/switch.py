@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import halmoe
 from halmoe import _native
 
 
@@ -46,6 +47,10 @@ def is_built(function: str) -> bool:
     return hasattr(module(), f"{function}_switch")
 
 
-def load_variant(path: Path) -> int | None:
+def load_variant(path: Path, symbol: str) -> int | None:
     module()
-    return ctypes.cast(ctypes.CDLL(path.absolute()).halmoe_variant, ctypes.c_void_p).value
+    variant = ctypes.CDLL(path.absolute())
+    # A linkable kernel runs on the Halide runtime that is inside its module.
+    if hasattr(variant, "halide_set_num_threads"):
+        variant.halide_set_num_threads(halmoe.get_num_threads())
+    return ctypes.cast(variant[symbol], ctypes.c_void_p).value

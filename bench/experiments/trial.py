@@ -10,13 +10,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
+from typing import Any
 
 import torch
 from comparison.calls import Case
 from comparison.measure import flat, relative_error
-
-from experiments.build import Variant
-from experiments.switch import Switch, load_variant
 
 #: A variant is given up once its first call has taken this many times the default's, and a second.
 PATIENCE = 20
@@ -25,7 +23,8 @@ FEWEST_ROUNDS, MOST_ROUNDS = 3, 25
 
 @dataclass
 class Outcome:
-    address: int | None = None
+    #: What the switch is given: a variant's address, or task sizes. None is the default.
+    choice: Any = None
     failure: str | None = None
     error: float = math.nan
     #: Each round's seconds in the kernel, and in the whole operation.
@@ -36,8 +35,11 @@ class Outcome:
 
 
 class Trial:
-    def __init__(self, function: str, case: Case) -> None:
-        self.switch, self.call = Switch.of(function), case.call
+    def __init__(self, work: Callable[[], tuple[Any, Case]]) -> None:
+        """`work` gives the switch, whose `run` makes a call under a choice, and the call."""
+        self.work = work
+        self.switch, case = work()
+        self.call = case.call
         self.expected = flat(case.reference())
         self.result, (in_kernel, self.seconds) = self.timed(None)
         self.usual = flat(self.result)
@@ -47,26 +49,31 @@ class Trial:
         elif not self.default.error < 0.05:
             self.default.failure = f"wrong by {self.default.error:.1g}"
 
-    def timed(self, address: int | None) -> tuple[torch.Tensor, tuple[float, float]]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A child that is not forked draws the same work again."""
+        return Trial, (self.work,)
+
+    def timed(self, choice: Any) -> tuple[torch.Tensor, tuple[float, float]]:
         start = time.perf_counter()
-        result, in_kernel = self.switch.run(address, self.call)
+        result, in_kernel = self.switch.run(choice, self.call)
         return result, (in_kernel, time.perf_counter() - start)
 
-    def send_errors(self, address: int | None, pipe: Connection, log: int) -> None:
+    def send_errors(self, choose: Callable[[], Any], pipe: Connection, log: str) -> None:
         for stream in (1, 2):
-            os.dup2(log, stream)
+            os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
         torch.set_num_threads(1)  # OpenMP's team does not survive a fork.
         self.result.fill_(math.nan)  # The call may reuse it.
         pipe.send("started")
-        result = flat(self.timed(address)[0])
+        result = flat(self.timed(choose())[0])
         pipe.send([relative_error(result, other) for other in (self.expected, self.usual)])
 
-    def errors_of(self, address: int | None) -> list[float] | str:
+    def errors_of(self, choose: Callable[[], Any]) -> list[float] | str:
         """Or what went wrong. In a child process, since a variant may abort or never end."""
         ours, theirs = multiprocessing.Pipe()
-        with tempfile.TemporaryFile("w+") as log:
-            fork = multiprocessing.get_context("fork")
-            child = fork.Process(target=self.send_errors, args=(address, theirs, log.fileno()))
+        # CUDA does not survive a fork either.
+        context = multiprocessing.get_context("spawn" if self.usual.is_cuda else "fork")
+        with tempfile.NamedTemporaryFile("w+") as log:
+            child = context.Process(target=self.send_errors, args=(choose, theirs, log.name))
             child.start()
             theirs.close()
             try:
@@ -74,18 +81,14 @@ class Trial:
                 limit = 1 + PATIENCE * self.seconds
                 return ours.recv() if ours.poll(limit) else f"no result after {limit:.1f} s"
             except EOFError:
-                log.seek(0)
                 found = re.search(r"Error: (.+)", log.read())
-                return f"fails an assertion: {found[1]}" if found else "crashes"
+                return f"fails: {found[1]}" if found else "crashes"
             finally:
                 child.kill()
                 child.join()
 
-    def check(self, variant: Variant) -> Outcome:
-        if failure := variant.failure():
-            return Outcome(failure=failure)
-        address = load_variant(variant.file("so"))
-        errors = self.errors_of(address)
+    def check(self, choose: Callable[[], Any]) -> Outcome:
+        errors = self.errors_of(choose)
         if isinstance(errors, str):
             return Outcome(failure=errors)
         error, difference = errors
@@ -93,7 +96,7 @@ class Trial:
         tolerance = 2 * self.default.error + 1e-5
         if not (error <= tolerance and difference <= tolerance):
             return Outcome(failure=f"wrong by {max(error, difference):.1g}")
-        return Outcome(address, error=error)
+        return Outcome(choose(), error=error)
 
     def time_in_turns(
         self, outcomes: list[Outcome], budget_seconds: float, flush: Callable[[], object]
@@ -106,4 +109,4 @@ class Trial:
                 break
             for outcome in running:
                 flush()
-                outcome.rounds.append(self.timed(outcome.address)[1])
+                outcome.rounds.append(self.timed(outcome.choice)[1])

@@ -1,81 +1,131 @@
-// The whole grouped matmul as one pipeline: it lists its own tiles from the groups' ends.
+// The grouped matmul, the gather-matmul and the weights' gradient, each as one whole pipeline.
 #pragma once
 
 #include "generators/algorithms/matmul.h"
 
 namespace halmoe::algorithms {
 
+/// A group's rows are cut into bands of equal height, and the columns into strips of equal width,
+/// which makes the iteration space rectangular.
 struct GroupedShape {
   Expr rows, depth, columns, groups;
-  int tile_rows, tile_columns;
+  Expr band_rows;
+  int strip_columns;
 
-  /// A band is up to tile_rows rows of one group. Loop bounds cannot depend on data, so there are
-  /// as many as any ends could need, and the last may go unused.
-  [[nodiscard]] Expr bands() const { return min(rows, rows / tile_rows + groups); }
-  [[nodiscard]] Expr strips() const { return (columns - 1) / tile_columns + 1; }
+  /// Loop bounds cannot depend on data, so there are as many as any ends could need, and the last
+  /// may go unused.
+  [[nodiscard]] Expr bands() const { return min(rows, rows / band_rows + groups); }
+  [[nodiscard]] Expr strips() const { return (columns - 1) / strip_columns + 1; }
+  [[nodiscard]] Expr is_wide() const { return columns >= strip_columns; }
+
+  /// The last strip shifts inwards, and a matrix narrower than a strip repeats its last column.
+  [[nodiscard]] Expr real_column(const Expr& column) const {
+    const Expr within = column % strip_columns;
+    const Expr first = min(column / strip_columns * strip_columns, columns - strip_columns);
+    return unsafe_promise_clamped(select(is_wide(), first + within, min(within, columns - 1)), 0,
+                                  columns - 1);
+  }
 };
 
 struct GroupedMatmul {
-  Var column{"column"}, row{"row"};
-  Expr is_wide;
-  RDom element;  // (column, row, tile)
-  Matmul product;
-  Func bands_until{"bands_until"}, group_of_band{"group_of_band"}, first_row{"first_row"};
-  Func source_row{"source_row"}, widened_x{"widened_x"}, out{"result"};
+  GroupedShape shape;
+  Func bands_until{"bands_until"};  ///< (group)
+  Func group_of_band{"group_of_band"}, first_row{"first_row"}, rows_of_band{"rows_of_band"};
+  Func rows{"rows"};  ///< (depth, row, band), widened
+  Matmul product;     ///< Its tiles are the bands.
+  RDom element;       ///< (column, row, band)
+  Func out{"result"};
 };
 
+/// The output's coordinates for a column and a row.
+using Placement = std::function<std::vector<Expr>(const Expr& column, const Expr& row)>;
+
 /// x(depth, row) times w(column, depth, group). `ends(group)` is in order and within the rows, and
-/// is 0 at -1. Tiles run down a strip of columns first, so that its weights stay in cache.
+/// is 0 at -1.
 inline GroupedMatmul grouped_matmul(DType type, const Func& x, const Func& w, const Func& ends,
-                                    const GroupedShape& shape, const Type& out_type) {
-  GroupedMatmul s;
+                                    const GroupedShape& shape, const Type& out_type,
+                                    const Placement& place) {
+  GroupedMatmul s{.shape = shape};
   const Var group("group");
   const Var band("band");
   const Var depth("depth");
-  const Var tile("tile");
+  const Var column("column");
+  const Var row("row");
   const RDom each(0, shape.groups, "each_group");
   s.bands_until(group) = 0;
   s.bands_until(each) =
-      s.bands_until(each - 1) + (ends(each) - ends(each - 1) - 1) / shape.tile_rows + 1;
+      s.bands_until(each - 1) + (ends(each) - ends(each - 1) - 1) / shape.band_rows + 1;
   s.group_of_band(band) = min(sum(cast<int32_t>(s.bands_until(each) <= band)), shape.groups - 1);
-  const auto group_of = [&](const Expr& of_band) {
-    return unsafe_promise_clamped(s.group_of_band(of_band), 0, shape.groups - 1);
-  };
-  s.first_row(band) =
-      ends(group_of(band) - 1) + (band - s.bands_until(group_of(band) - 1)) * shape.tile_rows;
+  const Expr own = unsafe_promise_clamped(s.group_of_band(band), 0, shape.groups - 1);
+  s.first_row(band) = ends(own - 1) + (band - s.bands_until(own - 1)) * shape.band_rows;
+  s.rows_of_band(band) = ends(own) - s.first_row(band);
 
-  const auto band_of = [&](const Expr& of_tile) {
-    return unsafe_promise_clamped(of_tile % shape.bands(), 0, shape.bands() - 1);
-  };
-  // The last strip shifts inwards, and a matrix narrower than a strip repeats its last column.
-  s.is_wide = shape.columns >= shape.tile_columns;
-  const auto column_of = [&](const Expr& within, const Expr& of_tile) {
-    const Expr first =
-        min(of_tile / shape.bands() * shape.tile_columns, shape.columns - shape.tile_columns);
-    return unsafe_promise_clamped(select(s.is_wide, first + within, min(within, shape.columns - 1)),
-                                  0, shape.columns - 1);
-  };
-  const auto in_rows = [&](const Expr& row) {
-    return unsafe_promise_clamped(row, 0, shape.rows - 1);
-  };
-
-  Func rows("rows");
   Func weights("weights");
-  Func zero("zero");
-  s.widened_x(depth, s.row) = widen(type, x(depth, s.row));
-  s.source_row(s.row, tile) = clamp(s.first_row(band_of(tile)) + s.row, 0, shape.rows - 1);
-  rows(depth, s.row, tile) = s.widened_x(depth, in_rows(s.source_row(s.row, tile)));
-  weights(s.column, depth, tile) =
-      widen(type, w(column_of(s.column, tile), depth, group_of(band_of(tile))));
-  zero(s.column, s.row, tile) = 0.0f;
-  s.product = matmul(rows, weights, zero, shape.depth);
+  s.rows(depth, row, band) = widen(type, x(depth, clamp(s.first_row(band) + row, 0, shape.rows - 1)));
+  weights(column, depth, band) = widen(type, w(shape.real_column(column), depth, own));
+  s.product = matmul(s.rows, weights, lambda(column, row, band, 0.0f), shape.depth,
+                     [&](const Expr&, const Expr& of_band) { return s.rows_of_band(of_band) > 0; });
 
-  s.element = RDom(0, shape.tile_columns, 0, shape.tile_rows, 0, shape.bands() * shape.strips());
-  const Expr row = s.first_row(band_of(s.element.z)) + s.element.y;
-  s.element.where(row < ends(group_of(band_of(s.element.z))));
-  s.out(s.column, s.row) = cast(out_type, 0);
-  s.out(column_of(s.element.x, s.element.z), in_rows(row)) =
-      reinterpret(out_type, narrow(type, s.product.out(s.element.x, s.element.y, s.element.z)));
+  s.element = RDom({{0, shape.strips() * shape.strip_columns}, {0, shape.band_rows}, {0, shape.bands()}});
+  s.element.where(s.element.y < s.rows_of_band(s.element.z));
+  const std::vector<Expr> at =
+      place(shape.real_column(s.element.x),
+            unsafe_promise_clamped(s.first_row(s.element.z) + s.element.y, 0, shape.rows - 1));
+  s.out(std::vector<Var>(at.size())) = cast(out_type, 0);
+  s.out(at) = reinterpret(out_type, narrow(type, s.product.out(s.element.x, s.element.y, s.element.z)));
+  return s;
+}
+
+/// A stable counting sort of `count` keys below `groups`.
+struct SortedKeys {
+  Func counts{"counts"}, ends{"sorted_ends"}, table{"sort_table"};
+  Func order{"order"};  ///< (position): the key's own position
+};
+
+inline SortedKeys sort_keys(const Func& keys, const Expr& count, const Expr& groups) {
+  SortedKeys s;
+  const Var i("i");
+  const auto key = [&](const Expr& at) { return unsafe_promise_clamped(keys(at), 0, groups - 1); };
+  const RDom entry(0, count, "entry");
+  s.counts(i) = 0;
+  s.counts(key(entry)) += 1;
+  const RDom group(0, groups, "group");
+  s.ends(i) = 0;
+  s.ends(group) = s.ends(group - 1) + s.counts(group);
+  // A stage writes one table, so this one holds each group's next position, and then the order.
+  // Step 0 places an entry, and step 1 moves its group on.
+  const RDom turn({{0, 2}, {0, count}}, "turn");
+  s.table(i) = s.ends(clamp(i - 1, -1, groups - 1));
+  const Expr next = s.table(key(turn.y));
+  s.table(select(turn.x == 0, groups + unsafe_promise_clamped(next, 0, count - 1), key(turn.y))) =
+      select(turn.x == 0, turn.y, next + 1);
+  s.order(i) = unsafe_promise_clamped(s.table(groups + i), 0, count - 1);
+  return s;
+}
+
+struct GroupedWgrad {
+  Func x{"widened_x"};  ///< (column of x, row)
+  Matmul product;       ///< Its rows are the columns of x, its depth the rows, and its tiles the groups.
+  Func out{"result"};
+};
+
+/// out(n, k, group) is the sum of x(k, row) * grad(n, row) over the group's rows. `ends` are the
+/// checked `offsets`. Halide shortens a loop by the latter alone, since they are an input.
+inline GroupedWgrad grouped_wgrad(DType type, const Func& x, const Func& grad, const Func& offsets,
+                                  const Func& ends, const Expr& rows, const Type& out_type) {
+  GroupedWgrad s;
+  const Var k("k");
+  const Var n("n");
+  const Var row("row");
+  const Var group("group");
+  s.x(k, row) = widen(type, x(k, row));
+  s.product = matmul(lambda(row, k, group, s.x(k, row)), lambda(n, row, group, widen(type, grad(n, row))),
+                     lambda(n, k, group, 0.0f), rows, [&](const Expr& r, const Expr& g) {
+                       return r >= select(g == 0, 0, offsets(max(g - 1, 0))) && r < offsets(g);
+                     });
+  const std::vector<Var> at = s.product.out.args();
+  const Expr sum = select(ends(at[2]) > ends(at[2] - 1), s.product.out(at), 0.0f);
+  s.out(at) = reinterpret(out_type, narrow(type, sum));
   return s;
 }
 

@@ -51,7 +51,7 @@ class Gather : public MoveRows<Gather> {
     auto stages = algorithms::gather(type, rows, entries_below(map, tokens * top_k),
                                      any_floats(weights, weights_type),
                                      weights_type != layouts::cuda::kAbsent, tokens, top_k);
-    schedules::cuda::gather(stages, lanes());
+    schedule(*this, schedules::cuda::gather, stages, lanes());
     finish(stages.out);
   }
 };
@@ -62,7 +62,7 @@ class Scatter : public MoveRows<Scatter> {
     const Expr count = rows.dim(1).extent();
     auto stages = algorithms::scatter(type, type, rows, entries_below(map, count),
                                       any_floats(weights, weights_type, 1), count, top_k);
-    schedules::cuda::scatter(stages, lanes());
+    schedule(*this, schedules::cuda::scatter, stages, lanes());
     finish(stages.out);
   }
 };
@@ -91,7 +91,7 @@ class ScatterWgrad : public Generator<ScatterWgrad> {
     require_rows_for(lanes, routed, grad);
     require_dense_rows(map);
     allow_any_strides(out);
-    schedules::cuda::scatter_wgrad(stages, lanes);
+    schedule(*this, schedules::cuda::scatter_wgrad, stages, lanes);
     schedules::cuda::finish(get_pipeline());
   }
 };

@@ -24,7 +24,7 @@ void gather_rows(const Executor& executor, const Matrix& source, std::span<const
                  int64_t top_k, const Matrix& out) {
   if (out.empty()) return;
   launch(executor, kernels::gather(executor.features(), source.dtype), source.buffer(),
-         buffer_of(map), Matrix::ones(1, source.rows * top_k).row_buffer(), false, top_k,
+         buffer_of(map), Matrix::ones(1, source.rows * top_k).row_buffer(), top_k, false,
          out.buffer());
 }
 

@@ -16,14 +16,16 @@ using namespace layouts;
 class Splitter {
  public:
   Splitter(const MatmulShape& shape, std::span<const int32_t> ends, int threads,
-           int64_t tasks_per_thread)
-      : shape_(shape), blocking_(*shape.paths[0]->blocking), ends_(ends), threads_(threads) {
+           bool needs_wide_slices)
+      : shape_(shape), blocking_(task_sizes(*shape.paths[0])), ends_(ends), threads_(threads) {
     for (int64_t group = 0; group < std::ssize(ends); ++group)
       rows_left_ += cost_of(rows_of(group).size());
     const int64_t total = saturating_product(rows_left_, shape.columns);
     const int64_t smallest =
         blocking_.smallest_task / std::max<int64_t>(shape.depth * shape.parts, 1);
     is_tiny_ = threads == 1 || total < 2 * smallest;
+    const int64_t tasks_per_thread =
+        needs_wide_slices ? kWideTasksPerThread : blocking_.tasks_per_thread;
     last_task_cost_ = is_tiny_ ? total : std::max(total / (threads * tasks_per_thread), smallest);
   }
 
@@ -62,7 +64,7 @@ class Splitter {
   }
 
   const MatmulShape& shape_;
-  const Blocking& blocking_;
+  Blocking blocking_;
   std::span<const int32_t> ends_;
   int threads_;
   int64_t rows_left_ = 0;  ///< The cost of a column of the groups that are not yet split.
@@ -96,7 +98,7 @@ void MatmulEngine::run(const GroupedMatmul& matmul, const MatmulShape& shape,
       sample.is_transposed || (in_place != nullptr && in_place->column_stride == 1);
   Splitter splitter(
       shape, ends, executor_.threads(),
-      is_by_columns ? kWideTasksPerThread : shape.paths[0]->blocking->tasks_per_thread);
+      is_by_columns);
   const std::span<GroupTasks> groups = group_tasks_.first(ends.size());
   int64_t tasks = 0;
   for (int64_t group = 0; group < std::ssize(ends); ++group) {

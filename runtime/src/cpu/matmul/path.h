@@ -49,6 +49,9 @@ struct MatmulPath {
   }
 };
 
+/// How the engine cuts a matmul on this path into tasks.
+layouts::Blocking task_sizes(const MatmulPath& path);
+
 /// The fastest path that these features run, and that rounds no more than is `allowed`.
 const MatmulPath& choose_path(Features features, const WeightType& weights, Rounding allowed);
 

@@ -143,7 +143,7 @@ class TaskLoops {
 
   [[nodiscard]] int64_t strip_columns(DType sum_type) const {
     const int64_t granule_bytes = parts_ * height_ * kColumnGranule * size_of(sum_type);
-    const int64_t granules = std::max<int64_t>(paths_[0]->blocking->strip_bytes / granule_bytes, 1);
+    const int64_t granules = std::max<int64_t>(task_sizes(*paths_[0]).strip_bytes / granule_bytes, 1);
     return even_piece(task_.columns.size(), granules * kColumnGranule, kColumnGranule);
   }
 
@@ -245,7 +245,7 @@ class TaskLoops {
 }  // namespace
 
 TaskMemory memory_for_tasks(const MatmulShape& shape) {
-  const Blocking& blocking = *shape.paths[0]->blocking;
+  const Blocking blocking = task_sizes(*shape.paths[0]);
   const int bytes = size_of(shape.sum_type);
   const int64_t rows = round_up(std::min(shape.rows, blocking.row_block), blocking.row_granule);
   const int64_t row_bytes = round_up(shape.columns, kColumnGranule) * bytes;

@@ -31,7 +31,7 @@ void gather(Call& call, const ConstTensor& x, const Routing& routing, const Tens
   const Matrix source = with_dense_rows(call, Matrix::of(x), x.dtype());
   const DenseOutput target(call, Matrix::of(out));
   launch(executor, kernels::gather(executor.features(), x.dtype()), source.buffer(),
-         buffer_of(maps.assignment_of_row), weights, options.weights.has_value(), sizes.top_k,
+         buffer_of(maps.assignment_of_row), weights, sizes.top_k, options.weights.has_value(),
          target.all().buffer());
   target.finish(executor);
 }

@@ -1,0 +1,43 @@
+"""The routing kernels on a CUDA device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from comparison.cases import Model
+
+from experiments.switch import Switch
+
+#: An H100's streaming multiprocessors, which Anderson2021 is told unless `parallelism` is given.
+MULTIPROCESSORS = 132
+
+
+class DeviceSwitch:
+    """A launch returns at once, so the device's own clock times it."""
+
+    def __init__(self, function: str) -> None:
+        self._switch = Switch.of(function)
+        self._flushed = torch.zeros(1 << 30, dtype=torch.uint8, device="cuda")
+
+    def run(self, variant: int | None, call: Callable[[], Any]) -> tuple[Any, float]:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        # This empties the cache, and keeps the device busy while Python launches.
+        self._flushed += 1
+        start.record()
+        result, _ = self._switch.run(variant, call)
+        end.record()
+        end.synchronize()
+        return result, start.elapsed_time(end) / 1e3
+
+
+def typical_launch(kernel: str, model: Model, tokens: int) -> str:
+    """Written out, so that a machine without a device can search. switch.h has the form."""
+    rows = tokens * model.top_k
+    x, routed = f"{model.width} {tokens}", f"{model.width} {rows}"
+    weights, weights_type = f"2 {rows}", 0
+    arguments = {
+        "cuda_gather": [x, rows, weights, weights_type, model.top_k, routed],
+        "cuda_scatter": [routed, rows, weights, weights_type, model.top_k, x],
+        "cuda_scatter_wgrad": [routed, x, rows, model.top_k, rows],
+    }
+    return "\n".join(map(str, [MULTIPROCESSORS, *arguments[kernel]]))

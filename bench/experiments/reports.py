@@ -1,0 +1,111 @@
+"""Runs the trials of bench/schedule.py, and prints their tables."""
+
+from argparse import Namespace
+from functools import partial
+from pathlib import Path
+
+from comparison.calls import CacheFlusher, Calls
+from comparison.cases import MODELS
+from comparison.measure import flat, relative_error
+from comparison.table import markdown_rows, milliseconds
+from comparison.weights import FLOATS, QUANTISED
+from timing import in_turns
+
+from experiments import tasks
+from experiments.build import Variant
+from experiments.kernels import KERNELS, LINKABLE, symbol_of, work_of
+from experiments.linkable import Products
+from experiments.switch import load_variant
+from experiments.trial import Outcome, Trial
+
+
+def print_row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def speed_of(outcome: Outcome, default: Outcome) -> float:
+    return default.medians()[0] / outcome.medians()[0]
+
+
+def cells_of(outcome: Outcome, default: Outcome) -> list[str]:
+    """The time in the kernel, the speed, the operation's time, and the error."""
+    if outcome.failure:
+        return [outcome.failure.replace("|", "/"), "", "", ""]
+    in_kernel, whole = (milliseconds(1e3 * seconds) for seconds in outcome.medians())
+    return [in_kernel, f"{speed_of(outcome, default):#.3g}", whole, f"{outcome.error:.0e}"]
+
+
+def checked(trial: Trial, variant: Variant) -> Outcome:
+    if failure := variant.failure():
+        return Outcome(failure=failure)
+    return trial.check(partial(load_variant, variant.file("so"), symbol_of(variant.function)))
+
+
+def schedules(variants: dict[str, list[Variant]], arguments: Namespace) -> list[str]:
+    """Returns the written schedules that failed."""
+    flush = CacheFlusher()
+    head = ["Kernel", "In", "Schedule", "Kernel, ms", "Speed", "Operation, ms", "Error"]
+    print(markdown_rows([head]))
+    failed = []
+    for kernel, of_kernel in variants.items():
+        use = KERNELS[kernel]
+        trial = Trial(partial(work_of, of_kernel[0].function, arguments.model, arguments.tokens))
+        outcomes = {"default": trial.default}
+        if not trial.default.failure:
+            outcomes |= {variant.schedule: checked(trial, variant) for variant in of_kernel}
+        trial.time_in_turns(list(outcomes.values()), arguments.seconds, flush)
+        title = [kernel, f"{use.operation}, T = {arguments.tokens or use.tokens}"]
+        automatic = [variant.schedule for variant in of_kernel if variant.is_automatic]
+        for name, outcome in outcomes.items():
+            print_row(*title, name, *cells_of(outcome, trial.default))
+            title = ["", ""]
+            if outcome.failure and name not in automatic:
+                failed.append(f"{name} of {kernel}")
+    return failed
+
+
+def kind_of(arguments: Namespace, kinds: list[str]) -> str:
+    if (kind := arguments.variant or "bf16") not in kinds:
+        raise ValueError(f"--variant is {kind}, but must be one of {', '.join(kinds)}")
+    return kind
+
+
+def task_sizes(arguments: Namespace, picture: Path) -> None:
+    choices = tasks.choices_of(arguments.schedules or tasks.USUAL_SWEEP)
+    model, tokens = MODELS[arguments.model], arguments.tokens or 512
+    kind = kind_of(arguments, [*FLOATS, *QUANTISED])
+    case = getattr(Calls(model, kind, tokens), arguments.operation)()
+    trial = Trial(lambda: (tasks.TaskSizes(), case))
+    if trial.default.failure:
+        raise SystemExit(f"The default is {trial.default.failure}")
+    outcomes = [trial.check(choice.copy) for choice in choices]
+    trial.time_in_turns([trial.default, *outcomes], arguments.seconds, CacheFlusher())
+
+    print(markdown_rows([[*choices[0], "Time, ms", "Speed", "Error"]]))
+    default = dict.fromkeys(choices[0], "default")
+    for choice, outcome in zip([default, *choices], [trial.default, *outcomes], strict=True):
+        time, speed, _, error = cells_of(outcome, trial.default)
+        print_row(*map(str, choice.values()), time, speed, error)
+    speeds = [(each.choice, speed_of(each, trial.default)) for each in outcomes if each.rounds]
+    if speeds:
+        tasks.plot(speeds, f"{arguments.operation}, {model.title}, {kind}, T = {tokens}", picture)
+        print(f"\nThe plot is {picture}")
+
+
+def linkable(arguments: Namespace) -> None:
+    """Every expert has the same rows, unless --tokens are routed at random."""
+    model, kind = MODELS[arguments.model], kind_of(arguments, list(FLOATS))
+    even = [rows * model.experts // model.top_k for rows in arguments.rows]
+    print(markdown_rows([["Kernel", "Rows an expert", "Linkable, ms", "API, ms", "Speed"]]))
+    for kernel in arguments.schedules or LINKABLE:
+        if kernel not in LINKABLE:
+            raise ValueError(f"the kernel is {kernel}, but must be one of {', '.join(LINKABLE)}")
+        for tokens in [arguments.tokens] if arguments.tokens else even:
+            linked = getattr(Products(model, kind, tokens, not arguments.tokens), kernel)()
+            if not (error := relative_error(flat(linked()), flat(linked.api.call()))) < 1e-3:
+                raise SystemExit(f"{kernel} differs from the API's by {error:.1g}")
+            rivals = {"linkable": linked, "api": linked.api.call}
+            once = sum(in_turns(rivals, 1).values()) / 1e3
+            ours, api = in_turns(rivals, max(3, round(arguments.seconds / once))).values()
+            rows = f"{tokens * model.top_k / model.experts:g}"
+            print_row(kernel, rows, milliseconds(ours), milliseconds(api), f"{api / ours:.2f}")
