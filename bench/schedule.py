@@ -25,7 +25,7 @@ from experiments.build import (
     build_all,
     cmake,
 )
-from experiments.kernels import KERNELS, LINKABLE, ON_DEVICE, function_of
+from experiments.kernels import KERNELS, LINKABLE, ON_DEVICE, function_of, symbol_of
 from experiments.recipe import NAMED, start_schedule
 
 import halmoe
@@ -42,6 +42,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("schedules", nargs="*", help="NAME or NAME:parameter=value,...; by default, all there are")
     add("--new", action="store_true", help="write the named schedules as copies of the default")
     add("--plugin", action="append", default=[], type=plugin_path, help="an autoscheduler's .so")
+    add("--export", type=callers_path, help="a folder for the library and header, if they pass")
     add("--search-seconds", type=int, default=SEARCH_SECONDS, help="an autoscheduler's time")
     add("--variant", help="of the kernel, as generators/CMakeLists.txt lists them, such as f32")
     add("--model", choices=MODELS, default="qwen3", help="for the work and for the estimates")
@@ -53,17 +54,21 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def plugin_path(text: str) -> Path:
+def callers_path(text: str) -> Path:
     """The script has moved to the checkout's root, and the path is from where it was called."""
-    path = Path(os.environ.get("HALMOE_CALLED_FROM", ""), text).absolute()
-    if not path.is_file():
+    return Path(os.environ.get("HALMOE_CALLED_FROM", ""), text).absolute()
+
+
+def plugin_path(text: str) -> Path:
+    if not (path := callers_path(text)).is_file():
         raise argparse.ArgumentTypeError(f"{path} does not exist")
     return path
 
 
-def kernels_of(text: str) -> list[str]:
+def kernels_of(text: str, will_run: bool) -> list[str]:
     if text == "all":
-        return [name for name in KERNELS if name not in ON_DEVICE or torch.cuda.is_available()]
+        lacks_device = will_run and not torch.cuda.is_available()
+        return [name for name in KERNELS if not (lacks_device and name in ON_DEVICE)]
     for kernel in text.split(","):
         if kernel not in KERNELS:
             raise ValueError(f"the kernel is {kernel}, but must be one of {', '.join(KERNELS)}")
@@ -91,7 +96,8 @@ def build_shipped_kernels(arguments: argparse.Namespace) -> None:
 
 
 def try_schedules(arguments: argparse.Namespace) -> None:
-    kernels = kernels_of(arguments.kernels)
+    will_run = not arguments.new and arguments.only != "build"
+    kernels = kernels_of(arguments.kernels, will_run)
     if arguments.new:
         if not arguments.schedules:
             raise ValueError("--new needs a name for the schedule")
@@ -100,16 +106,20 @@ def try_schedules(arguments: argparse.Namespace) -> None:
                 print(start_schedule(kernel, name))
         return
     variants = {kernel: variants_of(kernel, arguments) for kernel in kernels}
-    if arguments.only != "build" and set(kernels) & set(ON_DEVICE) and not torch.cuda.is_available():
+    if will_run and set(kernels) & set(ON_DEVICE) and not torch.cuda.is_available():
         raise ValueError("timing a CUDA kernel needs a device; `--only build` does not")
+    if arguments.export and (len(arguments.schedules) != 1 or not will_run):
+        raise ValueError("--export takes one schedule, and must check it")
     if set(kernels) & set(LINKABLE):
         build_shipped_kernels(arguments)
+    every = [variant for of_kernel in variants.values() for variant in of_kernel]
     if arguments.only != "time":
-        every = [variant for of_kernel in variants.values() for variant in of_kernel]
         sizes = arguments.model, arguments.tokens
         build_all(TREE, every, *sizes, arguments.plugin, arguments.search_seconds)
-    if arguments.only != "build" and (failed := reports.schedules(variants, arguments)):
+    if will_run and (failed := reports.schedules(variants, arguments)):
         raise SystemExit(f"Failed: {', '.join(failed)}")
+    for variant in every if arguments.export else []:
+        variant.export(symbol_of(variant.function), arguments.export)
 
 
 def main() -> None:

@@ -15,6 +15,10 @@ add_executable(halide_kernel halide_kernel.cpp)
 target_link_libraries(halide_kernel PRIVATE halmoe::kernels)
 add_test(NAME example.halide_kernel COMMAND halide_kernel)
 
+add_executable(grouped_mm grouped_mm.cpp)
+target_link_libraries(grouped_mm PRIVATE halmoe::grouped_mm_f32 halmoe::halide_runtime)
+add_test(NAME example.grouped_mm COMMAND grouped_mm)
+
 add_executable(c_layer layer.c)
 set_target_properties(c_layer PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(c_layer PRIVATE halmoe::c)

@@ -2,6 +2,7 @@
 
 import re
 import resource
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -44,6 +45,15 @@ class Variant:
         if status != 0:
             self.file("so").unlink(missing_ok=True)
             self.library.unlink(missing_ok=True)
+
+    def export(self, symbol: str, folder: Path) -> None:
+        """Under the names that the library's own build of the kernel has, to stand in for it."""
+        headers = folder / "halmoe" / "kernels"
+        headers.mkdir(parents=True, exist_ok=True)
+        shutil.copy(self.library, folder / f"lib{symbol}.a")
+        shutil.copy(self.file("h"), headers / f"{symbol}.h")
+        for header in ("HalideRuntime.h", "HalideBuffer.h"):
+            shutil.copy(self.library.with_name(header), folder)
 
     def failure(self) -> str | None:
         if self.file("so").exists():

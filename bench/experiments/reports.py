@@ -42,7 +42,7 @@ def checked(trial: Trial, variant: Variant) -> Outcome:
 
 
 def schedules(variants: dict[str, list[Variant]], arguments: Namespace) -> list[str]:
-    """Returns the written schedules that failed."""
+    """Returns the schedules that failed. An autoscheduler may, unless it is to be exported."""
     flush = CacheFlusher()
     head = ["Kernel", "In", "Schedule", "Kernel, ms", "Speed", "Operation, ms", "Error"]
     print(markdown_rows([head]))
@@ -59,7 +59,7 @@ def schedules(variants: dict[str, list[Variant]], arguments: Namespace) -> list[
         for name, outcome in outcomes.items():
             print_row(*title, name, *cells_of(outcome, trial.default))
             title = ["", ""]
-            if outcome.failure and name not in automatic:
+            if outcome.failure and (arguments.export or name not in automatic):
                 failed.append(f"{name} of {kernel}")
     return failed
 

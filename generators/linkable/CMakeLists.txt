@@ -99,10 +99,13 @@ add_custom_command(
 halmoe_package_generated(halide_runtime "${runtime}" halmoe_kernels)
 
 get_target_property(halide_include Halide::Runtime HEADER_DIRS)
-configure_file("${halide_include}/HalideRuntime.h" halide/HalideRuntime.h COPYONLY)
+set(halide_headers "")
+foreach(header IN ITEMS HalideRuntime.h HalideBuffer.h)
+  configure_file("${halide_include}/${header}" halide/${header} COPYONLY)
+  list(APPEND halide_headers "${CMAKE_CURRENT_BINARY_DIR}/halide/${header}")
+endforeach()
 foreach(library IN ITEMS halmoe_kernels halmoe_halide_runtime)
-  target_sources(${library}
-                 PUBLIC FILE_SET halide TYPE HEADERS BASE_DIRS "${CMAKE_CURRENT_BINARY_DIR}/halide"
-                        FILES "${CMAKE_CURRENT_BINARY_DIR}/halide/HalideRuntime.h")
+  target_sources(${library} PUBLIC FILE_SET halide TYPE HEADERS
+                 BASE_DIRS "${CMAKE_CURRENT_BINARY_DIR}/halide" FILES ${halide_headers})
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()

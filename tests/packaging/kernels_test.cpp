@@ -3,9 +3,15 @@
 #include <halmoe/kernels/halmoe_gather_bf16.h>
 #include <halmoe/kernels/halmoe_gather_f16.h>
 #include <halmoe/kernels/halmoe_gather_f32.h>
+#include <halmoe/kernels/halmoe_gather_mm_bf16.h>
+#include <halmoe/kernels/halmoe_gather_mm_f16.h>
+#include <halmoe/kernels/halmoe_gather_mm_f32.h>
 #include <halmoe/kernels/halmoe_grouped_mm_bf16.h>
 #include <halmoe/kernels/halmoe_grouped_mm_f16.h>
 #include <halmoe/kernels/halmoe_grouped_mm_f32.h>
+#include <halmoe/kernels/halmoe_grouped_mm_wgrad_bf16.h>
+#include <halmoe/kernels/halmoe_grouped_mm_wgrad_f16.h>
+#include <halmoe/kernels/halmoe_grouped_mm_wgrad_f32.h>
 #include <halmoe/kernels/halmoe_scatter_bf16.h>
 #include <halmoe/kernels/halmoe_scatter_f16.h>
 #include <halmoe/kernels/halmoe_scatter_f32.h>
@@ -16,6 +22,7 @@
 #include "tests/cpp/support.h"
 #include "tests/packaging/halide_view.h"
 #include "tests/reference/layer.h"
+#include "tests/reference/matmul.h"
 #include "tests/reference/routing.h"
 
 namespace halmoe::test {
@@ -29,6 +36,9 @@ constexpr std::array kScatter{halmoe_scatter_f32, halmoe_scatter_f16, halmoe_sca
 constexpr std::array kWgrad{halmoe_scatter_wgrad_f32, halmoe_scatter_wgrad_f16,
                             halmoe_scatter_wgrad_bf16};
 constexpr std::array kMatmul{halmoe_grouped_mm_f32, halmoe_grouped_mm_f16, halmoe_grouped_mm_bf16};
+constexpr std::array kGatherMm{halmoe_gather_mm_f32, halmoe_gather_mm_f16, halmoe_gather_mm_bf16};
+constexpr std::array kMatmulWgrad{halmoe_grouped_mm_wgrad_f32, halmoe_grouped_mm_wgrad_f16,
+                                  halmoe_grouped_mm_wgrad_bf16};
 
 Isa highest_isa;
 std::string last_error;
@@ -49,6 +59,23 @@ class Kernels : public OnEachIsa {
 
   Array padded(DType dtype, const Dims& shape) {
     return in_layout(Array::random(random, dtype, shape), Layout::padded);
+  }
+
+  /// The product, and the weights' gradient. One NaN must stay within its row and its group.
+  void check_groups(std::size_t type, int rows, const Values& ends, int depth, int columns) {
+    const DType dtype = kFloats[type];
+    const Array x = padded(dtype, {rows, depth});
+    x.set(2 * int64_t{depth}, kNaN);
+    const Array w = padded(dtype, {std::ssize(ends), depth, columns});
+    const Array offsets(i32, {std::ssize(ends)}, ends);
+    const Array out(dtype, {rows, columns});
+    ASSERT_EQ(kMatmul[type](View(x), View(w), View(offsets), View(out)), 0) << last_error;
+    EXPECT_TRUE(is_close(out, reference::grouped_mm(x, w, offsets)));
+
+    const Array grad = padded(dtype, out.shape());
+    const Array w_grad(dtype, w.shape());
+    ASSERT_EQ(kMatmulWgrad[type](View(x), View(grad), View(offsets), View(w_grad)), 0) << last_error;
+    EXPECT_TRUE(is_close(w_grad, reference::grouped_mm_wgrad(x, grad, offsets)));
   }
 };
 
@@ -98,16 +125,59 @@ TEST_P(Kernels, MultiplyGroups) {
   for (std::size_t type = 0; type < kFloats.size(); ++type) {
     for (const Values& ends : {Values{0, 1, 1, 14, 50}, {7, 7, 43}, {0, 0}, {50}, Values(60, 3)}) {
       for (const auto& [depth, columns] : {std::pair{1, 1}, {65, 3}, {20, 32}, {33, 71}}) {
-        const Array x = padded(kFloats[type], {50, depth});
-        x.set(2 * int64_t{depth}, kNaN);
-        const Array w = padded(kFloats[type], {std::ssize(ends), depth, columns});
-        const Array offsets(i32, {std::ssize(ends)}, ends);
-        const Array out(kFloats[type], {50, columns});
-        ASSERT_EQ(kMatmul[type](View(x), View(w), View(offsets), View(out)), 0) << last_error;
-        EXPECT_TRUE(is_close(out, reference::grouped_mm(x, w, offsets)));
+        check_groups(type, 50, ends, depth, columns);
       }
     }
   }
+}
+
+TEST_P(Kernels, MultiplyGroupsAcrossTasksAndDepthBlocks) {
+  for (std::size_t type = 0; type < kFloats.size(); ++type) {
+    check_groups(type, 700, {1, 420, 420, 690}, 5, 70);
+    check_groups(type, 20, {13, 20}, 530, 130);
+    check_groups(type, 9, {2, 9}, 3, 2200);
+    check_groups(type, 7, {1, 1, 3, 3, 7}, 41, 2200);
+  }
+}
+
+TEST_P(Kernels, MultiplyGatheredMatrices) {
+  const Array left(i32, {7}, {2, 0, 0, 1, 2, 2, 1});
+  for (std::size_t type = 0; type < kFloats.size(); ++type) {
+    for (const Values& chosen : {Values{4, 0, 4, 2, 0, 4, 4}, Values(7, 3)}) {
+      for (const auto& [rows, depth, columns] :
+           {std::tuple{1, 1, 1}, {1, 70, 130}, {3, 20, 32}, {17, 65, 3}}) {
+        const Array lhs = padded(kFloats[type], {3, rows, depth});
+        const Array rhs = padded(kFloats[type], {5, depth, columns});
+        const Array right(i32, {7}, chosen);
+        const Array out = in_layout(Array(kFloats[type], {7, rows, columns}), Layout::padded);
+        ASSERT_EQ(kGatherMm[type](View(lhs), View(rhs), View(left), View(right), View(out)), 0)
+            << last_error;
+        EXPECT_TRUE(is_close(
+            out, reference::gather_mm(lhs, rhs, {.lhs_indices = left, .rhs_indices = right})));
+      }
+    }
+  }
+}
+
+TEST_P(Kernels, RefuseBadMatmulsBeforeWriting) {
+  const Array x = Array::filled(f32, {2, 3}, 1);
+  const Array w = Array::filled(f32, {2, 3, 3}, 1);
+  const Array out(f32, {2, 3, 3});
+  const Array good(i32, {2}, {0, 1});
+  for (const double entry : {-1, 3}) {
+    const Array bad(i32, {2}, {0, entry});
+    EXPECT_TRUE(refused(kGatherMm[0](View(w), View(w), View(bad), View(good), View(out)), out,
+                        "lhs_indices at 1"));
+    EXPECT_TRUE(refused(kGatherMm[0](View(w), View(w), View(good), View(bad), View(out)), out,
+                        "rhs_indices at 1"));
+    EXPECT_TRUE(
+        refused(kMatmulWgrad[0](View(x), View(x), View(bad), View(out)), out, "offsets at 1"));
+  }
+  const Array deeper = Array::filled(f32, {2, 4, 3}, 1);
+  EXPECT_TRUE(refused(kGatherMm[0](View(w), View(deeper), View(good), View(good), View(out)), out,
+                      "rhs.extent.1"));
+  EXPECT_TRUE(refused(kMatmulWgrad[0](View(x), View(w.entry(0)), View(good), View(out)), out,
+                      "grad.extent.1"));
 }
 
 TEST_P(Kernels, RefuseBadArgumentsBeforeWriting) {
