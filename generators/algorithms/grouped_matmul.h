@@ -10,6 +10,8 @@ namespace halmoe::algorithms {
 struct GroupedShape {
   Expr rows, depth, columns, groups;
   Expr band_rows;
+  /// A band is multiplied in tiles of this many rows, as far as its group goes.
+  Expr tile_rows;
   int strip_columns;
 
   /// Loop bounds cannot depend on data, so there are as many as any ends could need, and the last
@@ -19,26 +21,33 @@ struct GroupedShape {
   [[nodiscard]] Expr is_wide() const { return columns >= strip_columns; }
 
   /// The last strip shifts inwards, and a matrix narrower than a strip repeats its last column.
-  [[nodiscard]] Expr real_column(const Expr& column) const {
-    const Expr within = column % strip_columns;
-    const Expr first = min(column / strip_columns * strip_columns, columns - strip_columns);
+  [[nodiscard]] Expr real_column(const Expr& strip, const Expr& within) const {
+    const Expr first = min(strip * strip_columns, columns - strip_columns);
     return unsafe_promise_clamped(select(is_wide(), first + within, min(within, columns - 1)), 0,
                                   columns - 1);
+  }
+
+  /// The inverse: where in the strips a column of the matrix is.
+  [[nodiscard]] Expr strip_column(const Expr& column) const {
+    const Expr shift = select(is_wide(), strips() * strip_columns - columns, 0);
+    return column + (column / strip_columns + 1) / strips() * shift;
   }
 };
 
 struct GroupedMatmul {
   GroupedShape shape;
+  Var depth{"depth"};
   Func bands_until{"bands_until"};  ///< (group)
   Func group_of_band{"group_of_band"}, first_row{"first_row"}, rows_of_band{"rows_of_band"};
-  Func rows{"rows"};  ///< (depth, row, band), widened
-  Matmul product;     ///< Its tiles are the bands.
-  RDom element;       ///< (column, row, band)
+  Func rows{"rows"};      ///< (depth, row, band), widened
+  Func strips{"strips"};  ///< (column within, depth, strip, band), the widened weights
+  Matmul product;         ///< Its tiles are the bands.
+  RDom kept;              ///< (row, band), for the rows that are not padding
   Func out{"result"};
 };
 
-/// The output's coordinates for a column and a row.
-using Placement = std::function<std::vector<Expr>(const Expr& column, const Expr& row)>;
+/// The output's coordinates for a row, after the column.
+using Placement = std::function<std::vector<Expr>(const Expr& row)>;
 
 /// x(depth, row) times w(column, depth, group). `ends(group)` is in order and within the rows, and
 /// is 0 at -1.
@@ -48,7 +57,7 @@ inline GroupedMatmul grouped_matmul(DType type, const Func& x, const Func& w, co
   GroupedMatmul s{.shape = shape};
   const Var group("group");
   const Var band("band");
-  const Var depth("depth");
+  const Var& depth = s.depth;
   const Var column("column");
   const Var row("row");
   const RDom each(0, shape.groups, "each_group");
@@ -61,18 +70,34 @@ inline GroupedMatmul grouped_matmul(DType type, const Func& x, const Func& w, co
   s.rows_of_band(band) = ends(own) - s.first_row(band);
 
   Func weights("weights");
-  s.rows(depth, row, band) = widen(type, x(depth, clamp(s.first_row(band) + row, 0, shape.rows - 1)));
-  weights(column, depth, band) = widen(type, w(shape.real_column(column), depth, own));
+  const Var strip("strip");
+  const auto is_in_used_tile = [&](const Expr& of_row, const Expr& of_band) {
+    return of_row / shape.tile_rows * shape.tile_rows < s.rows_of_band(of_band);
+  };
+  // Nothing is read for the tiles and the bands that go unused.
+  s.rows(depth, row, band) = select(
+      is_in_used_tile(row, band),
+      widen(type, x(depth, clamp(s.first_row(band) + row, 0, shape.rows - 1))), undef<float>());
+  s.strips(column, depth, strip, band) =
+      select(is_in_used_tile(0, band), widen(type, w(shape.real_column(strip, column), depth, own)),
+             undef<float>());
+  weights(column, depth, band) =
+      s.strips(column % shape.strip_columns, depth, column / shape.strip_columns, band);
   s.product = matmul(s.rows, weights, lambda(column, row, band, 0.0f), shape.depth,
-                     [&](const Expr&, const Expr& of_band) { return s.rows_of_band(of_band) > 0; });
+                     [&](const Expr& /*depth*/, const Expr& of_row, const Expr& of_band) {
+                       return is_in_used_tile(of_row, of_band);
+                     });
 
-  s.element = RDom({{0, shape.strips() * shape.strip_columns}, {0, shape.band_rows}, {0, shape.bands()}});
-  s.element.where(s.element.y < s.rows_of_band(s.element.z));
-  const std::vector<Expr> at =
-      place(shape.real_column(s.element.x),
-            unsafe_promise_clamped(s.first_row(s.element.z) + s.element.y, 0, shape.rows - 1));
-  s.out(std::vector<Var>(at.size())) = cast(out_type, 0);
-  s.out(at) = reinterpret(out_type, narrow(type, s.product.out(s.element.x, s.element.y, s.element.z)));
+  s.kept = RDom({{0, shape.band_rows}, {0, shape.bands()}}, "kept");
+  s.kept.where(s.kept.x < s.rows_of_band(s.kept.y));
+  std::vector<Expr> at =
+      place(unsafe_promise_clamped(s.first_row(s.kept.y) + s.kept.x, 0, shape.rows - 1));
+  std::vector<Var> axes(at.size());
+  at.insert(at.begin(), column);
+  axes.insert(axes.begin(), column);
+  s.out(axes) = cast(out_type, 0);
+  s.out(at) = reinterpret(
+      out_type, narrow(type, s.product.out(shape.strip_column(column), s.kept.x, s.kept.y)));
   return s;
 }
 
@@ -105,7 +130,7 @@ inline SortedKeys sort_keys(const Func& keys, const Expr& count, const Expr& gro
 
 struct GroupedWgrad {
   Func x{"widened_x"};  ///< (column of x, row)
-  Matmul product;       ///< Its rows are the columns of x, its depth the rows, and its tiles the groups.
+  Matmul product;  ///< Its rows are the columns of x, its depth the rows, and its tiles the groups.
   Func out{"result"};
 };
 
@@ -119,10 +144,11 @@ inline GroupedWgrad grouped_wgrad(DType type, const Func& x, const Func& grad, c
   const Var row("row");
   const Var group("group");
   s.x(k, row) = widen(type, x(k, row));
-  s.product = matmul(lambda(row, k, group, s.x(k, row)), lambda(n, row, group, widen(type, grad(n, row))),
-                     lambda(n, k, group, 0.0f), rows, [&](const Expr& r, const Expr& g) {
-                       return r >= select(g == 0, 0, offsets(max(g - 1, 0))) && r < offsets(g);
-                     });
+  s.product =
+      matmul(lambda(row, k, group, s.x(k, row)), lambda(n, row, group, widen(type, grad(n, row))),
+             lambda(n, k, group, 0.0f), rows, [&](const Expr& r, const Expr&, const Expr& g) {
+               return r >= select(g == 0, 0, offsets(max(g - 1, 0))) && r < offsets(g);
+             });
   const std::vector<Var> at = s.product.out.args();
   const Expr sum = select(ends(at[2]) > ends(at[2] - 1), s.product.out(at), 0.0f);
   s.out(at) = reinterpret(out_type, narrow(type, sum));

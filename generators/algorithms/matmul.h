@@ -14,12 +14,12 @@ struct Matmul {
 
 /// out = start + x * weights, with x(depth, row, tile) and weights(column, depth, tile) already
 /// widened. `start` is a bias, or the sums of earlier depth blocks.
-/// If `is_counted` is given, a term is read only where is_counted(depth, tile) holds.
+/// If `is_counted` is given, a term is read only where is_counted(depth, row, tile) holds.
 inline Matmul matmul(const Func& x, const Func& weights, const Func& start, const Expr& depth,
-                     const std::function<Expr(const Expr&, const Expr&)>& is_counted = {}) {
+                     const std::function<Expr(Expr, Expr, Expr)>& is_counted = {}) {
   Matmul s;
   s.depth = RDom(0, depth, "depth");
-  if (is_counted) s.depth.where(is_counted(s.depth, s.tile));
+  if (is_counted) s.depth.where(is_counted(s.depth, s.row, s.tile));
   s.sum(s.column, s.row, s.tile) = start(s.column, s.row, s.tile);
   s.sum(s.column, s.row, s.tile) += weights(s.column, s.depth, s.tile) * x(s.depth, s.row, s.tile);
   s.out(s.column, s.row, s.tile) = s.sum(s.column, s.row, s.tile);

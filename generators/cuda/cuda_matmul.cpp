@@ -36,7 +36,7 @@ class Matmul : public Generator<Matmul<is_dot>> {
     };
     const Expr last_entry = x.dim(2).extent() - 1;
     const Expr last_expert = weights.dim(2).extent() - 1;
-    const auto is_valid = [&](const Expr& /*depth*/, const Expr& t) {
+    const auto is_valid = [&](const Expr& t) {
       return entry(t) >= 0 && entry(t) <= last_entry && expert_of_tile(t) >= 0 &&
              expert_of_tile(t) <= last_expert;
     };
@@ -52,10 +52,11 @@ class Matmul : public Generator<Matmul<is_dot>> {
     widened(column, depth, tile) = algorithms::widen(
         type, is_dot ? weights(depth, real, expert) : weights(real, depth, expert));
     start(column, row, tile) =
-        select(is_valid(0, tile), any_floats(bias, bias_type)(real, expert), 0.0f);
+        select(is_valid(tile), any_floats(bias, bias_type)(real, expert), 0.0f);
     const int step = is_dot ? lanes : 1;
     auto stages =
-        algorithms::matmul(rows, widened, start, x.dim(0).extent() / step * step, is_valid);
+        algorithms::matmul(rows, widened, start, x.dim(0).extent() / step * step,
+ [&](const Expr&, const Expr&, const Expr& of_tile) { return is_valid(of_tile); });
     out = stages.out;
     require_dense_rows(x, entry_of_tile, expert_of_tile, out);
     require_rows_for(lanes, weights);
@@ -88,7 +89,7 @@ class MatmulWgrad : public Generator<MatmulWgrad> {
     left(i, j, group) = x(min(j, x.dim(0).extent() - 1), i);
     right(i, j, group) = grad(i, j);
     zero(i, j, group) = 0.0f;
-    const auto is_in_group = [&](const Expr& row, const Expr& g) {
+    const auto is_in_group = [&](const Expr& row, const Expr& /*of_result*/, const Expr& g) {
       return row >= select(g == 0, 0, ends(max(g - 1, 0))) && row < ends(g);
     };
     auto stages = algorithms::matmul(left, right, zero, x.dim(1).extent(), is_in_group);

@@ -18,13 +18,18 @@ class Multiplying : public Generator<Kernel> {
     return schedules::cpu::registers_of(this->get_target());
   }
 
-  /// Rows are read from `x`, as bits, and are written to `out` by `place`.
-  void multiply(const Func& x, const Expr& rows, GeneratorInput<Buffer<void, 3>>& w, const Func& ends,
-                auto& out, const algorithms::Placement& place) {
-    const algorithms::GroupedShape shape = schedules::cpu::grouped_shape(
-        registers(), type,
-        {.rows = rows, .depth = w.dim(1).extent(), .columns = w.dim(0).extent(), .groups = w.dim(2).extent()});
-    auto stages = algorithms::grouped_matmul(type, x, as_stored(type, w), ends, shape, element_type(type), place);
+  /// Rows are read from `x`, as bits, and are written to `out` by `place`. Halide takes no
+  /// requirement after this.
+  void multiply(const Func& x, const Expr& rows, GeneratorInput<Buffer<void, 3>>& w,
+                const Func& ends, auto& out, const algorithms::Placement& place) {
+    const algorithms::GroupedShape shape =
+        schedules::cpu::grouped_shape(registers(), type,
+                                      {.rows = rows,
+                                       .depth = w.dim(1).extent(),
+                                       .columns = w.dim(0).extent(),
+                                       .groups = w.dim(2).extent()});
+    auto stages = algorithms::grouped_matmul(type, x, as_stored(type, w), ends, shape,
+                                             element_type(type), place);
     out = stages.out;
     require_dense_rows(w, out);
     out.dim(0).set_extent(shape.columns);
@@ -50,13 +55,13 @@ class GroupedMm : public Multiplying<GroupedMm> {
 
   void generate() {
     const Expr rows = x.dim(1).extent();
+    require_elements(*this, x, w);
     multiply(as_stored(type, x), rows, w, checked_ends(offsets, rows), out,
-             [](const Expr& column, const Expr& row) { return std::vector<Expr>{column, row}; });
+             [](const Expr& row) { return std::vector<Expr>{row}; });
     require_dense_rows(x, offsets);
     w.dim(1).set_extent(x.dim(0).extent());
     offsets.dim(0).set_extent(w.dim(2).extent());
     out.dim(1).set_extent(rows);
-    require_elements(*this, x, w);
   }
 };
 
@@ -73,9 +78,13 @@ class GatherMm : public Multiplying<GatherMm> {
   void generate() {
     const Expr height = lhs.dim(1).extent();
     const Expr products = rhs_indices.dim(0).extent();
+    require_elements(*this, lhs, rhs, rhs_indices);
+    add_requirement(cast<int64_t>(products) * height <= INT32_MAX,
+                    "out must have fewer than 2^31 rows");
     const Func left = checked_map(lhs_indices, "lhs_indices", lhs.dim(2).extent(), 0);
     const Func right = checked_map(rhs_indices, "rhs_indices", rhs.dim(2).extent(), 0);
-    const algorithms::SortedKeys sorted = algorithms::sort_keys(right, products, rhs.dim(2).extent());
+    const algorithms::SortedKeys sorted =
+        algorithms::sort_keys(right, products, rhs.dim(2).extent());
     for (Func table : {sorted.counts, sorted.ends, sorted.table}) table.compute_root();
 
     const auto product_of = [&](const Expr& row) {
@@ -86,15 +95,13 @@ class GatherMm : public Multiplying<GatherMm> {
     const Var row("row");
     const Expr source = unsafe_promise_clamped(left(product_of(row)), 0, lhs.dim(2).extent() - 1);
     multiply(lambda(i, row, as_stored(type, lhs)(i, within(row), source)), products * height, rhs,
-             lambda(i, sorted.ends(i) * height), out, [&](const Expr& column, const Expr& of_row) {
-               return std::vector<Expr>{column, within(of_row), product_of(of_row)};
+             lambda(i, sorted.ends(i) * height), out, [&](const Expr& of_row) {
+               return std::vector<Expr>{within(of_row), product_of(of_row)};
              });
     require_dense_rows(lhs, lhs_indices, rhs_indices);
     rhs.dim(1).set_extent(lhs.dim(0).extent());
     lhs_indices.dim(0).set_extent(products);
     out.dim(1).set_extent(height).dim(2).set_extent(products);
-    require_elements(*this, lhs, rhs, rhs_indices);
-    add_requirement(cast<int64_t>(products) * height <= INT32_MAX, "out must have fewer than 2^31 rows");
   }
 };
 
@@ -108,8 +115,9 @@ class GroupedMmWgrad : public Multiplying<GroupedMmWgrad> {
 
   void generate() {
     const Expr rows = x.dim(1).extent();
-    auto stages = algorithms::grouped_wgrad(type, as_stored(type, x), as_stored(type, grad), offsets,
-                                            checked_ends(offsets, rows), rows, element_type(type));
+    auto stages =
+        algorithms::grouped_wgrad(type, as_stored(type, x), as_stored(type, grad), offsets,
+                                  checked_ends(offsets, rows), rows, element_type(type));
     out = stages.out;
     require_dense_rows(x, grad, offsets, out);
     grad.dim(1).set_extent(rows);

@@ -1,9 +1,9 @@
 // The linkable matmuls. They have no wrapper, so these schedules hold every level:
 //
-//   task: a run of bands x a slice of columns, whose float32 sums stay in L2
-//     depth block: the slice's weights come from memory for a group's first band, and then from L2
-//       band: its rows are packed as float32, in L1
-//         strip: a register tile
+//   task: a band of one group's rows x a slice of columns, whose float32 sums stay in L2
+//     depth block: the band's rows are packed as float32
+//       strip: its weights are packed as float32, in L1
+//         tile: a few rows of the strip's sums, in registers
 #pragma once
 
 #include "generators/algorithms/grouped_matmul.h"
@@ -20,90 +20,84 @@ inline Expr has_short_groups(const Expr& rows, const Expr& groups) {
 
 inline algorithms::GroupedShape grouped_shape(const Registers& registers, DType type,
                                               algorithms::GroupedShape sizes) {
-  sizes.band_rows =
-      select(has_short_groups(sizes.rows, sizes.groups), kShortBandRows, registers.tile_rows());
+  constexpr int kMostTiles = 32;
+  const int tile = registers.tile_rows();
+  const Expr is_short = has_short_groups(sizes.rows, sizes.groups);
+  // Twice the mean, so that most groups are one band, and pack their weights once.
+  const Expr tiles = min(sizes.rows / sizes.groups / tile + 1, kMostTiles / 2) * 2;
+  sizes.tile_rows = select(is_short, kShortBandRows, tile);
+  sizes.band_rows = select(is_short, kShortBandRows, tiles * tile);
   sizes.strip_columns = registers.tile_width(type);
   return sizes;
 }
 
-inline int knob(const char* name, int otherwise) { const char* v = getenv(name); return v ? atoi(v) : otherwise; }
-
 inline void grouped_matmul(algorithms::GroupedMatmul& s, const Registers& registers, DType type,
                            const ImageParam& weights, const Prefetcher& prefetch) {
-  const int kDepthBlock = knob("DB", 64);
+  // Each row of a depth block is a stream from memory, and the hardware follows only so many.
+  constexpr int kDepthBlock = 32;
+  constexpr int kSliceColumns = 1024;
   const algorithms::GroupedShape& shape = s.shape;
   const int lanes = registers.lanes(type);
   const int width = shape.strip_columns;
-  // Short groups read whole rows of their weights, a few side by side.
+  // Short groups wait for memory alone, so they read fewer and longer streams.
   const Expr is_short = has_short_groups(shape.rows, shape.groups);
-  const Expr task_bands = select(is_short, 1, knob("TB", 24));
-  const Expr task_strips = select(is_short, knob("SS", 2048) / width, knob("TS", 512) / width);
-  const Expr depth_block = select(is_short, knob("SD", kStreams), kDepthBlock);
+  const Expr depth_block = select(is_short, kDepthBlock / 2, kDepthBlock);
+  const Expr slice_columns = select(is_short, 2 * kSliceColumns, kSliceColumns);
 
-  for (Func table : {s.bands_until, s.group_of_band, s.first_row, s.rows_of_band}) table.compute_root();
+  for (Func table : {s.bands_until, s.group_of_band, s.first_row, s.rows_of_band})
+    table.compute_root();
 
-  const std::vector<Var> axes = s.out.args();
-  s.out.vectorize(axes[0], lanes, TailStrategy::GuardWithIf);
-  s.out.parallel(axes.back(), rows_per_task(shape.columns, 2), TailStrategy::GuardWithIf);
+  const Var column = s.out.args().front();
+  s.out.vectorize(column, lanes, TailStrategy::GuardWithIf)
+      .parallel(s.out.args().back(), rows_per_task(shape.columns, 2), TailStrategy::GuardWithIf);
 
-  const RVar within("within");
-  const RVar strip("strip");
-  const RVar slice("slice");
-  const RVar band("band");
-  const RVar run("run");
+  const Var slice("slice");
   const RVar task("task");
-  // Tasks meet only where the last strip shifts inwards, and there they store the same bits.
+  // No two bands have a row in common, which Halide cannot prove.
   s.out.update()
       .allow_race_conditions()
-      .split(s.element.x, strip, within, width)
-      .split(strip, slice, strip, task_strips, TailStrategy::GuardWithIf)
-      .split(s.element.z, run, band, task_bands, TailStrategy::GuardWithIf)
-      .reorder(within, strip, s.element.y, band, slice, run)
-      .fuse(slice, run, task)
+      .split(column, slice, column, slice_columns, TailStrategy::GuardWithIf)
+      .reorder(column, s.kept.x, slice, s.kept.y)
+      .fuse(slice, s.kept.y, task)
       .parallel(task)
-      .specialize(shape.is_wide())
-      .vectorize(within, lanes);
+      .vectorize(column, lanes, TailStrategy::GuardWithIf)
+      .specialize(is_short);
 
   algorithms::Matmul& m = s.product;
-  const Var block("block");
-  const Var tile_column("tile_column");
-  const Var whole("whole");
+  const Var strip("strip");
+  const Var tile("row_tile");
   const Var lane("lane");
   const RVar step("step");
-  const RVar blocks("blocks");
-  m.sum.compute_at(s.out, task).align_bounds(m.column, width).vectorize(m.column, lanes);
-  Func partial = m.sum.update()
-                     .split(m.depth, blocks, step, depth_block, TailStrategy::GuardWithIf)
-                     .rfactor(blocks, block);
-  const auto by_tiles = [&](Stage stage, int rows) {
-    stage.split(m.column, tile_column, m.column, width, TailStrategy::RoundUp)
-        .split(m.row, whole, m.row, rows, TailStrategy::RoundUp)
-        .reorder(m.column, m.row, tile_column, whole, m.tile, blocks)
-        .vectorize(m.column, lanes)
-        .unroll(m.column)
-        .unroll(m.row);
-  };
-  by_tiles(m.sum.update().specialize(is_short), kShortBandRows);
-  by_tiles(m.sum.update(), registers.tile_rows());
-
-  const Var depth = s.rows.args()[0];
-  s.rows.compute_at(m.sum, whole)
-      .store_in(MemoryType::Stack)
-      .bound_storage(depth, kDepthBlock)
-      .vectorize(depth, kStreams, TailStrategy::GuardWithIf);
-  partial.compute_at(m.sum, tile_column).store_in(MemoryType::Register);
-  partial.vectorize(m.column, lanes).unroll(m.column).unroll(m.row);
-  partial.update()
+  const RVar block("block");
+  // With a constant stride, LLVM sees that a tile's rows are apart, and keeps them in registers.
+  // There is room for the last strip's shift, and a vector more to spread rows over the cache.
+  m.sum.compute_at(s.out, task)
+      .align_bounds(m.column, width)
+      .bound_storage(m.column, slice_columns + width + lanes)
+      .vectorize(m.column, lanes);
+  m.sum.update()
+      .split(m.depth, block, step, depth_block, TailStrategy::GuardWithIf)
+      .split(m.column, strip, m.column, width, TailStrategy::RoundUp)
       .split(m.column, m.column, lane, lanes)
-      .reorder(lane, m.column, m.row, step)
+      .split(m.row, tile, m.row, shape.tile_rows, TailStrategy::RoundUp)
+      .reorder(lane, m.column, m.row, step, tile, strip, block, m.tile)
       .vectorize(lane)
       .unroll(m.column)
-      .unroll(m.row)
-      .specialize(shape.is_wide());
-  if (knob("PF", 1)) {
-  prefetch.ahead(weights, knob("PF", 256));
-  prefetch.ahead_under_few_rows(weights, knob("PF", 256), knob("PU", registers.count));
-  }
+      .unroll(m.row);
+
+  s.rows.compute_at(m.sum, block)
+      .store_in(MemoryType::Stack)
+      .bound_storage(s.depth, depth_block)
+      .vectorize(s.depth, kStreams, TailStrategy::GuardWithIf);
+  s.strips.compute_at(m.sum, strip)
+      .store_in(MemoryType::Stack)
+      .bound_storage(s.depth, depth_block)
+      .bound(m.column, 0, width)
+      .specialize(shape.is_wide())
+      .vectorize(m.column, lanes)
+      .unroll(m.column);
+  prefetch.ahead(weights, kShortStreamLead);
+  prefetch.ahead_under_few_rows(weights, kShortStreamLead, registers.count);
 }
 
 /// A task takes a few register tiles' worth of a group's result, from end to end of its rows.
@@ -124,7 +118,9 @@ inline void grouped_wgrad(algorithms::GroupedWgrad& s, const Registers& register
     s.x.parallel(axes[1], rows_per_task(out.dim(1).extent(), 4), TailStrategy::GuardWithIf);
   }
   const auto by_tiles = [&](Stage stage, int columns, int rows) {
-    stage.tile(m.column, m.row, strip, band, m.column, m.row, columns, rows, TailStrategy::ShiftInwards)
+    stage
+        .tile(m.column, m.row, strip, band, m.column, m.row, columns, rows,
+              TailStrategy::ShiftInwards)
         .split(band, task, band, kTilesPerTask, TailStrategy::GuardWithIf)
         .reorder(m.column, m.row, band, strip, task)
         .fuse(task, m.tile, task)
@@ -133,7 +129,8 @@ inline void grouped_wgrad(algorithms::GroupedWgrad& s, const Registers& register
         .unroll(m.column)
         .unroll(m.row);
   };
-  by_tiles(s.out.specialize(out.dim(0).extent() >= width && out.dim(1).extent() >= height), width, height);
+  by_tiles(s.out.specialize(out.dim(0).extent() >= width && out.dim(1).extent() >= height), width,
+           height);
   by_tiles(s.out, 1, 1);
   m.sum.compute_at(s.out, band).store_in(MemoryType::Register);
   m.sum.vectorize(m.column).unroll(m.row);

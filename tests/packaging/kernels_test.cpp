@@ -74,7 +74,8 @@ class Kernels : public OnEachIsa {
 
     const Array grad = padded(dtype, out.shape());
     const Array w_grad(dtype, w.shape());
-    ASSERT_EQ(kMatmulWgrad[type](View(x), View(grad), View(offsets), View(w_grad)), 0) << last_error;
+    ASSERT_EQ(kMatmulWgrad[type](View(x), View(grad), View(offsets), View(w_grad)), 0)
+        << last_error;
     EXPECT_TRUE(is_close(w_grad, reference::grouped_mm_wgrad(x, grad, offsets)));
   }
 };
@@ -173,8 +174,8 @@ TEST_P(Kernels, RefuseBadMatmulsBeforeWriting) {
     EXPECT_TRUE(
         refused(kMatmulWgrad[0](View(x), View(x), View(bad), View(out)), out, "offsets at 1"));
   }
-  const Array deeper = Array::filled(f32, {2, 4, 3}, 1);
-  EXPECT_TRUE(refused(kGatherMm[0](View(w), View(deeper), View(good), View(good), View(out)), out,
+  const Array shallower = Array::filled(f32, {2, 2, 3}, 1);
+  EXPECT_TRUE(refused(kGatherMm[0](View(w), View(shallower), View(good), View(good), View(out)), out,
                       "rhs.extent.1"));
   EXPECT_TRUE(refused(kMatmulWgrad[0](View(x), View(w.entry(0)), View(good), View(out)), out,
                       "grad.extent.1"));
