@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,37 @@ import halmoe
 
 ROOT = Path(__file__).parents[2]
 PRETRAINED = "ibm-granite/granite-3.1-1b-a400m-instruct"
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def code_of(page):
+    """Its `python` blocks. One that needs more than the tests have is marked `py` instead."""
+    return "".join(re.findall(r"^```python\n(.*?)^```$", page.read_text(), re.S | re.M))
+
+
+def prose_of(page):
+    return re.sub(r"^ *```.*?^ *```$", "", page.read_text(), flags=re.S | re.M)
+
+
+def anchors_of(page):
+    """As GitHub makes them of the headings: a repeated one gets -1, -2 and so on."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.M)
+    counts = Counter(re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings)
+    return {f"{name}-{i}" if i else name for name, count in counts.items() for i in range(count)}
+
+
+def broken_links(page):
+    def resolves(link):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        return target.exists() and (not anchor or anchor in anchors_of(target))
+
+    links = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`]*`", "", prose_of(page)))
+    return [link for link in links if "://" not in link and not resolves(link)]
 
 
 @pytest.fixture(scope="module")
@@ -28,14 +60,20 @@ def checkpoint(tmp_path_factory):
     return str(path)
 
 
-@pytest.mark.parametrize(
-    "page",
-    ["README.md", "docs/api.md", "docs/loading.md", "docs/quantized.md", "docs/transformers.md"],
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
 def test_the_code_of_a_page_runs(page, checkpoint):
-    blocks = re.findall(r"^```python\n(.*?)^```$", (ROOT / page).read_text(), re.S | re.M)
-    assert blocks
-    exec("".join(blocks).replace(PRETRAINED, checkpoint), {})
+    exec(code_of(page).replace(PRETRAINED, checkpoint), {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_links_of_a_page_resolve(page):
+    assert broken_links(page) == []
+
+
+def test_a_missing_file_or_anchor_is_a_broken_link(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("# C++\n```sh\n# comment\n```\n[a](page.md#c) [b](#comment) ![c](gone.svg)\n")
+    assert broken_links(page) == ["#comment", "gone.svg"]
 
 
 @pytest.mark.parametrize("options", [[], ["--prepare"]])
