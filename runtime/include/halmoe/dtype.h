@@ -1,4 +1,5 @@
-// Element types.
+/// @file
+/// Element types.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,9 @@
 
 namespace halmoe {
 
-/// c64 and c128 are pairs of f32 and f64, the real part first.
+/// The type of a tensor's elements. i, u and f are signed integers, unsigned ones and floats of
+/// that many bits, and bf16 is bfloat16. c64 and c128 are pairs of f32 and f64, the real part
+/// first.
 enum class DType : std::uint8_t {
   boolean,
   i8,

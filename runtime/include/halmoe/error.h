@@ -1,4 +1,5 @@
-// The one exception that halmoe throws.
+/// @file
+/// The one exception that halmoe throws.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +8,7 @@
 
 namespace halmoe {
 
+/// What was wrong in a call that threw an Error.
 enum class ErrorKind : std::uint8_t {
   value,   ///< A shape or an option.
   type,    ///< A dtype.
@@ -15,11 +17,14 @@ enum class ErrorKind : std::uint8_t {
   device,  ///< The CUDA driver is missing, or refused a call. The output may be partly written.
 };
 
-/// Thrown before any output is written. The message names the operation and the argument.
+/// What a failed call throws. Unless its kind is `device`, no output has been written. The message
+/// names the operation and the argument.
 class Error : public std::runtime_error {
  public:
+  /// An error whose `what()` is `message`.
   Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
 
+  /// What was wrong.
   [[nodiscard]] ErrorKind kind() const noexcept { return kind_; }
 
  private:

@@ -1,4 +1,5 @@
-// Backward passes. `gather` and `scatter` are each other's, and routing.h has `scatter_wgrad`.
+/// @file
+/// Backward passes. `gather` and `scatter` are each other's, and routing.h has `scatter_wgrad`.
 #pragma once
 
 #include <optional>
@@ -16,6 +17,7 @@ namespace halmoe {
 /// `x` [R, K] and `grad` [R, N] of one dtype, into `out` [E, K, N]. An empty group gives zeros.
 void grouped_mm_wgrad(Context& context, const ConstTensor& x, const ConstTensor& grad,
                       const ConstTensor& offsets, const Tensor& out);
+/// The shape of `out` in grouped_mm_wgrad().
 Dims grouped_mm_wgrad_shape(const ConstTensor& x, const ConstTensor& grad,
                             const ConstTensor& offsets);
 
@@ -28,13 +30,13 @@ void route_backward(Context& context, const ConstTensor& logits, const ConstTens
 /// One that is not given is not computed. The addend's gradient is `grad` itself. Gradients flow
 /// through quantised and packed weights, but those have none of their own.
 struct MoeGradients {
-  std::optional<Tensor> x;
-  std::optional<Tensor> weights;
-  std::optional<Tensor> gate_up;
-  std::optional<Tensor> down;
-  std::optional<Tensor> up;
-  std::optional<Tensor> gate_up_bias;
-  std::optional<Tensor> down_bias;
+  std::optional<Tensor> x;             ///< Receives the gradient of `x`.
+  std::optional<Tensor> weights;       ///< Receives the gradient of `weights`.
+  std::optional<Tensor> gate_up;       ///< Receives the gradient of `gate_up`.
+  std::optional<Tensor> down;          ///< Receives the gradient of `down`.
+  std::optional<Tensor> up;            ///< Receives the gradient of `up`.
+  std::optional<Tensor> gate_up_bias;  ///< Receives the gradient of `gate_up_bias`.
+  std::optional<Tensor> down_bias;     ///< Receives the gradient of `down_bias`.
 };
 
 /// The backward pass of `moe`. `pre_activations` is what that call wrote for the same arguments,
@@ -44,18 +46,18 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
                   const ConstTensor& pre_activations, const ConstTensor& grad,
                   const MoeGradients& out, const ExpertsOptions& options = {});
 
-/// The same for an Experts, whose call wrote `pre_activations`. Its weights and biases are frozen,
-/// so `out` may hold only `x` and `weights`.
+/// The backward pass of an Experts, whose call wrote `pre_activations`. Its weights and biases are
+/// frozen, so `out` may hold only `x` and `weights`.
 void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                   const ConstTensor& weights, const Experts& experts,
                   const ConstTensor& pre_activations, const ConstTensor& grad,
                   const MoeGradients& out);
 
-/// As MoeGradients, for the arguments of `linear`.
+/// Where to write the gradient of each of linear's arguments. The rules of MoeGradients hold.
 struct LinearGradients {
-  std::optional<Tensor> x;
-  std::optional<Tensor> w;
-  std::optional<Tensor> bias;
+  std::optional<Tensor> x;     ///< Receives the gradient of `x`.
+  std::optional<Tensor> w;     ///< Receives the gradient of `w`.
+  std::optional<Tensor> bias;  ///< Receives the gradient of `bias`.
 };
 
 /// The backward pass of `linear`, where `grad` is the gradient of its result.

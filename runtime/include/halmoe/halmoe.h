@@ -1,4 +1,5 @@
-// All of halmoe. docs/api.md gives the rules that every operation follows.
+/// @file
+/// All of halmoe. docs/api.md gives the rules that every operation follows.
 #pragma once
 
 #include "halmoe/activation.h"

@@ -1,7 +1,8 @@
-// The fused expert layer. With e = expert_ids[t, j], and id -1 skipped:
-//
-//   out[t] = sum_j weights[t, j] * (down[e] @ act(gate_up[e] @ x[t] + gate_up_bias[e])
-//                                   + down_bias[e])
+/// @file
+/// The fused expert layer. With e = expert_ids[t, j], and id -1 skipped:
+///
+///     out[t] = sum_j weights[t, j] * (down[e] @ act(gate_up[e] @ x[t] + gate_up_bias[e])
+///                                     + down_bias[e])
 #pragma once
 
 #include <cstddef>
@@ -17,53 +18,67 @@
 
 namespace halmoe {
 
+/// The options that belong to a layer, whatever the batch.
 struct ExpertsOptions {
-  /// [E, H, D]. With it, `gate_up` is the gate alone.
+  /// The up projection, [E, H, D]. With it, `gate_up` is the gate alone.
   std::optional<Weights> up;
-  /// [E, 2H], in the order that `gating` gives; [E, H] without a gate.
+  /// The bias of `gate_up`: [E, 2H] in the order that `gating` gives, or [E, H] without a gate.
   std::optional<ConstTensor> gate_up_bias;
-  /// [E, D].
+  /// The bias of `down`, [E, D].
   std::optional<ConstTensor> down_bias;
+  /// How the rows of `gate_up` divide into gate and up.
   Gating gating = Gating::concat;
+  /// The function between the two matmuls.
   Activation activation = Activation::silu;
-  /// For gpt_oss alone, where it is 1.702 unless given.
+  /// The factor inside the sigmoid of gpt_oss, and for that alone. It is 1.702 unless given.
   std::optional<float> alpha;
   /// Cuts gate to at most this, and up to within +-this. For gpt_oss it is 7 unless given.
   std::optional<float> limit;
   /// Rounds the activations that meet quantised weights of under 8 bits to int8, with a scale for
   /// every 16 or 32. That is faster, and adds an error of about 1%.
   bool int8_activations = false;
-  /// Unset is that of packed weights, or else bfloat16 for a bfloat16 `x`, or else float32. It
-  /// excludes `int8_activations`.
+  /// How far activations may be rounded. Unset is that of packed weights, or else bfloat16 for a
+  /// bfloat16 `x`, or else float32. It excludes `int8_activations`.
   std::optional<Precision> precision;
 };
 
+/// The options that belong to one call of an Experts.
 struct ForwardOptions {
-  /// [T, D]. Joins the sum before it is rounded.
+  /// [T, D], such as a shared expert's output. It joins the sum before that is rounded.
   std::optional<ConstTensor> addend;
-  /// As in MoeOptions.
+  /// Receives what moe_backward() needs, as MoeOptions::pre_activations does.
   std::optional<Tensor> pre_activations;
 };
 
-/// ExpertsOptions and ForwardOptions in one.
+/// The options of moe(): ExpertsOptions and ForwardOptions in one.
 struct MoeOptions {
+  /// @copydoc ExpertsOptions::up
   std::optional<Weights> up;
+  /// @copydoc ExpertsOptions::gate_up_bias
   std::optional<ConstTensor> gate_up_bias;
+  /// @copydoc ExpertsOptions::down_bias
   std::optional<ConstTensor> down_bias;
+  /// @copydoc ExpertsOptions::gating
   Gating gating = Gating::concat;
+  /// @copydoc ExpertsOptions::activation
   Activation activation = Activation::silu;
+  /// @copydoc ExpertsOptions::alpha
   std::optional<float> alpha;
+  /// @copydoc ExpertsOptions::limit
   std::optional<float> limit;
+  /// @copydoc ForwardOptions::addend
   std::optional<ConstTensor> addend;
   /// Receives what `moe_backward` needs: gate_up[e] @ x[t] + gate_up_bias[e] for each assignment,
   /// and zeros for an unrouted one. [T * k, 2H], or [T * k, H] without a gate, of any float type.
   std::optional<Tensor> pre_activations;
+  /// @copydoc ExpertsOptions::int8_activations
   bool int8_activations = false;
+  /// @copydoc ExpertsOptions::precision
   std::optional<Precision> precision;
 };
 
-/// Runs the layer on weights where they lie. `x` and `out` are [T, D], `expert_ids` and `weights`
-/// [T, k], `gate_up` [E, 2H, D] and `down` [E, D, H].
+/// Runs the expert layer, whose formula is in layer.h, and reads its weights in place. `x` and
+/// `out` are [T, D], `expert_ids` and `weights` [T, k], `gate_up` [E, 2H, D] and `down` [E, D, H].
 void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
          const ConstTensor& weights, const Weights& gate_up, const Weights& down, const Tensor& out,
          const MoeOptions& options = {});
@@ -73,23 +88,29 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
 /// to copy.
 class Experts {
  public:
+  /// Makes the layer from `gate_up` [E, 2H, D] and `down` [E, D, H]. It keeps no reference to the
+  /// caller's tensors.
   Experts(Context& context, const Weights& gate_up, const Weights& down,
           const ExpertsOptions& options = {});
 
-  /// `context` must have the vector registers that the weights were packed for: avx512,
-  /// avx512_bf16 and amx share theirs.
+  /// Runs the layer on a batch, with the arguments of moe(). `context` must have the vector
+  /// registers that the weights were packed for: avx512, avx512_bf16 and amx share theirs.
   void operator()(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                   const ConstTensor& weights, const Tensor& out,
                   const ForwardOptions& options = {}) const;
 
+  /// E, the number of experts.
   [[nodiscard]] std::int64_t num_experts() const;
-  [[nodiscard]] std::int64_t model_width() const;   ///< D
-  [[nodiscard]] std::int64_t expert_width() const;  ///< H
+  /// D, the width of a token.
+  [[nodiscard]] std::int64_t model_width() const;
+  /// H, the width between an expert's two matmuls.
+  [[nodiscard]] std::int64_t expert_width() const;
   /// The memory that the packed weights and biases take, shared or not.
   [[nodiscard]] std::size_t nbytes() const;
 
-  // Moves copy, so that no Experts is ever empty.
+  /// Shares the contents. A move copies too, so that no Experts is ever empty.
   Experts(const Experts&) = default;
+  /// Shares the contents of another.
   Experts& operator=(const Experts&) = default;
   ~Experts() = default;
 

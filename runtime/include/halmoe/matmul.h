@@ -1,4 +1,5 @@
-// Matmuls in which each row has its own right-hand matrix.
+/// @file
+/// Matmuls in which each row has its own right-hand matrix.
 #pragma once
 
 #include <cstdint>
@@ -10,9 +11,11 @@
 
 namespace halmoe {
 
+/// Which matrices gather_mm() takes from its operands.
 struct GatherMmOptions {
-  /// Of any rank. An operand without indices is used as it is.
+  /// The matrices to take from `lhs`, in a tensor of any rank. If unset, `lhs` is used as it is.
   std::optional<ConstTensor> lhs_indices;
+  /// The matrices to take from `rhs`, in a tensor of any rank. If unset, `rhs` is used as it is.
   std::optional<ConstTensor> rhs_indices;
   /// The axis that indices select along.
   std::int64_t num_batch_axes = 0;
@@ -25,6 +28,7 @@ struct GatherMmOptions {
 /// precision under a float32 `lhs`. `out` has the dtype of `lhs`.
 void gather_mm(Context& context, const ConstTensor& lhs, const ConstTensor& rhs, const Tensor& out,
                const GatherMmOptions& options = {});
+/// The shape of `out` in gather_mm().
 Dims gather_mm_shape(const ConstTensor& lhs, const ConstTensor& rhs,
                      const GatherMmOptions& options = {});
 
@@ -33,6 +37,7 @@ Dims gather_mm_shape(const ConstTensor& lhs, const ConstTensor& rhs,
 /// of `x`, or is half precision under float32.
 void grouped_mm(Context& context, const ConstTensor& x, const Weights& w,
                 const ConstTensor& offsets, const Tensor& out);
+/// The shape of `out` in grouped_mm().
 Dims grouped_mm_shape(const ConstTensor& x, const Weights& w);
 
 }  // namespace halmoe

@@ -1,4 +1,5 @@
-// The formats of quantised weights.
+/// @file
+/// The formats of quantised weights.
 #pragma once
 
 #include <cstdint>
@@ -6,28 +7,28 @@
 
 namespace halmoe {
 
-/// GGUF's block formats, and then those whose scales lie in arrays of their own, as safetensors
-/// checkpoints hold them. mxfp4 comes in both forms.
+/// How quantised weights are stored. First come GGUF's block formats, and then those whose scales
+/// lie in arrays of their own, as safetensors checkpoints hold them. mxfp4 comes in both forms.
 enum class QuantFormat : std::uint8_t {
-  q8_0,
-  q4_0,
-  mxfp4,
-  q4_k,
-  q5_k,
-  q6_k,
-  q4_1,
-  q5_0,
-  q5_1,
-  q2_k,
-  q3_k,
-  iq4_nl,
-  iq4_xs,
-  fp8,
-  nvfp4,
-  int4,
+  q8_0,    ///< Blocks of 32, at 8.5 bits a value.
+  q4_0,    ///< Blocks of 32, at 4.5 bits a value.
+  mxfp4,   ///< Blocks of 32, at 4.25 bits a value.
+  q4_k,    ///< Blocks of 256, at 4.5 bits a value.
+  q5_k,    ///< Blocks of 256, at 5.5 bits a value.
+  q6_k,    ///< Blocks of 256, at 6.5625 bits a value.
+  q4_1,    ///< Blocks of 32, at 5 bits a value.
+  q5_0,    ///< Blocks of 32, at 5.5 bits a value.
+  q5_1,    ///< Blocks of 32, at 6 bits a value.
+  q2_k,    ///< Blocks of 256, at 2.625 bits a value.
+  q3_k,    ///< Blocks of 256, at 3.4375 bits a value.
+  iq4_nl,  ///< Blocks of 32, at 4.5 bits a value.
+  iq4_xs,  ///< Blocks of 256, at 4.25 bits a value.
+  fp8,     ///< e4m3fn values, with a scale for each block of rows and columns.
+  nvfp4,   ///< e2m1 codes, with a scale for every 16 and one for the matrix.
+  int4,    ///< 4-bit integers, with a scale and a zero for each group.
 };
 
-/// Such as "q4_k".
+/// The name of a format, such as "q4_k".
 std::string_view name_of(QuantFormat format);
 
 }  // namespace halmoe

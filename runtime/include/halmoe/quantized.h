@@ -1,4 +1,5 @@
-// Quantised weights, byte for byte as a GGUF file or a safetensors checkpoint stores them.
+/// @file
+/// Quantised weights, byte for byte as a GGUF file or a safetensors checkpoint stores them.
 #pragma once
 
 #include <cstdint>
@@ -12,34 +13,35 @@ namespace halmoe {
 
 /// The weights that share a scale which lies apart from them.
 struct ScaleBlock {
-  std::int64_t rows = 1;
-  std::int64_t columns = 1;
+  std::int64_t rows = 1;     ///< The rows of the block.
+  std::int64_t columns = 1;  ///< The columns of the block.
 };
 
 /// A view of GGUF blocks that run along the last axis of `shape`, or of codes and their scales.
+///
+/// Codes are uint8 with contiguous rows, and of two 4-bit codes the low one is the even column.
+/// Scales may have any strides. A float scale is float32, float16 or bfloat16.
 class QuantizedTensor {
  public:
-  /// `data` is uint8: either of `quantized_shape(shape, format)`, with each row contiguous, or
-  /// contiguous and of any shape with that many bytes.
+  /// Views GGUF blocks as values of `shape`. `data` is uint8: either of
+  /// `quantized_shape(shape, format)`, with each row contiguous, or contiguous and of any shape
+  /// with that many bytes.
   QuantizedTensor(const ConstTensor& data, QuantFormat format, const Dims& shape);
 
-  // Codes are uint8 with contiguous rows, and of two 4-bit codes the low one is the even column.
-  // Scales may have any strides. A float scale is float32, float16 or bfloat16.
-
-  /// weight = value * scale. `values` [..., N, K] are the bits of e4m3fn. `scales` [..., ceil(N /
-  /// rows), ceil(K / columns)] are floats, or uint8 for 2^(scale - 127). `block` may be left out
-  /// where the shapes give 1, a whole axis or a power of two.
+  /// Views FP8: weight = value * scale. `values` [..., N, K] are the bits of e4m3fn. `scales`
+  /// [..., ceil(N / rows), ceil(K / columns)] are floats, or uint8 for 2^(scale - 127). `block` may
+  /// be left out where the shapes give 1, a whole axis or a power of two.
   static QuantizedTensor from_fp8(const ConstTensor& values, const ConstTensor& scales,
                                   std::optional<ScaleBlock> block = std::nullopt);
-  /// weight = e2m1(code) * 2^(scale - 127). `codes` are [..., N, K/2] or [..., N, K/32, 16], and
-  /// `scales` uint8 [..., N, K/32].
+  /// Views MXFP4: weight = e2m1(code) * 2^(scale - 127). `codes` are [..., N, K/2] or
+  /// [..., N, K/32, 16], and `scales` uint8 [..., N, K/32].
   static QuantizedTensor from_mxfp4(const ConstTensor& codes, const ConstTensor& scales);
-  /// weight = e2m1(code) * scale * global_scale. `codes` are [..., N, K/2], `scales` [..., N, K/16]
-  /// the bits of e4m3fn, and `global_scale` a float for each matrix, or one for all.
+  /// Views NVFP4: weight = e2m1(code) * scale * global_scale. `codes` are [..., N, K/2], `scales`
+  /// [..., N, K/16] the bits of e4m3fn, and `global_scale` a float for each matrix, or one for all.
   static QuantizedTensor from_nvfp4(const ConstTensor& codes, const ConstTensor& scales,
                                     const ConstTensor& global_scale);
-  /// weight = (code - zero) * scale. `codes` are [..., N, K/2], `scales` floats [..., N, K/g], and
-  /// `zeros` uint8 of that shape. Without them, each zero is 8.
+  /// Views int4: weight = (code - zero) * scale. `codes` are [..., N, K/2], `scales` floats
+  /// [..., N, K/g], and `zeros` uint8 of that shape. Without them, each zero is 8.
   static QuantizedTensor from_int4(const ConstTensor& codes, const ConstTensor& scales,
                                    const std::optional<ConstTensor>& zeros = std::nullopt);
 
@@ -49,13 +51,17 @@ class QuantizedTensor {
 
   /// Blocks, of `quantized_shape(shape(), format())`. With scales apart, the rows of codes.
   [[nodiscard]] const ConstTensor& data() const { return data_; }
+  /// How the values are stored.
   [[nodiscard]] QuantFormat format() const { return format_; }
+  /// The shape of the values, not of their bytes.
   [[nodiscard]] const Dims& shape() const { return shape_; }
-  /// These are unset where blocks hold their own scales, or the format has none.
+  /// The scales that lie apart from the codes. Unset where blocks hold their own.
   [[nodiscard]] const std::optional<ConstTensor>& scales() const { return scales_; }
+  /// The zero points of int4, if any were given.
   [[nodiscard]] const std::optional<ConstTensor>& zeros() const { return zeros_; }
+  /// The scale of each whole matrix, for nvfp4 alone.
   [[nodiscard]] const std::optional<ConstTensor>& global_scale() const { return global_scale_; }
-  /// Of `scales()`.
+  /// The rows and the columns that share one of scales().
   [[nodiscard]] ScaleBlock scale_block() const { return block_; }
 
  private:
@@ -72,12 +78,12 @@ class QuantizedTensor {
 /// `shape`, with its last axis counted in bytes: of blocks, or for fp8, nvfp4 and int4, of codes.
 Dims quantized_shape(const Dims& shape, QuantFormat format);
 
-/// The scales that `quantize` writes for fp8: one for each 128 x 128 of the last two axes, and for
-/// what is left at their edges. No other format is written with scales apart.
+/// The shape of the scales that `quantize` writes for fp8: one for each 128 x 128 of the last two
+/// axes, and for what is left at their edges. No other format is written with scales apart.
 Dims quantized_scales_shape(const Dims& shape, QuantFormat format);
 
-/// Writes q8_0, q4_0, q5_0, q4_k, q5_k, q6_k or mxfp4 blocks. `out` is uint8, of
-/// `quantized_shape(w.shape(), format)`.
+/// Rounds `w` to q8_0, q4_0, q5_0, q4_k, q5_k, q6_k or mxfp4 blocks along its last axis. `out` is
+/// uint8, of `quantized_shape(w.shape(), format)`.
 void quantize(Context& context, const ConstTensor& w, QuantFormat format, const Tensor& out);
 
 /// Writes fp8, as `QuantizedTensor::from_fp8(out, scales)` reads it. `scales` is float32, of
@@ -85,7 +91,7 @@ void quantize(Context& context, const ConstTensor& w, QuantFormat format, const 
 void quantize(Context& context, const ConstTensor& w, QuantFormat format, const Tensor& out,
               const Tensor& scales);
 
-/// `out` is float32, of `w.shape()`.
+/// Writes the exact values of `w` into `out`, which is float32, of `w.shape()`.
 void dequantize(Context& context, const QuantizedTensor& w, const Tensor& out);
 
 }  // namespace halmoe

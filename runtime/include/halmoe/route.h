@@ -1,4 +1,5 @@
-// The router: from logits to each token's experts and weights.
+/// @file
+/// The router: from logits to each token's experts and weights.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +10,7 @@
 
 namespace halmoe {
 
+/// How a token's logits become its experts' scores: a softmax over all, or a sigmoid of each.
 enum class Scoring : std::uint8_t { softmax, sigmoid };
 
 /// What ranks a group of experts, out of their biased scores.
@@ -17,20 +19,25 @@ enum class GroupRanking : std::uint8_t {
   max,       ///< The best one, as in DeepSeek-V2.
 };
 
+/// How route() scores, picks and weights experts.
 struct RouteOptions {
+  /// How logits become scores.
   Scoring scoring = Scoring::softmax;
   /// Divides a token's weights by their sum plus 1e-20.
   bool renormalize = false;
-  /// [E]. Joins the scores for picking, but not for the weights.
+  /// A bias for each expert, [E]. It joins the scores for picking, but not for the weights.
   std::optional<ConstTensor> bias;
-  /// Experts form `groups` equal runs, and only the `top_groups` best are eligible.
+  /// Divides the experts into this many equal runs, of which `top_groups` are eligible.
   std::optional<std::int64_t> groups;
+  /// How many of the `groups`, best first, a token may pick its experts from.
   std::optional<std::int64_t> top_groups;
+  /// Multiplies the weights, last.
   float scale = 1.0f;
+  /// What ranks each of the `groups`.
   GroupRanking group_ranking = GroupRanking::top2_sum;
 };
 
-/// [T, top_k], the shape of both results.
+/// [T, top_k], the shape of both results of route().
 Dims route_shape(const ConstTensor& logits, std::int64_t top_k);
 
 /// Picks the `top_k` best experts for each row of `logits` [T, E], best first, into int32

@@ -1,4 +1,5 @@
-// One matrix for each expert, however the caller holds them.
+/// @file
+/// One matrix for each expert, however the caller holds them.
 #pragma once
 
 #include <memory>
@@ -12,7 +13,8 @@
 
 namespace halmoe {
 
-/// A view, and cheap to copy.
+/// An operation's weights: float, quantised or packed. It is cheap to copy. Unless they are packed
+/// it is a view, and their data must outlive its use.
 class Weights {
  public:
   /// One tensor whose first axis is the expert, or one matrix for a `linear` without experts.
@@ -20,15 +22,17 @@ class Weights {
   /// Matrices of one shape and dtype, each at its own address. This allocates: build it once.
   Weights(std::vector<ConstTensor> matrices)
       : source_(std::make_shared<const std::vector<ConstTensor>>(std::move(matrices))) {}
-  /// The same two, quantised, for `linear`, `moe` and `Experts`.
+  /// One quantised tensor or matrix, for `linear`, `moe` and `Experts`.
   Weights(const QuantizedTensor& stacked) : source_(stacked) {}
+  /// Quantised matrices of one shape and format, for `linear`, `moe` and `Experts`. This allocates.
   Weights(std::vector<QuantizedTensor> matrices)
       : source_(std::make_shared<const std::vector<QuantizedTensor>>(std::move(matrices))) {}
-  /// For the same three. This one keeps its weights alive.
+  /// Packed weights, for `linear`, `moe` and `Experts`. It keeps them alive.
   Weights(const PackedWeights& packed) : source_(packed) {}
 
-  // Moves copy, so that no Weights is ever empty.
+  /// Shares the contents. A move copies too, so that no Weights is ever empty.
   Weights(const Weights&) = default;
+  /// Shares the contents of another.
   Weights& operator=(const Weights&) = default;
   ~Weights() = default;
 
