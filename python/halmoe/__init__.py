@@ -2,7 +2,9 @@
 
 Letters: T tokens, k experts per token, L = T * k assignments, E experts, D model width, H expert
 width, R routed rows. A result is a PyTorch tensor if the first argument is one, and else a NumPy
-array.
+array. `out`, where a function has it, takes the result in place of a new array.
+
+`halmoe.torch` has the differentiable operators, and `halmoe.transformers` runs whole models.
 """
 
 from halmoe._gradients import grouped_mm_wgrad

@@ -28,16 +28,22 @@ def moe(
     addend: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """Run the layer on weights where they lie. With e = `expert_ids[t, j]`, and id -1 skipped:
+    """Run the expert layer, and read its weights in place.
+
+    `expert_ids` and `weights` are [T, k]. With e = `expert_ids[t, j]`, and id -1 skipped:
 
         out[t] = addend[t] + sum_j weights[t, j] * (
             down[e] @ act(gate_up[e] @ x[t] + gate_up_bias[e]) + down_bias[e])
 
     `x` is [T, D], `gate_up` [E, 2H, D] and `down` [E, D, H]; any weight may be a list of E
-    matrices, quantised or packed. With `up` [E, H, D], `gate_up` is the gate alone. `gating` says
-    how gate and up are ordered, or that there is no gate. `limit` first cuts gate to at most
-    `limit`, and up to within it. "gpt_oss" is `(up + 1) * gate * sigmoid(alpha * gate)`, with
-    `alpha` 1.702 and `limit` 7 unless given.
+    matrices, quantised or packed. With `up` [E, H, D], `gate_up` is the gate alone. The biases are
+    [E, 2H] and [E, D]. `addend` [T, D], such as a shared expert's output, joins the sum before that
+    is rounded.
+
+    With f the `activation`, `act` is `f(gate) * up`. `gating` says whether the rows of gate and up
+    are concatenated or interleaved. With "none" there are H rows, and `act` is f. `limit` first
+    cuts gate to at most `limit`, and up to within it. "gpt_oss" is
+    `(up + 1) * gate * sigmoid(alpha * gate)`, with `alpha` 1.702 and `limit` 7 unless given.
 
     `precision` is the narrowest type to which activations may be rounded before a product. By
     default it is that of packed weights, or else "bfloat16" for a bfloat16 `x`, or else "float32".
@@ -56,7 +62,8 @@ class Experts:
     """`moe` on weights in the kernels' layout, at their own bit width.
 
     It shares those that are PackedWeights. It packs a copy of the others, and keeps no reference to
-    them. A token's result has the same bits whatever else is in the batch.
+    them. A token's result has the same bits whatever else is in the batch. The arguments are those
+    of `moe`.
     """
 
     __slots__ = ("__weakref__", "_key", "_packed", "_projected_width")
@@ -90,18 +97,22 @@ class Experts:
         addend: Array | None = None,
         out: Array | None = None,
     ) -> Array:
+        """Run the layer on `x` [T, D], giving [T, D]. The arguments are those of `moe`."""
         return self._packed.run((x, expert_ids, weights, addend, out), None)
 
     @property
     def num_experts(self) -> int:
+        """E, the number of experts."""
         return self._packed.num_experts()
 
     @property
     def model_width(self) -> int:
+        """D, the width of a token."""
         return self._packed.model_width()
 
     @property
     def expert_width(self) -> int:
+        """H, the width between an expert's two matmuls."""
         return self._packed.expert_width()
 
     @property

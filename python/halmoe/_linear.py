@@ -28,14 +28,17 @@ class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the weights that were packed."""
         return self._shape
 
     @property
     def nbytes(self) -> int:
+        """The memory that the packed copy takes."""
         return self._nbytes
 
     @property
     def precision(self) -> Precision | None:
+        """The precision that they were packed with, if any was given."""
         return self._precision
 
     def __repr__(self) -> str:

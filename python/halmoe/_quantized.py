@@ -74,7 +74,7 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
     def from_fp8(
         cls, values: Array, scales: Array, block: Iterable[int] | None = None
     ) -> QuantizedTensor:
-        """weight = value * scale, where each `block` of (rows, columns) has one scale.
+        """View FP8: `weight = value * scale`, where each `block` of (rows, columns) has one scale.
 
         `values` [..., N, K] are float8_e4m3fn, or its uint8 bits. `scales` [..., ceil(N / rows),
         ceil(K / columns)] are floats, or float8_e8m0fnu or its bits. `block` may be left out where
@@ -85,7 +85,7 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
 
     @classmethod
     def from_mxfp4(cls, codes: Array, scales: Array) -> QuantizedTensor:
-        """weight = e2m1(code) * 2 ** (scale - 127).
+        """View MXFP4: `weight = e2m1(code) * 2 ** (scale - 127)`.
 
         `codes` are bytes [..., N, K/2] or [..., N, K/32, 16], whose low nibble is the even column.
         `scales` [..., N, K/32] are float8_e8m0fnu, or its uint8 bits.
@@ -97,7 +97,7 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
 
     @classmethod
     def from_nvfp4(cls, codes: Array, scales: Array, global_scale: Array) -> QuantizedTensor:
-        """weight = e2m1(code) * scale * global_scale.
+        """View NVFP4: `weight = e2m1(code) * scale * global_scale`.
 
         `codes` are bytes [..., N, K/2], whose low nibble is the even column. `scales`
         [..., N, K/16] are float8_e4m3fn, or its uint8 bits. `global_scale` [...] is a float for
@@ -109,7 +109,7 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
 
     @classmethod
     def from_int4(cls, codes: Array, scales: Array, zeros: Array | None = None) -> QuantizedTensor:
-        """weight = (code - zero) * scale, in groups of g columns.
+        """View int4: `weight = (code - zero) * scale`, in groups of g columns.
 
         `codes` are bytes [..., N, K/2], whose low nibble is the even column. `scales` are floats
         [..., N, K/g], and `zeros` uint8 of that shape. Without them, each zero is 8.
@@ -125,16 +125,17 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
 
     @property
     def scales(self) -> Array | None:
-        """None where blocks hold their own. An 8-bit float comes as its uint8 bits."""
+        """The scales, or None where blocks hold their own. An 8-bit float comes as uint8 bits."""
         return self._scales
 
     @property
     def zeros(self) -> Array | None:
+        """The zero points of "int4", if any were given."""
         return self._zeros
 
     @property
     def global_scale(self) -> Array | None:
-        """One for each matrix."""
+        """The scale of each whole matrix, for "nvfp4" alone."""
         return self._global_scale
 
     @property
@@ -144,14 +145,17 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
 
     @property
     def format(self) -> Format:
+        """How the values are stored, such as "q4_k"."""
         return self._format
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the values, not of their bytes."""
         return self._shape
 
     @property
     def nbytes(self) -> int:
+        """The memory that the blocks or codes, the scales and the zeros take."""
         apart = sum(plane.nbytes for plane in self._planes_apart() if plane is not None)
         return math.prod(self._shape_in_bytes) + apart
 

@@ -36,18 +36,22 @@ class Plan:
 
     @property
     def num_tokens(self) -> int:
+        """T, the number of tokens."""
         return self._sorted.num_tokens()
 
     @property
     def top_k(self) -> int:
+        """k, the experts of each token. It is 1 for a plan of flat ids."""
         return self._sorted.top_k()
 
     @property
     def num_experts(self) -> int:
+        """E, the number of experts."""
         return self._sorted.num_experts()
 
     @property
     def num_rows(self) -> int:
+        """R, the number of routed rows, padding included."""
         return self._sorted.num_rows()
 
     def __repr__(self) -> str:
@@ -132,8 +136,10 @@ def route(
 ) -> tuple[Array, Array]:
     """Pick each token's `top_k` experts from `logits` [T, E], best first.
 
-    Returns int32 ids and float32 weights, both [T, k]. Experts are picked by score plus `bias`
-    [E]. The weights are the scores alone, divided by their sum if `renormalize`, times `scale`.
+    Returns int32 ids and float32 weights, both [T, k]. `scoring` turns logits into scores, and
+    experts are picked by score plus `bias` [E]. The weights are the scores alone, divided by their
+    sum if `renormalize`, times `scale`.
+
     With `groups`, experts form that many equal runs, and only the `top_groups` best are eligible.
     A run ranks by the sum of its two best biased scores, or by its best one if `group_ranking` is
     "max". Ties go to the lower id; NaN ranks last.

@@ -3,6 +3,7 @@
 from halmoe import _native
 
 __version__: str = _native.version
+"""The release, as "major.minor.patch"."""
 
 
 def set_num_threads(n: int) -> None:

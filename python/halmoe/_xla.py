@@ -33,6 +33,12 @@ def xla_scatter(
     that does not fit whole is dropped, loses its outside elements, is moved inside or raises
     IndexError, as `out_of_bounds` says. The two hints never change a result. `out=dst` updates in
     place.
+
+    - `update_window_dims`: the axes of `src` that lie within a window. The others follow `index`.
+    - `inserted_window_dims`: the axes of `dst`, of window size 1, that `src` leaves out.
+    - `scattered_dims_to_operand_dims`: the axis of `dst` that each entry of a vector addresses.
+    - `input_batching_dims`, `scatter_indices_batching_dims`: paired axes of `dst` and `index`.
+    - `reduce_mode`: how an update combines with the element that it lands on. None replaces it.
     """
     return _native.xla_scatter(
         dst,
@@ -72,6 +78,11 @@ def xla_gather(
     This is StableHLO's `gather`. Index vectors lie along `index_vector_dim` (the last axis unless
     given). A slice that does not fit whole is moved inside or raises IndexError, as
     `out_of_bounds` says. The hint never changes a result.
+
+    - `offset_dims`: the axes of the result that lie within a slice. The others follow `index`.
+    - `collapsed_slice_dims`: the axes of `src`, of slice size 1, that the result leaves out.
+    - `start_index_map`: the axis of `src` that each entry of a vector addresses.
+    - `operand_batching_dims`, `start_indices_batching_dims`: paired axes of `src` and `index`.
     """
     return _native.xla_gather(
         src,

@@ -108,6 +108,7 @@ class Experts(halmoe.Experts):
     def __call__(  # type: ignore[override]
         self, x: Tensor, expert_ids: Tensor, weights: Tensor, *, addend: Tensor | None = None
     ) -> Tensor:
+        """Run the layer on `x` [T, D], giving [T, D]. The arguments are those of `moe`."""
         x = autocast(as_tensor("Experts", "x", x))
         ids = as_indices("Experts", "expert_ids", expert_ids, x)
         weights = as_scores("Experts", "weights", weights, x)
