@@ -21,17 +21,17 @@ class Plan:
 
     @property
     def indices(self) -> Array:
-        """[R]: each routed row's assignment, or -1 for a padding row."""
+        """Each routed row's assignment, or -1 for a padding row: [R]."""
         return self._sorted.indices()
 
     @property
     def counts(self) -> Array:
-        """[E]: the assignments that each expert was asked for, before any drop."""
+        """The assignments that each expert was asked for, before any drop: [E]."""
         return self._sorted.counts()
 
     @property
     def offsets(self) -> Array:
-        """[E]: the end of each expert's rows, padding included."""
+        """The end of each expert's rows, padding included: [E]."""
         return self._sorted.offsets()
 
     @property
@@ -168,10 +168,10 @@ def gather(
     weights: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """[T, D] to [R, D]: `out[i] = x[indices[i] // k]`, times its weight. Padding rows are zero.
+    """Copy the tokens `x` [T, D] into routed order, giving [R, D].
 
-    `routing` is a Plan, or a permutation of [0, L) with `top_k`. `weights` is [L] or [T, k], by
-    assignment.
+    `out[i] = x[indices[i] // k]`, times its weight. Padding rows are zero. `routing` is a Plan, or
+    a permutation of [0, L) with `top_k`. `weights` is [L] or [T, k], by assignment.
     """
     return _native.gather(x, _unwrap("gather", routing, top_k), weights, out)
 
@@ -184,9 +184,10 @@ def scatter(
     weights: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """[R, D] to [T, D]: the weighted sum of each token's routed rows, in slot order.
+    """Sum the rows of `routed` [R, D] back into token order, giving [T, D].
 
-    The arguments are those of `gather`. A dropped or unrouted assignment adds nothing.
+    Each token gets the weighted sum of its rows, in slot order. The other arguments are those of
+    `gather`. A dropped or unrouted assignment adds nothing.
     """
     return _native.scatter(routed, _unwrap("scatter", routing, top_k), weights, out)
 
