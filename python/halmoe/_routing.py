@@ -21,33 +21,37 @@ class Plan:
 
     @property
     def indices(self) -> Array:
-        """[R]: each routed row's assignment, or -1 for a padding row."""
+        """Each routed row's assignment, or -1 for a padding row: [R]."""
         return self._sorted.indices()
 
     @property
     def counts(self) -> Array:
-        """[E]: the assignments that each expert was asked for, before any drop."""
+        """The assignments that each expert was asked for, before any drop: [E]."""
         return self._sorted.counts()
 
     @property
     def offsets(self) -> Array:
-        """[E]: the end of each expert's rows, padding included."""
+        """The end of each expert's rows, padding included: [E]."""
         return self._sorted.offsets()
 
     @property
     def num_tokens(self) -> int:
+        """T, the number of tokens."""
         return self._sorted.num_tokens()
 
     @property
     def top_k(self) -> int:
+        """k, the experts of each token. It is 1 for a plan of flat ids."""
         return self._sorted.top_k()
 
     @property
     def num_experts(self) -> int:
+        """E, the number of experts."""
         return self._sorted.num_experts()
 
     @property
     def num_rows(self) -> int:
+        """R, the number of routed rows, padding included."""
         return self._sorted.num_rows()
 
     def __repr__(self) -> str:
@@ -132,8 +136,10 @@ def route(
 ) -> tuple[Array, Array]:
     """Pick each token's `top_k` experts from `logits` [T, E], best first.
 
-    Returns int32 ids and float32 weights, both [T, k]. Experts are picked by score plus `bias`
-    [E]. The weights are the scores alone, divided by their sum if `renormalize`, times `scale`.
+    Returns int32 ids and float32 weights, both [T, k]. `scoring` turns logits into scores, and
+    experts are picked by score plus `bias` [E]. The weights are the scores alone, divided by their
+    sum if `renormalize`, times `scale`.
+
     With `groups`, experts form that many equal runs, and only the `top_groups` best are eligible.
     A run ranks by the sum of its two best biased scores, or by its best one if `group_ranking` is
     "max". Ties go to the lower id; NaN ranks last.
@@ -162,10 +168,10 @@ def gather(
     weights: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """[T, D] to [R, D]: `out[i] = x[indices[i] // k]`, times its weight. Padding rows are zero.
+    """Copy the tokens `x` [T, D] into routed order, giving [R, D].
 
-    `routing` is a Plan, or a permutation of [0, L) with `top_k`. `weights` is [L] or [T, k], by
-    assignment.
+    `out[i] = x[indices[i] // k]`, times its weight. Padding rows are zero. `routing` is a Plan, or
+    a permutation of [0, L) with `top_k`. `weights` is [L] or [T, k], by assignment.
     """
     return _native.gather(x, _unwrap("gather", routing, top_k), weights, out)
 
@@ -178,9 +184,10 @@ def scatter(
     weights: Array | None = None,
     out: Array | None = None,
 ) -> Array:
-    """[R, D] to [T, D]: the weighted sum of each token's routed rows, in slot order.
+    """Sum the rows of `routed` [R, D] back into token order, giving [T, D].
 
-    The arguments are those of `gather`. A dropped or unrouted assignment adds nothing.
+    Each token gets the weighted sum of its rows, in slot order. The other arguments are those of
+    `gather`. A dropped or unrouted assignment adds nothing.
     """
     return _native.scatter(routed, _unwrap("scatter", routing, top_k), weights, out)
 
