@@ -1,10 +1,10 @@
 """Builds kernels under other schedules, checks them, and times them in turns with the default.
 
-  scripts/schedule scatter by_row                     a named schedule
-  scripts/schedule grouped_mm mine --new              starts one, as a copy of the default
-  scripts/schedule grouped_mm Adams2019:beam_size=1   an autoscheduler, with a parameter
-  scripts/schedule tasks row_block=64,128,256         the wrapper's task sizes
-  scripts/schedule linkable                           the linkable matmuls beside the API's
+scripts/schedule scatter by_row                     a named schedule
+scripts/schedule grouped_mm mine --new              starts one, as a copy of the default
+scripts/schedule grouped_mm Adams2019:beam_size=1   an autoscheduler, with a parameter
+scripts/schedule tasks row_block=64,128,256         the wrapper's task sizes
+scripts/schedule linkable                           the linkable matmuls beside the API's
 """
 
 import argparse

@@ -50,13 +50,17 @@ class Gather : public Moving<Gather> {
   void generate() {
     const Expr tokens = x.dim(1).extent();
     const Expr assignments = weights.dim(0).extent();
-    auto stages = algorithms::gather(type, read(type, x), entries(assignment_of_row, assignments), weights,
-                                     linkable ? cast<bool>(1) : Expr(*is_weighted_), tokens, top_k);
+    auto stages =
+        algorithms::gather(type, read(type, x), entries(assignment_of_row, assignments), weights,
+                           linkable ? cast<bool>(1) : Expr(*is_weighted_), tokens, top_k);
     *out_ = stages.out = written(type, stages.out);
     require_dense_rows(x, assignment_of_row, *out_);
     allow_any_strides(weights);
     if (linkable) {
-      out_->dim(0).set_extent(x.dim(0).extent()).dim(1).set_extent(assignment_of_row.dim(0).extent());
+      out_->dim(0)
+          .set_extent(x.dim(0).extent())
+          .dim(1)
+          .set_extent(assignment_of_row.dim(0).extent());
       require_elements(*this, x, assignment_of_row);
       require_assignments(*this, "weights", assignments, tokens, top_k);
     }
@@ -84,8 +88,8 @@ class Scatter : public Moving<Scatter> {
 
   void generate() {
     const Expr rows = routed.dim(1).extent();
-    auto stages = algorithms::scatter(from, to, read(from, routed), entries(row_of_assignment, rows),
-                                      weights, rows, top_k);
+    auto stages = algorithms::scatter(from, to, read(from, routed),
+                                      entries(row_of_assignment, rows), weights, rows, top_k);
     out = stages.out = written(to, stages.out);
     require_dense_rows(routed, row_of_assignment, out);
     allow_any_strides(weights);
@@ -119,8 +123,9 @@ class ScatterWgrad : public Moving<ScatterWgrad> {
     const Expr width = routed.dim(0).extent();
     const Expr rows = routed.dim(1).extent();
     const Expr tokens = grad.dim(1).extent();
-    auto stages = algorithms::scatter_wgrad(type, read(type, routed), read(type, grad),
-                                            entries(row_of_assignment, rows), width, rows, tokens, top_k);
+    auto stages =
+        algorithms::scatter_wgrad(type, read(type, routed), read(type, grad),
+                                  entries(row_of_assignment, rows), width, rows, tokens, top_k);
     out = stages.out;
     require_dense_rows(routed, grad, row_of_assignment, out);
     if (linkable) {

@@ -43,7 +43,9 @@ def default_of(kernel: str) -> tuple[str, str]:
 def copy_of_default(kernel: str) -> str:
     device, default = default_of(kernel)
     for path in sorted((ROOT / "schedules" / device).glob("*.h")):
-        if found := re.search(rf"^inline void {default}(\(.*?^}}\n)", path.read_text(), re.M | re.S):
+        if found := re.search(
+            rf"^inline void {default}(\(.*?^}}\n)", path.read_text(), re.M | re.S
+        ):
             header = path.relative_to(ROOT)
             return TEMPLATE.format(
                 kernel=kernel, device=device, default=default, header=header, rest=found[1]

@@ -54,9 +54,9 @@ class Matmul : public Generator<Matmul<is_dot>> {
     start(column, row, tile) =
         select(is_valid(tile), any_floats(bias, bias_type)(real, expert), 0.0f);
     const int step = is_dot ? lanes : 1;
-    auto stages =
-        algorithms::matmul(rows, widened, start, x.dim(0).extent() / step * step,
- [&](const Expr&, const Expr&, const Expr& of_tile) { return is_valid(of_tile); });
+    auto stages = algorithms::matmul(
+        rows, widened, start, x.dim(0).extent() / step * step,
+        [&](const Expr&, const Expr&, const Expr& of_tile) { return is_valid(of_tile); });
     out = stages.out;
     require_dense_rows(x, entry_of_tile, expert_of_tile, out);
     require_rows_for(lanes, weights);

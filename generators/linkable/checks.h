@@ -1,4 +1,5 @@
-// What the linkable kernels share. No wrapper stands before them, so they check their own arguments.
+// What the linkable kernels share. No wrapper stands before them, so they check their own
+// arguments.
 #pragma once
 
 #include <vector>
@@ -27,7 +28,8 @@ inline Func as_elements(DType dtype, const Func& stored) {
 
 /// The entries of `map`, which fail the call unless they are from `lowest` to count - 1. They are
 /// computed first, so that a bad one stops the call before any output is written.
-inline Func checked_map(const Func& map, const std::string& name, const Expr& count, int lowest = -1) {
+inline Func checked_map(const Func& map, const std::string& name, const Expr& count,
+                        int lowest = -1) {
   const Var i("i");
   Func checked("checked");
   checked(i) = require(map(i) >= lowest && map(i) < count, map(i), name, "at", i, "is", map(i),
@@ -40,9 +42,9 @@ inline Func checked_ends(const GeneratorInput<Buffer<int32_t, 1>>& offsets, cons
   const Var group("group");
   const Func given = BoundaryConditions::constant_exterior(offsets, 0);
   Func ends("ends");
-  ends(group) = require(given(group) >= given(group - 1) && given(group) <= rows, given(group),
-                        "offsets at", group, "is", given(group), "but must be from",
-                        given(group - 1), "to", rows);
+  ends(group) =
+      require(given(group) >= given(group - 1) && given(group) <= rows, given(group), "offsets at",
+              group, "is", given(group), "but must be from", given(group - 1), "to", rows);
   return ends.compute_root();
 }
 

@@ -86,8 +86,8 @@ class BlockPasses {
   void stream_panels(int code_lead = kLongStreamLead,
                      passes::Cache cache = passes::Cache::first) const {
     for (const ImageParam& plane : inputs_) {
-      add<passes::FetchAhead>(plane.name(),
-                              plane.dimensions() == 4 ? code_lead : kWeightStreamLead, cache);
+      add<passes::FetchAhead>(plane.name(), plane.dimensions() == 4 ? code_lead : kWeightStreamLead,
+                              cache);
     }
     add<passes::DeclarePrefetch>(inputs_.front().name());
   }

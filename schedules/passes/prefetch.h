@@ -87,8 +87,8 @@ class FetchAhead : public ir::IRMutator {
     }
     const Expr address = reinterpret<int64_t>(ir::Variable::make(Handle(), buffer_)) +
                          ramp->base * load->type.bytes() + bytes_;
-    return ir::Call::make(load->type, ir::Call::return_second,
-                          {prefetch(address, cache_), load}, ir::Call::Intrinsic);
+    return ir::Call::make(load->type, ir::Call::return_second, {prefetch(address, cache_), load},
+                          ir::Call::Intrinsic);
   }
 
  private:

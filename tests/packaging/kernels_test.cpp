@@ -175,8 +175,8 @@ TEST_P(Kernels, RefuseBadMatmulsBeforeWriting) {
         refused(kMatmulWgrad[0](View(x), View(x), View(bad), View(out)), out, "offsets at 1"));
   }
   const Array shallower = Array::filled(f32, {2, 2, 3}, 1);
-  EXPECT_TRUE(refused(kGatherMm[0](View(w), View(shallower), View(good), View(good), View(out)), out,
-                      "rhs.extent.1"));
+  EXPECT_TRUE(refused(kGatherMm[0](View(w), View(shallower), View(good), View(good), View(out)),
+                      out, "rhs.extent.1"));
   EXPECT_TRUE(refused(kMatmulWgrad[0](View(x), View(w.entry(0)), View(good), View(out)), out,
                       "grad.extent.1"));
 }

@@ -96,9 +96,7 @@ void MatmulEngine::run(const GroupedMatmul& matmul, const MatmulShape& shape,
   const Matrix* in_place = sample.weights.matrix();
   const bool is_by_columns =
       sample.is_transposed || (in_place != nullptr && in_place->column_stride == 1);
-  Splitter splitter(
-      shape, ends, executor_.threads(),
-      is_by_columns);
+  Splitter splitter(shape, ends, executor_.threads(), is_by_columns);
   const std::span<GroupTasks> groups = group_tasks_.first(ends.size());
   int64_t tasks = 0;
   for (int64_t group = 0; group < std::ssize(ends); ++group) {

@@ -143,7 +143,8 @@ class TaskLoops {
 
   [[nodiscard]] int64_t strip_columns(DType sum_type) const {
     const int64_t granule_bytes = parts_ * height_ * kColumnGranule * size_of(sum_type);
-    const int64_t granules = std::max<int64_t>(task_sizes(*paths_[0]).strip_bytes / granule_bytes, 1);
+    const int64_t granules =
+        std::max<int64_t>(task_sizes(*paths_[0]).strip_bytes / granule_bytes, 1);
     return even_piece(task_.columns.size(), granules * kColumnGranule, kColumnGranule);
   }
 
