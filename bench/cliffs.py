@@ -102,7 +102,7 @@ def main() -> None:
     rounds = parser.parse_args().rounds
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    print(f"{halmoe.isa()}, torch {torch.__version__}; microseconds, and halmoe over PyTorch")
+    print(f"{halmoe.isa()}, torch {torch.__version__}; microseconds, and halmoe's relative speed")
     worst = 0.0
     for title, ours, theirs in cases():
         torch.testing.assert_close(ours(), theirs(), rtol=1e-3, atol=1e-3)
@@ -114,7 +114,7 @@ def main() -> None:
         }
         us = {name: 1e3 * ms / calls for name, ms in in_turns(turns, rounds).items()}
         worst = max(worst, ratio := us["halmoe"] / us["torch"])
-        print(f"{title:44}{us['halmoe']:11.1f}{us['torch']:11.1f}{ratio:7.2f}x", flush=True)
+        print(f"{title:44}{us['halmoe']:11.1f}{us['torch']:11.1f}{1 / ratio:7.2f}x", flush=True)
     if worst > LIMIT:
         raise SystemExit(f"halmoe took {worst:.2f} times as long as PyTorch")
 

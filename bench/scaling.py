@@ -36,7 +36,7 @@ def main() -> None:
     else:
         names = [name for name in arguments.operations if name != "experts_int8"]
     flush = CacheFlusher()
-    print(markdown_rows([["Operation", *sizes, "Ratio"]]))
+    print(markdown_rows([["Operation", *sizes, "Speed for each token"]]))
     beyond = []
     for name in names:
         rivals = {size: getattr(calls, name)().call for size, calls in sizes.items()}
@@ -45,7 +45,7 @@ def main() -> None:
         if rounds > FEWEST_ROUNDS:
             small, large = in_turns(rivals, rounds, flush).values()
         times = f"{milliseconds(small)} | {milliseconds(large)}"
-        print(f"| {name} | {times} | {large / small:.1f} |", flush=True)
+        print(f"| {name} | {times} | {FACTOR * small / large:.2f} |", flush=True)
         if large > LIMIT * small:
             beyond.append(name)
     if beyond:

@@ -43,7 +43,7 @@ def main() -> None:
     batches = {name: functools.partial(timeit.Timer(c).timeit, CALLS) for name, c in calls.items()}
     times = in_turns(batches, rounds=30)
     for name, time in times.items():
-        print(f"{name:22}{1e3 * time / CALLS:6.2f} us {time / times['torch.matmul']:5.2f}x")
+        print(f"{name:22}{1e3 * time / CALLS:6.2f} us {times['torch.matmul'] / time:5.2f}x")
 
 
 if __name__ == "__main__":

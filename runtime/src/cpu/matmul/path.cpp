@@ -62,6 +62,19 @@ constexpr MatmulPath kOnBlocks{.name = "float32 multiply-adds",
                                .multiply = multiply_by_blocks,
                                .on_stored_blocks = &kOnStoredBlocks};
 
+/// Decodes blocks to bfloat16 for the tiles, and leaves few rows to a path in vector registers.
+constexpr MatmulPath blocks_on_amx(const MatmulPath& in_vectors) {
+  return {.name = "bfloat16 on AMX tiles",
+          .needs = Features::amx | Features::avx512,
+          .serves = in_vectors.serves,
+          .rounding = {.to_bfloat16 = true, .to_int8 = in_vectors.rounding.to_int8},
+          .blocking = &kAmxBlocking,
+          .stage = leave_rows,
+          .packing = &kIntoBlockPanels,
+          .multiply = multiply_blocks_on_amx,
+          .under_few_rows = &in_vectors};
+}
+
 /// The first that applies is taken.
 constexpr std::array kPaths{
     MatmulPath{.name = "bfloat16 on AMX tiles",
@@ -93,25 +106,8 @@ constexpr std::array kPaths{
                .stage = leave_rows,
                .packing = &kIntoPanels,
                .multiply = multiply_by_panels},
-    // These two differ only in what takes over under few rows.
-    MatmulPath{.name = "bfloat16 on AMX tiles",
-               .needs = Features::amx | Features::avx512,
-               .serves = kNarrowBlocks | kWideBlocks,
-               .rounding = {.to_bfloat16 = true, .to_int8 = true},
-               .blocking = &kAmxBlocking,
-               .stage = leave_rows,
-               .packing = &kIntoBlockPanels,
-               .multiply = multiply_blocks_on_amx,
-               .under_few_rows = &kInt8OnBlocks},
-    MatmulPath{.name = "bfloat16 on AMX tiles",
-               .needs = Features::amx | Features::avx512,
-               .serves = kNarrowBlocks | kWideBlocks | kFloatBlocks,
-               .rounding = {.to_bfloat16 = true},
-               .blocking = &kAmxBlocking,
-               .stage = leave_rows,
-               .packing = &kIntoBlockPanels,
-               .multiply = multiply_blocks_on_amx,
-               .under_few_rows = &kOnBlocks},
+    blocks_on_amx(kInt8OnBlocks),
+    blocks_on_amx(kOnBlocks),
     kInt8OnBlocks,
     kOnBlocks,
     MatmulPath{.name = "float32 multiply-adds",
@@ -138,7 +134,7 @@ const MatmulPath& choose_path(Features features, const WeightType& weights, Roun
   throw std::logic_error("halmoe: no matmul path serves these weights");
 }
 
-const MatmulPath* path_in_place(Features features, const MatmulPath& path,
+const MatmulPath* path_for_task(Features features, const MatmulPath& path,
                                 const WeightView& weights, int64_t rows) {
   if (weights.type().encoding && !weights.is_packed()) {
     const MatmulPath* few = path.under_few_rows;

@@ -60,8 +60,9 @@ inline const MatmulPath& choose_exact_path(Features features, DType weights, DTy
   return choose_path(features, WeightType::in_place(weights), {.to_bfloat16 = rows == DType::bf16});
 }
 
-/// What a task of this many rows takes instead of `path`, if packing would not pay. May be null.
-const MatmulPath* path_in_place(Features features, const MatmulPath& path,
+/// What a task of this many rows takes instead of `path`, on weights that are not packed yet: one
+/// that reads them in place, or that suits few rows. Null if `path` itself is best.
+const MatmulPath* path_for_task(Features features, const MatmulPath& path,
                                 const WeightView& weights, int64_t rows);
 
 }  // namespace halmoe::internal::cpu

@@ -113,7 +113,7 @@ class TaskLoops {
     Paths in_place{};
     for (int part = 0; part < parts_; ++part) {
       in_place[part] =
-          path_in_place(serial_.features(), *shape.paths[part], operands_[part].weights, height_);
+          path_for_task(serial_.features(), *shape.paths[part], operands_[part].weights, height_);
       if (in_place[part] == nullptr || in_place[part] != in_place[0]) return shape.paths;
     }
     return in_place;
