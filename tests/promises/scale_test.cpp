@@ -16,6 +16,7 @@ constexpr int64_t kRows = 524289;
 constexpr int64_t kWidth = 4096;
 constexpr int64_t kLongest = INT32_MAX;
 constexpr int64_t kLongestTiled = kLongest - (1 << 20) + 1;
+constexpr double kSlack = 1e-5;
 
 Array corner(Array array, const Dims& shape) {
   for (int axis = 0; axis < shape.size(); ++axis) {
@@ -36,8 +37,9 @@ Array embedded(const Array& small, const Dims& shape) {
   return array;
 }
 
-testing::AssertionResult ends_in(const Array& result, const Array& expected) {
-  return is_close(corner(result, expected.shape()), expected, 1e-5);
+testing::AssertionResult ends_in(const Array& result, const Array& expected,
+                                 double slack = kSlack) {
+  return is_close(corner(result, expected.shape()), expected, slack);
 }
 
 /// -1 but for the last.
@@ -56,6 +58,8 @@ class Vast : public testing::Test {
   Random random{0};
   LayerCase c{random, {1, 32, 3, 1, 1, bf16, bf16, Gating::interleaved}};
   ExpertsOptions interleaved{.gating = Gating::interleaved};
+  /// A matrix unit rounds the layer's hidden rows to bfloat16.
+  double layer_slack = may_round(context, bf16, std::nullopt) ? kRoundingSlack : kSlack;
   Array first = Array::filled(i32, {1}, 0);
   Array one_row = Array::filled(i32, {1}, 1);
 };
@@ -79,12 +83,14 @@ TEST_F(Vast, TheLayerReachesDeepSeekV3sLastExpert) {
   const Array saved(f32, {1, 4096});
   moe(context, x, ids, c.weights, gate_up, down, out,
       {.gating = Gating::interleaved, .pre_activations = saved});
-  EXPECT_TRUE(ends_in(out, c.expected()));
+  EXPECT_TRUE(ends_in(out, c.expected(), layer_slack));
 
   moe_backward(context, x, ids, c.weights, gate_up, down, saved, x, {.x = out}, interleaved);
-  EXPECT_TRUE(ends_in(out, reference::moe_backward(c.x, c.ids, c.weights, c.gate_up, c.down,
-                                                   corner(saved, {1, 6}), c.x, c.options)
-                               .x));
+  EXPECT_TRUE(ends_in(out,
+                      reference::moe_backward(c.x, c.ids, c.weights, c.gate_up, c.down,
+                                              corner(saved, {1, 6}), c.x, c.options)
+                          .x,
+                      layer_slack));
 
   constexpr QuantFormat kFormat = QuantFormat::q8_0;
   const Array blocks = reference::random_blocks(random, kFormat, c.gate_up.shape());
@@ -124,8 +130,9 @@ TEST_F(Vast, AnAxisTooLongToTileIsRefused) {
   const Array row = vast(bf16, {1, kLongestTiled + 1});
   const Array dot(f32, {1});
   const char* const text = "must be at most 2^31 - 2^20";
-  EXPECT_TRUE(
-      fails(ErrorKind::value, text, [&] { scatter_wgrad(context, row, row, {first, 1}, dot); }));
+  EXPECT_TRUE(fails(ErrorKind::value, text, [&] {
+    scatter_wgrad(context, row, row, {first, 1}, dot);
+  }));
   EXPECT_TRUE(fails(ErrorKind::value, text, [&] { route_shape(row, 1); }));
   EXPECT_TRUE(fails(ErrorKind::value, text, [&] { scatter_wgrad_shape({first, 1, kLongest}); }));
   EXPECT_TRUE(fails(ErrorKind::value, text,
@@ -204,8 +211,10 @@ TEST_F(Large, WeightGradients) {
                embedded(c.down, {129, kWidth, kWidth / 2}), embedded(saved, {1, kWidth}), token,
                {.gate_up = out}, interleaved);
   EXPECT_TRUE(ends_in(
-      out, reference::moe_backward(c.x, c.ids, c.weights, c.gate_up, c.down, saved, c.x, c.options)
-               .gate_up));
+      out,
+      reference::moe_backward(c.x, c.ids, c.weights, c.gate_up, c.down, saved, c.x, c.options)
+          .gate_up,
+      layer_slack));
 }
 
 TEST_F(Large, TheLayer) {
@@ -213,13 +222,13 @@ TEST_F(Large, TheLayer) {
   const Array out = vast(bf16, x.shape());
   moe(context, x, ending_in({kRows, 1}, 0), embedded(c.weights, {kRows, 1}),
       embedded(c.gate_up, {1, 6, kWidth}), embedded(c.down, {1, kWidth, 3}), out, c.options);
-  EXPECT_TRUE(ends_in(out, c.expected()));
+  EXPECT_TRUE(ends_in(out, c.expected(), layer_slack));
 
   const Experts experts(context, embedded(c.gate_up, {129, kWidth, kWidth}),
                         embedded(c.down, {129, kWidth, kWidth / 2}), interleaved);
   const Array packed(bf16, {1, kWidth});
   experts(context, corner(x, {1, kWidth}), ending_in({1, 1}, 128), c.weights, packed);
-  EXPECT_TRUE(ends_in(packed, c.expected()));
+  EXPECT_TRUE(ends_in(packed, c.expected(), layer_slack));
 }
 
 TEST_F(Large, QuantizeAndBack) {
