@@ -13,8 +13,8 @@ LARGEST = float(np.finfo(np.float32).max)
 #: normal values. Rounding to each group's range, without a search, does not.
 SEARCHED = {
     "q5_0": (65504 * 16, 0.0415),
-    "q4_k": (65504 * 63, 0.0705),
-    "q5_k": (65504 * 63, 0.0352),
+    "q4_k": (65504 * 63, 0.0720),
+    "q5_k": (65504 * 63, 0.0356),
     "q6_k": (65504 * 4096, 0.0170),
 }
 
@@ -66,6 +66,15 @@ def test_the_search_lowers_the_error_at_every_size(format):
         assert error_of(w * np.float32(scale), format) < error
     # Here a float16 scale is subnormal, and has few bits left.
     assert error_of(w * np.float32(2e-6), format) < 1.5 * error
+
+
+@pytest.mark.parametrize("format", ["q4_k", "q5_k"])
+def test_a_groups_largest_value_has_less_error_than_the_rest(format):
+    """A plain least-squares fit gives it as much or more, which costs a model perplexity."""
+    w = normal(64, 4352)
+    squares = np.square(read_back(w, format) - w).reshape(-1, 32)
+    largest = np.abs(w).reshape(-1, 32).argmax(-1, keepdims=True)
+    assert np.take_along_axis(squares, largest, -1).mean() < 0.7 * squares.mean()
 
 
 @pytest.mark.parametrize("format", SEARCHED)
