@@ -106,4 +106,4 @@ print(halmoe.isa(), halmoe.grouped_mm(ones[0], ones, [64]).astype(int).min())
 def test_takes_the_next_path_if_linux_refuses_the_tiles():
     """It refuses a process with a signal stack that is too small for them."""
     printed = subprocess.check_output([sys.executable, "-c", SMALL_SIGNAL_STACK])
-    assert printed.split() == [b"avx512", b"64"]
+    assert printed.split() == [b"avx512_vnni", b"64"]
