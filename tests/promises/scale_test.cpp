@@ -130,9 +130,8 @@ TEST_F(Vast, AnAxisTooLongToTileIsRefused) {
   const Array row = vast(bf16, {1, kLongestTiled + 1});
   const Array dot(f32, {1});
   const char* const text = "must be at most 2^31 - 2^20";
-  EXPECT_TRUE(fails(ErrorKind::value, text, [&] {
-    scatter_wgrad(context, row, row, {first, 1}, dot);
-  }));
+  EXPECT_TRUE(
+      fails(ErrorKind::value, text, [&] { scatter_wgrad(context, row, row, {first, 1}, dot); }));
   EXPECT_TRUE(fails(ErrorKind::value, text, [&] { route_shape(row, 1); }));
   EXPECT_TRUE(fails(ErrorKind::value, text, [&] { scatter_wgrad_shape({first, 1, kLongest}); }));
   EXPECT_TRUE(fails(ErrorKind::value, text,
