@@ -3,6 +3,7 @@
 #include "runtime/src/cpu/matmul/path.h"
 
 /// 0 keeps a path's own size. experiments/tasks.py has the same fields.
+// NOLINTNEXTLINE(misc-use-internal-linkage): it is the type of an exported variable.
 struct ChosenSizes {
   std::int64_t row_block, sum_bytes, strip_bytes, tasks_per_thread, large_task_rows, smallest_task,
       fetch_rows;
