@@ -22,10 +22,13 @@ namespace halmoe::layouts {
 /// Where the depth is contiguous, this many passes over a weight tile in place beat packing it.
 inline constexpr std::int64_t kInPlacePasses = 4;
 
-/// Few rows leave room for long ones, so that weights in place are read from end to end. For
-/// several passes, a weight tile has to stay in cache.
+/// The bytes of a staged row whose weight tile has to stay in cache.
+inline constexpr std::int64_t kCachedTileRowBytes = 2 * kDepthBlockBytes;
+
+/// Few rows leave room for long ones, so that weights in place are read from end to end. More rows
+/// make several passes over a tile.
 constexpr std::int64_t in_place_row_bytes(std::int64_t rows) {
-  return rows <= kInPlaceRows ? 64 * 1024 : 2 * kDepthBlockBytes;
+  return rows <= kInPlaceRows ? 64 * 1024 : kCachedTileRowBytes;
 }
 
 /// Where weights lie with their columns contiguous, a narrow slice would read memory in short runs.

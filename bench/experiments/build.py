@@ -10,7 +10,7 @@ from pathlib import Path
 
 AUTOSCHEDULERS = ("Adams2019", "Mullapudi2016", "Li2018")
 DEVICE_AUTOSCHEDULERS = ("Anderson2021",)
-SEARCH_SECONDS = 60
+SEARCH_SECONDS = 180
 
 
 @dataclass(frozen=True)

@@ -50,8 +50,24 @@ inline void set_estimates(Halide::Internal::AbstractGenerator& generator) {
   }
 }
 
+/// A linkable kernel computes its checks first, whatever the schedule. Mullapudi2016 refuses a
+/// pipeline with any stage placed already.
+inline void forget_placed_stages(Halide::Internal::AbstractGenerator& generator) {
+  using namespace Halide;
+  for (const auto& argument : generator.arginfos()) {
+    if (argument.dir != Internal::ArgInfoDirection::Output) continue;
+    const Func output = generator.output_func(argument.name).at(0);
+    for (const auto& [name, stage] : Internal::find_transitive_calls(output.function())) {
+      if (name != output.name()) Func(stage).compute_inline();
+    }
+  }
+}
+
 void schedule(Halide::Internal::AbstractGenerator& generator, const auto&... /*written*/) {
   set_estimates(generator);
+  if (generator.context().autoscheduler_params().name == "Mullapudi2016") {
+    forget_placed_stages(generator);
+  }
 }
 
 }  // namespace halmoe::generators

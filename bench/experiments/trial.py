@@ -17,7 +17,8 @@ from comparison.calls import Case
 from comparison.measure import flat, relative_error
 
 #: A variant is given up once its first call has taken this many times the default's, and a second.
-PATIENCE = 20
+#: Autoschedulers are up to a hundred times slower on the whole matmuls.
+PATIENCE = 200
 FEWEST_ROUNDS, MOST_ROUNDS = 3, 25
 
 

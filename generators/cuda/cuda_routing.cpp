@@ -31,8 +31,9 @@ class MoveRows : public Generator<Kernel> {
  protected:
   [[nodiscard]] int lanes() const { return lanes_of(type, wide == 1); }
 
-  void finish(const Func& result) {
-    out = result;
+  void finish(const auto& written, auto& stages) {
+    out = stages.out;
+    schedule(*this, written, stages, lanes());
     require_rows_for(lanes(), rows, out);
     require_dense_rows(map);
     allow_any_strides(weights);
@@ -51,8 +52,7 @@ class Gather : public MoveRows<Gather> {
     auto stages = algorithms::gather(type, rows, entries_below(map, tokens * top_k),
                                      any_floats(weights, weights_type),
                                      weights_type != layouts::cuda::kAbsent, tokens, top_k);
-    schedule(*this, schedules::cuda::gather, stages, lanes());
-    finish(stages.out);
+    finish(schedules::cuda::gather, stages);
   }
 };
 
@@ -62,8 +62,7 @@ class Scatter : public MoveRows<Scatter> {
     const Expr count = rows.dim(1).extent();
     auto stages = algorithms::scatter(type, type, rows, entries_below(map, count),
                                       any_floats(weights, weights_type, 1), count, top_k);
-    schedule(*this, schedules::cuda::scatter, stages, lanes());
-    finish(stages.out);
+    finish(schedules::cuda::scatter, stages);
   }
 };
 

@@ -136,7 +136,7 @@ class TaskLoops {
       // A tile that is packed on the way has the whole depth of its piece, and must fit its budget.
       const bool packs = !is_in_place() && !(operands_[0].weights.is_packed() &&
                                              operands_[parts_ - 1].weights.is_packed());
-      bytes = in_place_row_bytes(packs ? kBlockTileRows : height_);
+      bytes = packs ? kCachedTileRowBytes : in_place_row_bytes(height_);
     }
     return even_piece(all_depth_.size(), bytes / size_of(staged_.dtype), granule);
   }
