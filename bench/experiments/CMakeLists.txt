@@ -19,7 +19,8 @@ foreach(header IN LISTS headers)
 endforeach()
 file(CONFIGURE OUTPUT switches.cpp CONTENT "${switches}")
 add_library(halmoe_switchable MODULE
-            switch.cpp task_sizes.cpp "${CMAKE_CURRENT_BINARY_DIR}/switches.cpp" $<TARGET_OBJECTS:_native>)
+            device_memory.cpp switch.cpp task_sizes.cpp "${CMAKE_CURRENT_BINARY_DIR}/switches.cpp"
+            $<TARGET_OBJECTS:_native>)
 target_link_libraries(halmoe_switchable PRIVATE halmoe_internal
                       $<TARGET_PROPERTY:_native,LINK_LIBRARIES>)
 target_link_options(halmoe_switchable PRIVATE ${wraps})
@@ -52,6 +53,9 @@ function(experiment_variant variant program sizes)
   set(renames "")
   if(ARGN MATCHES user_context)
     set(renames ${halmoe_hook_renames})
+    foreach(hook IN ITEMS cuda_device_interface device_malloc device_free device_free_as_destructor)
+      list(APPEND renames --redefine-sym halide_${hook}=halmoe_${hook})
+    endforeach()
   endif()
   add_custom_command(
     OUTPUT ${variant}.o ${module_object}

@@ -1,15 +1,18 @@
 """The routing kernels on a CUDA device."""
 
+import ctypes
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from comparison.cases import Model
 
-from experiments.switch import Switch
+from experiments.switch import Switch, module
 
 #: An H100's streaming multiprocessors, which Anderson2021 is told unless `parallelism` is given.
 MULTIPROCESSORS = 132
+#: For the stages that a variant stores on the device. device_memory.cpp hands it out.
+ARENA_BYTES = 1 << 31
 
 
 class DeviceSwitch:
@@ -18,8 +21,11 @@ class DeviceSwitch:
     def __init__(self, function: str) -> None:
         self._switch = Switch.of(function)
         self._flushed = torch.zeros(1 << 30, dtype=torch.uint8, device="cuda")
+        self._arena = torch.empty(ARENA_BYTES, dtype=torch.uint8, device="cuda")
 
     def run(self, variant: int | None, call: Callable[[], Any]) -> tuple[Any, float]:
+        unused = (ctypes.c_uint64 * 2).in_dll(module(), "halmoe_device_arena")
+        unused[:] = self._arena.data_ptr(), self._arena.data_ptr() + ARENA_BYTES
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         # This empties the cache, and keeps the device busy while Python launches.
         self._flushed += 1
