@@ -3,6 +3,7 @@
 
 #include <HalideRuntime.h>
 
+#include <bit>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -29,6 +30,8 @@ int halmoe_device_malloc(void* /*user_context*/, halide_buffer_t* buffer,
   constexpr std::uint64_t kAlignment = 256;
   if (buffer->device != 0) return 0;
   buffer->device = halmoe_device_arena.next;
+  // The library's launch reads every address from this field.
+  buffer->host = std::bit_cast<std::uint8_t*>(buffer->device);
   halmoe_device_arena.next += (buffer->size_in_bytes() / kAlignment + 1) * kAlignment;
   if (halmoe_device_arena.next > halmoe_device_arena.end) {
     std::fputs("Error: its stages need more device memory than ARENA_BYTES\n", stderr);
