@@ -36,7 +36,7 @@ inline Expr widen_number(layouts::Number number, const Expr& stored) {
     case half_e8m0:
       return half_of_e8m0(cast<uint32_t>(stored));
     case half_e4m3:
-      return e4m3_as_float16(stored) * (kE4m3OverFloat16 / 2);
+      return widen(DType::f16, e4m3_as_float16_bits(stored)) * (kE4m3OverFloat16 / 2);
   }
   throw std::invalid_argument("halmoe: the factor's type is unknown");
 }
@@ -78,6 +78,7 @@ struct BlockWeights {
   Func codes{"codes"}, code_bytes{"bytes_of_codes"},
       looked_up{"looked_up"};             ///< Bytes count through all columns.
   Func levels{"levels"};                  ///< (column, quad, step, block), but for FP8
+  Func half_levels{"half_levels"};        ///< (column, depth, step, block), for FP8 alone
   Func float_levels{"float_levels"};      ///< (column, depth, step, block)
   Func scale{"scale"}, offset{"offset"};  ///< (column, group, step, block)
 
@@ -98,8 +99,10 @@ struct BlockWeights {
     scale(column, group, step, block) = scale_of(*format, coded);
     if (format->scales.has_offset()) offset(column, group, step, block) = offset_of(*format, coded);
     if (format->codes.book == layouts::Codebook::e4m3) {
+      half_levels(column, depth, step, block) =
+          e4m3_as_float16_bits(source.read(column, block, {step, depth, group}).quad);
       float_levels(column, depth, step, block) =
-          e4m3_as_float16(source.read(column, block, {step, depth, group}).quad);
+          widen(DType::f16, half_levels(column, depth, step, block));
       return;
     }
     levels(column, quad, step, block) =

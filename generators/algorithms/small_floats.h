@@ -30,11 +30,11 @@ inline Expr widen_e4m3(const Expr& bits) {
 /// The same value divided by this, in a third of the operations where a CPU converts float16.
 inline constexpr float kE4m3OverFloat16 = 256;
 
-inline Expr e4m3_as_float16(const Expr& byte) {
+inline Expr e4m3_as_float16_bits(const Expr& byte) {
   // The shift leaves a copy of the sign on top of the exponent. Only NaN carries a one up there.
   const Expr moved = reinterpret<uint16_t>(cast<int16_t>(reinterpret<int8_t>(byte)) << 7);
   const Expr finite = moved & cast<uint16_t>(0xbf80);
-  return widen(DType::f16, finite | ((finite + 0x80) & 0x4000));
+  return finite | ((finite + 0x80) & 0x4000);
 }
 
 /// 2^(bits - 127), or NaN for 255.

@@ -43,8 +43,15 @@ inline void pack_numbers(algorithms::PackNumbers& s) {
 /// A vector of columns at a time, whose levels then fit the registers.
 inline void widen_blocks(algorithms::WidenBlocks& s, const BlockPasses& passes) {
   const Var lane("lane");
-  in_vectors(s.out, s.column, passes.lanes()).reorder(lane, s.depth, s.column).unroll(s.depth);
-  const LoopLevel each_vector(s.out, s.column);
+  Stage out = in_vectors(s.out, s.column, passes.lanes()).unroll(s.depth);
+  // FP8 is decoded in 16-bit lanes, so one vector serves two of the result's.
+  const bool decodes_halves = s.weights.half_levels.defined() && s.rounded.defined();
+  if (decodes_halves) {
+    in_registers(s.weights.half_levels, LoopLevel(s.out, s.depth), 2 * passes.lanes());
+  } else {
+    out.reorder(lane, s.depth, s.column);
+  }
+  const LoopLevel each_vector(s.out, decodes_halves ? s.step : s.column);
   decode_levels(s.weights, each_vector, passes);
   in_registers(s.scale, each_vector, passes.lanes());
   in_registers(s.offset, each_vector, passes.lanes());
