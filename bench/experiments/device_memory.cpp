@@ -10,6 +10,7 @@
 
 namespace halmoe::bench {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): it is the type of an exported variable.
 struct DeviceArena {
   std::uint64_t next, end;
 };
