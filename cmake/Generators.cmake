@@ -23,7 +23,9 @@ function(_halmoe_generator_program source result)
   elseif(CMAKE_CROSSCOMPILING)
     set(location "${PROJECT_BINARY_DIR}/host_generators/${program}")
     add_executable(${program} IMPORTED GLOBAL)
-    set_target_properties(${program} PROPERTIES IMPORTED_LOCATION "${location}")
+    # It would inherit the target's emulator, which cannot run a program of this machine.
+    set_target_properties(${program} PROPERTIES
+      IMPORTED_LOCATION "${location}" CROSSCOMPILING_EMULATOR "")
     add_dependencies(${program} halmoe_host_generators)
     cmake_path(ABSOLUTE_PATH source)
     set_property(GLOBAL APPEND PROPERTY halmoe_generator_sources "${source}")

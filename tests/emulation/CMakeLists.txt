@@ -42,7 +42,7 @@ _halmoe_generator_program(edited_sum.cpp program)
 foreach(edit IN ITEMS none scaled subtracted forgotten float16 guarded clamped_depth skipped_row
                       shifted_start activated)
   add_test(NAME AmxPass.${edit}
-           COMMAND $<TARGET_FILE:${program}> -g edited_sum -n ${edit} -o . -e stmt edit=${edit}
+           COMMAND ${program} -g edited_sum -n ${edit} -o . -e stmt edit=${edit}
                    target=${halmoe_target_amx}-no_asserts-no_bounds_query-large_buffers)
   if(NOT edit STREQUAL "none")
     set_tests_properties(AmxPass.${edit} PROPERTIES

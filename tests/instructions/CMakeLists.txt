@@ -53,7 +53,7 @@ if("avx2" IN_LIST halmoe_isas)
   _halmoe_generator_program(edited_look_up.cpp program)
   foreach(edit IN ITEMS none long_table narrow_vector)
     add_test(NAME LookUpPass.${edit}
-             COMMAND $<TARGET_FILE:${program}> -g edited_look_up -n ${edit} -o . -e stmt edit=${edit}
+             COMMAND ${program} -g edited_look_up -n ${edit} -o . -e stmt edit=${edit}
                      target=${halmoe_target_avx2}-no_asserts-no_bounds_query)
     if(NOT edit STREQUAL "none")
       set_tests_properties(LookUpPass.${edit} PROPERTIES

@@ -28,13 +28,12 @@ gtest_discover_tests(halmoe_plain_tile_tests TEST_PREFIX PlainTiles.
                      PROPERTIES ENVIRONMENT HALMOE_TENSOR_CORES=mma
                      DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
-# The pass checks what it replaces. The generator is named by its file, since in a cross build
-# CTest would run a target under the emulator.
+# The pass checks what it replaces.
 _halmoe_generator_program(edited_tile.cpp program)
 foreach(edit IN ITEMS none scaled subtracted forgotten float16 guarded skipped_row reversed_depth
                       changed_operand)
   add_test(NAME TensorCorePass.${edit}
-           COMMAND $<TARGET_FILE:${program}> -g edited_tile -n ${edit} -o . -e stmt edit=${edit}
+           COMMAND ${program} -g edited_tile -n ${edit} -o . -e stmt edit=${edit}
                    target=${halmoe_target_cuda}-no_asserts-no_bounds_query-large_buffers-strict_float)
   if(NOT edit STREQUAL "none")
     set_tests_properties(TensorCorePass.${edit} PROPERTIES
