@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "generators/support.h"
+#include "schedules/cpu/indices.h"
 
 namespace halmoe::generators {
 
@@ -26,15 +27,15 @@ inline Func as_elements(DType dtype, const Func& stored) {
   return elements;
 }
 
-/// The entries of `map`, which fail the call unless they are from `lowest` to count - 1. They are
-/// computed first, so that a bad one stops the call before any output is written.
+/// The entries of `map`, which fail the call unless they are from `lowest` to count - 1.
 inline Func checked_map(const Func& map, const std::string& name, const Expr& count,
                         int lowest = -1) {
   const Var i("i");
   Func checked("checked");
   checked(i) = require(map(i) >= lowest && map(i) < count, map(i), name, "at", i, "is", map(i),
                        "but must be from", lowest, "to", count - 1);
-  return checked.compute_root();
+  schedules::cpu::checked_indices(checked);
+  return checked;
 }
 
 /// The same for the ends of groups. The result is 0 at -1.
@@ -45,7 +46,8 @@ inline Func checked_ends(const GeneratorInput<Buffer<int32_t, 1>>& offsets, cons
   ends(group) =
       require(given(group) >= given(group - 1) && given(group) <= rows, given(group), "offsets at",
               group, "is", given(group), "but must be from", given(group - 1), "to", rows);
-  return ends.compute_root();
+  schedules::cpu::checked_indices(ends);
+  return ends;
 }
 
 inline void require_assignments(Internal::GeneratorBase& generator, const std::string& name,

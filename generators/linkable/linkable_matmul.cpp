@@ -2,6 +2,7 @@
 
 #include "generators/linkable/checks.h"
 #include "schedules/cpu/grouped_matmul.h"
+#include "schedules/cpu/indices.h"
 
 namespace halmoe::generators {
 namespace {
@@ -83,9 +84,8 @@ class GatherMm : public Multiplying<GatherMm> {
                     "out must have fewer than 2^31 rows");
     const Func left = checked_map(lhs_indices, "lhs_indices", lhs.dim(2).extent(), 0);
     const Func right = checked_map(rhs_indices, "rhs_indices", rhs.dim(2).extent(), 0);
-    const algorithms::SortedKeys sorted =
-        algorithms::sort_keys(right, products, rhs.dim(2).extent());
-    for (Func table : {sorted.counts, sorted.ends, sorted.table}) table.compute_root();
+    algorithms::SortedKeys sorted = algorithms::sort_keys(right, products, rhs.dim(2).extent());
+    schedules::cpu::sorted_keys(sorted);
 
     const auto product_of = [&](const Expr& row) {
       return sorted.order(clamp(row / height, 0, products - 1));
