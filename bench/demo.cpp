@@ -4,7 +4,7 @@
 
 #include "bench/workload.h"
 #include "runtime/src/core/machine.h"
-#include "runtime/src/cpu/matmul/path.h"
+#include "runtime/src/cpu/matmul/select.h"
 #include "tests/reference/layer.h"
 #include "tests/reference/routing.h"
 
@@ -17,7 +17,7 @@ double tolerance_for(DType x) {
 
 std::string path_for(const Context& context, DType x) {
   const auto features = internal::choose_isa(context.isa()).features;
-  return std::string(internal::cpu::choose_exact_path(features, DType::bf16, x).name);
+  return std::string(internal::cpu::choose_exact(features, DType::bf16, x).path->name);
 }
 
 struct Batch {

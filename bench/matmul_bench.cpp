@@ -3,7 +3,7 @@
 #include "bench/harness.h"
 #include "kernels/activate.h"
 #include "runtime/src/core/machine.h"
-#include "runtime/src/cpu/matmul/panels.h"
+#include "runtime/src/cpu/matmul/weights/panels.h"
 
 namespace halmoe::bench {
 namespace {

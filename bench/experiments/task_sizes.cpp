@@ -15,8 +15,8 @@ ChosenSizes halmoe_chosen_sizes;
 
 namespace halmoe::internal::cpu {
 
-layouts::Blocking task_sizes(const MatmulPath& path) {
-  layouts::Blocking sizes = *path.blocking;
+Blocking task_sizes(const MatmulPath& path) {
+  Blocking sizes = path.blocking;
   const auto choose = [](std::int64_t& size, std::int64_t chosen) {
     if (chosen != 0) size = chosen;
   };

@@ -9,7 +9,7 @@ from typing import Any
 
 from experiments.switch import module
 
-#: The fields of `Blocking` in layouts/matmul_tasks.h, in the order of task_sizes.cpp.
+#: The fields of `Blocking` in cpu/matmul/engine/blocking.h, in the order of task_sizes.cpp.
 SIZES = (
     "row_block",
     "sum_bytes",

@@ -1,4 +1,4 @@
-// Register tiles for one piece of the grouped matmul. layouts/matmul_tasks.h cuts the pieces.
+// Register tiles for one piece of the grouped matmul. The wrapper's engine cuts the pieces.
 #pragma once
 
 #include "generators/algorithms/matmul.h"

@@ -4,7 +4,7 @@ include(GoogleTest)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # tests/emulation links these objects too.
 add_library(halmoe_test_cases OBJECT ${sources})
-target_link_libraries(halmoe_test_cases PUBLIC halmoe_reference GTest::gtest_main)
+target_link_libraries(halmoe_test_cases PUBLIC halmoe_reference GTest::gtest_main PRIVATE halmoe_internal)
 # The tests spend their time in the library and the references, and compile faster like this.
 target_compile_options(halmoe_test_cases PRIVATE -O0)
 target_precompile_headers(halmoe_test_cases PRIVATE <gtest/gtest.h> <random> <halmoe/halmoe.h>)

@@ -10,7 +10,17 @@ using enum QuantFormat;
 
 constexpr std::array kPrecisions{Precision::float32, Precision::bfloat16, Precision::int8};
 
-HALMOE_SUITE_ON_EACH_ISA(Quantized);
+class OnEachIsaWithBlocks : public OnEachIsa {
+ protected:
+  void SetUp() override {
+    OnEachIsa::SetUp();
+    // Only an emulated machine lacks it. Its vector kernels would run, under AMX's looser bounds.
+    if (GetParam() == Isa::amx && std::ranges::count(available_isas(), Isa::avx512) == 0)
+      GTEST_SKIP() << "decoding weights for AMX takes AVX-512";
+  }
+};
+
+HALMOE_SUITE_ON_EACH_ISA_OF(Quantized, OnEachIsaWithBlocks);
 
 TEST_P(Quantized, DequantizeGivesTheExactValues) {
   for (const QuantizedKind& kind : quantized_kinds()) {

@@ -50,8 +50,9 @@ class OnEachIsa : public testing::TestWithParam<Isa> {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
-#define HALMOE_SUITE_ON_EACH_ISA(Suite)                       \
-  using Suite = OnEachIsa;                                    \
+#define HALMOE_SUITE_ON_EACH_ISA(Suite) HALMOE_SUITE_ON_EACH_ISA_OF(Suite, OnEachIsa)
+#define HALMOE_SUITE_ON_EACH_ISA_OF(Suite, Fixture)           \
+  using Suite = Fixture;                                      \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(kIsas), \
                            [](const auto& info) { return std::string(name_of(info.param)); })
 // NOLINTEND(bugprone-macro-parentheses)

@@ -1,7 +1,8 @@
-// A machine with every matrix unit, in place of runtime/src/core/matrix_units.cpp.
+// A machine with every matrix unit, in place of runtime/src/platform/matrix_units.cpp.
 
-#include "runtime/src/core/matrix_units.h"
-#include "tests/cpp/support.h"
+#include "runtime/src/platform/matrix_units.h"
+#include "tests/cpp/quantized_case.h"
+#include "tests/emulation/tiles.h"
 
 namespace halmoe {
 namespace {
@@ -13,11 +14,11 @@ bool& refuses_tiles() {
 
 }  // namespace
 
-internal::MatrixUnits internal::matrix_units() {
+internal::platform::MatrixUnits internal::platform::matrix_units() {
   return {.features = layouts::Features::avx512_bf16 | layouts::Features::amx};
 }
 
-bool internal::is_tile_state_granted() {
+bool internal::platform::is_tile_state_granted() {
   return !refuses_tiles();
 }
 
@@ -27,6 +28,40 @@ namespace {
 TEST(EmulatedMachine, TakesAmx) {
   EXPECT_EQ(Context().isa(), Isa::amx);
   EXPECT_EQ(available_isas().back(), Isa::amx);
+}
+
+bool runs_on_tiles(const Weights& w, int64_t rows, Precision precision) {
+  Context context;
+  const int64_t before = tile_products;
+  linear(context, Array::filled(f32, {rows, 256}, 1), w, Array(f32, {rows, 64}),
+         {.precision = precision});
+  return tile_products > before;
+}
+
+TEST(EmulatedMachine, MultipliesBfloat16OnTiles) {
+  Context context;
+  const Array w = Array::filled(bf16, {64, 256}, 1);
+  EXPECT_TRUE(runs_on_tiles(w, 5, Precision::bfloat16));
+  EXPECT_FALSE(runs_on_tiles(w, 4, Precision::bfloat16));
+  EXPECT_FALSE(runs_on_tiles(w, 64, Precision::float32));
+  EXPECT_TRUE(
+      runs_on_tiles(PackedWeights(context, w, {Precision::bfloat16}), 1, Precision::bfloat16));
+}
+
+TEST(EmulatedMachine, MultipliesQuantisedWeightsOnTiles) {
+  if (std::ranges::count(available_isas(), Isa::avx512) == 0)
+    GTEST_SKIP() << "decoding weights for AMX takes AVX-512";
+  Context context;
+  Random random;
+  for (const QuantizedKind& kind : quantized_kinds()) {
+    if (!kind.block.empty()) continue;
+    const QuantizedCase w(random, kind, {64, 256});
+    EXPECT_TRUE(runs_on_tiles(w.tensor, 17, Precision::int8)) << kind;
+    EXPECT_FALSE(runs_on_tiles(w.tensor, 16, Precision::int8)) << kind;
+    EXPECT_TRUE(
+        runs_on_tiles(PackedWeights(context, w.tensor, {Precision::int8}), 1, Precision::int8))
+        << kind;
+  }
 }
 
 TEST(EmulatedMachine, TakesTheNextFastestPathIfLinuxRefusesTheTiles) {

@@ -1,5 +1,7 @@
 // AMX's instructions, as schedules/passes/emulated_amx.h calls them. Offsets and strides are bytes.
 
+#include "tests/emulation/tiles.h"
+
 #include <array>
 #include <bit>
 #include <cstdint>
@@ -46,6 +48,7 @@ int halmoe_emulated_tile_store(const char* tile, char* memory, std::int64_t offs
 /// tdpbf16ps sums the even and the odd depths apart, and then adds both to the tile.
 int halmoe_emulated_tile_matmul(float* out, const float* sums, const std::uint16_t* left,
                                 const std::uint16_t* right) {
+  ++halmoe::test::tile_products;
   std::array<std::array<float, kSide>, kAmxTileDepth> weights{};
   for (int depth = 0; depth < kAmxTileDepth; ++depth) {
     for (int column = 0; column < kSide; ++column) {

@@ -1,11 +1,11 @@
 #include "halmoe/context.h"
 
 #include <atomic>
-#include <cstdlib>
 
 #include "runtime/src/core/call.h"
 #include "runtime/src/core/machine.h"
-#include "runtime/src/core/thread_pool.h"
+#include "runtime/src/platform/environment.h"
+#include "runtime/src/platform/thread_pool.h"
 
 namespace halmoe {
 
@@ -14,7 +14,7 @@ using internal::Checker;
 struct Context::State {
   int threads = 1;
   internal::InstructionSet instructions{};
-  internal::ThreadPool pool;
+  internal::platform::ThreadPool pool;
   ParallelFor parallel_for;
   std::shared_ptr<const Allocator> allocator;
   std::vector<internal::Memory> workspace;
@@ -33,8 +33,7 @@ internal::Access::ContextState& state_of(const Context& context, const Checker& 
 }
 
 bool default_check() {
-  const char* variable = std::getenv("HALMOE_CHECK");
-  const std::string_view value = variable != nullptr ? variable : "";
+  const std::string_view value = internal::platform::environment_variable("HALMOE_CHECK");
   kCheck.require(value.empty() || value == "0" || value == "1", "HALMOE_CHECK is '", value,
                  "', but must be 0 or 1");
   return value == "1";
@@ -42,8 +41,7 @@ bool default_check() {
 
 layouts::cuda::TensorUnit allowed_tensor_unit() {
   using enum layouts::cuda::TensorUnit;
-  const char* variable = std::getenv("HALMOE_TENSOR_CORES");
-  const std::string_view value = variable != nullptr ? variable : "";
+  const std::string_view value = internal::platform::environment_variable("HALMOE_TENSOR_CORES");
   if (value == "none") return none;
   if (value == "mma") return mma;
   kCheck.require(value.empty() || value == "wgmma", "HALMOE_TENSOR_CORES is '", value,
@@ -82,7 +80,7 @@ Context::Context(const ContextOptions& options) {
         .best_unit = allowed_tensor_unit()};
     state->parallel_for = options.parallel_for;
     if (!state->parallel_for) {
-      state->parallel_for = std::bind_front(&internal::ThreadPool::run, &state->pool);
+      state->parallel_for = std::bind_front(&internal::platform::ThreadPool::run, &state->pool);
     }
     return state;
   });

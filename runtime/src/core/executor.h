@@ -7,12 +7,13 @@
 #include "halmoe/context.h"
 #include "layouts/features.h"
 #include "runtime/src/core/arithmetic.h"
-#include "runtime/src/core/float_mode.h"
 #include "runtime/src/core/interruption.h"
+#include "runtime/src/platform/float_mode.h"
 
 namespace halmoe::internal {
 
 using layouts::Features;
+using platform::FloatMode;
 
 class Executor {
  public:

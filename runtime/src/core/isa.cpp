@@ -1,20 +1,15 @@
-#ifdef __x86_64__
-#include <cpuid.h>
-#else
-#include <asm/hwcap.h>
-#include <sys/auxv.h>
-#endif
-
 #include <array>
-#include <cstdlib>
 
 #include "runtime/src/core/checker.h"
 #include "runtime/src/core/machine.h"
-#include "runtime/src/core/matrix_units.h"
+#include "runtime/src/platform/environment.h"
+#include "runtime/src/platform/matrix_units.h"
+#include "runtime/src/platform/vector_units.h"
 
 namespace halmoe {
 namespace {
 
+namespace platform = internal::platform;
 using layouts::Features;
 
 struct Level {
@@ -43,43 +38,16 @@ bool is_built(Isa isa) {
   return std::ranges::find(kBuilt, isa) != kBuilt.end();
 }
 
-/// The compiler's tests cover the operating system's support too.
-Features vector_features() {
-#ifdef __aarch64__
-  const bool has_dot_products = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
-  return Features::neon | (has_dot_products ? Features::neon_dot : Features::baseline);
-#else
-  __builtin_cpu_init();
-  // The AVX2 target is all of Haswell. Not every compiler knows F16C, MOVBE and LZCNT by name.
-  unsigned unused = 0;
-  unsigned basic = 0;
-  unsigned extended = 0;
-  __get_cpuid(1, &unused, &unused, &basic, &unused);
-  __get_cpuid(0x80000001, &unused, &unused, &extended, &unused);
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                        __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") &&
-                        __builtin_cpu_supports("popcnt") && (basic & bit_F16C) != 0 &&
-                        (basic & bit_MOVBE) != 0 && (extended & bit_LZCNT) != 0;
-  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
-                          __builtin_cpu_supports("avx512vl") &&
-                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
-  if (!has_avx2) return Features::baseline;
-  if (!has_avx512) return Features::avx2;
-  return Features::avx2 | Features::avx512 |
-         (__builtin_cpu_supports("avx512vnni") ? Features::avx512_vnni : Features::baseline);
-#endif
-}
-
 /// AMX is asked for last, because the request changes the whole process.
 bool is_available(const Level& level) {
-  static const Features present = vector_features() | internal::matrix_units().features;
+  static const Features present = platform::vector_features() | platform::matrix_units().features;
   return is_built(level.isa) && has(present, level.adds) &&
-         (level.isa != Isa::amx || internal::is_tile_state_granted());
+         (level.isa != Isa::amx || platform::is_tile_state_granted());
 }
 
 std::optional<Isa> cap_from_environment(const internal::Checker& check) {
-  const char* text = std::getenv("HALMOE_ISA");
-  if (text == nullptr || *text == '\0') return std::nullopt;
+  const std::string_view text = platform::environment_variable("HALMOE_ISA");
+  if (text.empty()) return std::nullopt;
   const auto* found = std::ranges::find(kLevels, text, &Level::name);
   check.require(
       found != kLevels.end(), "HALMOE_ISA is '", text,
@@ -113,7 +81,7 @@ internal::InstructionSet internal::choose_isa(std::optional<Isa> cap) {
   kCheck.require(lowest <= highest, source, " is ", name_of(cap.value_or(lowest->isa)),
                  ", but the lowest instruction set in this build is ", lowest->name);
 
-  static const bool has_fast_dot_products = matrix_units().has_fast_dot_products;
+  static const bool has_fast_dot_products = platform::matrix_units().has_fast_dot_products;
   InstructionSet chosen{lowest->isa, Features::baseline};
   for (const Level& level : kLevels) {
     // Slow dot products run only for a caller who names them.

@@ -1,21 +1,21 @@
 #include "runtime/src/cuda/driver.h"
 
-#include <dlfcn.h>
-
 #include <map>
 #include <mutex>
+
+#include "runtime/src/platform/dynamic_library.h"
 
 namespace halmoe::internal::cuda {
 namespace {
 
 Driver open_driver(const Checker& check) {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
+  const platform::DynamicLibrary library("libcuda.so.1");
+  if (!library.is_open()) {
     check.fail(ErrorKind::device, "the tensors are on ", check.device(),
-               ", but there is no NVIDIA driver (", dlerror(), ")");
+               ", but there is no NVIDIA driver (", platform::DynamicLibrary::last_error(), ")");
   }
   const auto load = [&]<class Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(library, name));
+    function = reinterpret_cast<Function>(library.symbol(name));
     if (function != nullptr) return;
     check.fail(ErrorKind::device, "the NVIDIA driver lacks ", name, ": it must support CUDA 12");
   };

@@ -1,5 +1,5 @@
 #include "runtime/src/core/arguments/precision.h"
-#include "runtime/src/cpu/matmul/stored_weights.h"
+#include "runtime/src/cpu/matmul/weights/stored_weights.h"
 
 namespace halmoe {
 
@@ -18,8 +18,9 @@ PackedWeights::PackedWeights(Context& context, const Weights& w,
 
   const cpu::StoredWeights stored(source);
   const Dims& stack = source.shape();
-  const cpu::MatmulPath& path = cpu::choose_path(call.executor().features(), stored.type(),
-                                                 rounding_for(precision, cpu::kTypeToPackFor));
+  const cpu::MatmulPath& path = *cpu::choose(call.executor().features(), stored.type(),
+                                             {rounding_for(precision, cpu::kTypeToPackFor)})
+                                     .path;
   state_ = or_memory_error(kCheck, [&] {
     return std::make_shared<const cpu::PackedMatrices>(
         call, is_matrix ? Dims{stack[1], stack[2]} : stack, precision, *path.packing,

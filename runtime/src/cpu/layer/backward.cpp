@@ -63,10 +63,10 @@ class Runs {
         out_(batch.out),
         top_k_(batch.expert_ids.shape()[1]),
         runs_(call, batch.expert_ids, spec_.experts, rows_per_run(batch.x.shape()[0])),
-        path_(choose_backward_path(executor_.features(),
-                                   {layer.input(0), layer.input(1), layer.down},
-                                   spec_.rounding(batch.x.dtype()))),
-        float_path_(choose_exact_path(executor_.features(), DType::f32, DType::f32)),
+        choice_(choose_backward(executor_.features(),
+                                {layer.input(0).type(), layer.input(1).type(), layer.down.type()},
+                                spec_.rounding(batch.x.dtype()))),
+        float_choice_(choose_exact(executor_.features(), DType::f32, DType::f32)),
         most_rows_(runs_.most_rows()),
         x_(with_dense_rows(call, Matrix::of(batch.x), factor_type(batch.x.dtype()))),
         grad_(with_dense_rows(call, Matrix::of(batch.grad), factor_type(batch.grad.dtype()))),
@@ -76,20 +76,20 @@ class Runs {
               .weights = scratch_matrix(call, DType::f32, most_rows_, 1),
               .bias_terms = scratch_matrix(call, DType::f32, most_rows_, 1),
               .projected_gradient =
-                  scratch_matrix(call, path_.staged_type(), most_rows_, spec_.projected_width()),
+                  scratch_matrix(call, choice_.staged_type(), most_rows_, spec_.projected_width()),
               .weighted_hidden =
-                  scratch_matrix(call, path_.staged_type(), most_rows_, spec_.expert_width),
+                  scratch_matrix(call, choice_.staged_type(), most_rows_, spec_.expert_width),
               .weight_gradient = scratch_matrix(call, DType::f32, most_rows_, 1)},
         activation_(call, spec_, Matrix::of(batch.pre_activations),
                     out_.weights ? Matrix::of(*out_.weights) : Matrix()),
-        inputs_{{{call, path_, out_.gate_up, most_rows_}, {call, path_, out_.up, most_rows_}}},
-        input_bias_(call, float_path_, out_.gate_up_bias, most_rows_),
-        down_(call, path_, out_.down, most_rows_),
-        down_bias_(call, float_path_, out_.down_bias, most_rows_),
+        inputs_{{{call, choice_, out_.gate_up, most_rows_}, {call, choice_, out_.up, most_rows_}}},
+        input_bias_(call, float_choice_, out_.gate_up_bias, most_rows_),
+        down_(call, choice_, out_.down, most_rows_),
+        down_bias_(call, float_choice_, out_.down_bias, most_rows_),
         engine_(call,
-                {shape_of(path_, spec_.model_width, spec_.expert_width),
-                 shape_of(float_path_, spec_.model_width, 1),
-                 shape_of(path_, input_rows(), spec_.model_width), inputs_[0].shape(),
+                {shape_of(choice_, spec_.model_width, spec_.expert_width),
+                 shape_of(float_choice_, spec_.model_width, 1),
+                 shape_of(choice_, input_rows(), spec_.model_width), inputs_[0].shape(),
                  inputs_[1].shape(), input_bias_.shape(), down_.shape(), down_bias_.shape()}) {
     if (out_.x && !x_.empty()) {
       x_gradient_.emplace(call, Matrix::of(*out_.x), top_k_, layer.input_matrices(), most_rows_);
@@ -116,15 +116,15 @@ class Runs {
   }
 
   /// In a weight's gradient, rows also stand on the right, where a path rounds nothing itself.
-  [[nodiscard]] DType factor_type(DType given) const { return path_.staged_type(given); }
+  [[nodiscard]] DType factor_type(DType given) const { return choice_.staged_type(given); }
 
   [[nodiscard]] int64_t input_rows() const {
     return spec_.projected_width() / layer_.input_matrices();
   }
 
-  [[nodiscard]] MatmulShape shape_of(const MatmulPath& path, int64_t depth, int64_t columns) const {
+  [[nodiscard]] MatmulShape shape_of(const Choice& choice, int64_t depth, int64_t columns) const {
     return {
-        .paths = {&path},
+        .choices = {choice},
         .groups = spec_.experts,
         .rows = most_rows_,
         .depth = depth,
@@ -140,9 +140,9 @@ class Runs {
     return rows;
   }
 
-  void multiply(const MatmulPath& path, const Run& run, const Matrix& x, const auto& operand_of,
+  void multiply(const Choice& choice, const Run& run, const Matrix& x, const auto& operand_of,
                 const Matrix& out) const {
-    MatmulShape shape = shape_of(path, x.columns, out.columns);
+    MatmulShape shape = shape_of(choice, x.columns, out.columns);
     shape.groups = run.experts.size();
     const auto of_group = [&](int64_t group) { return operand_of(run.experts.begin + group); };
     engine_.run(TimesMatrices(x, of_group, out), shape, run.ends);
@@ -163,13 +163,13 @@ class Runs {
         out_.x || out_.weights || out_.gate_up || out_.up || out_.gate_up_bias;
     if (goes_further) {
       const auto down = [&](int64_t expert) { return layer_.down.transposed(expert); };
-      multiply(path_, run, grad, down, rows.hidden_gradient);
+      multiply(choice_, run, grad, down, rows.hidden_gradient);
     } else {
       fill_with_zeros(executor_, rows.hidden_gradient.row_block(local));
     }
     if (const auto& biases = layer_.down_bias; biases && out_.weights) {
       const auto bias = [&](int64_t expert) { return Operand{biases->row(expert).transposed()}; };
-      multiply(float_path_, run, grad, bias, rows.bias_terms);
+      multiply(float_choice_, run, grad, bias, rows.bias_terms);
     } else {
       fill_with_zeros(executor_, rows.bias_terms);
     }
@@ -187,7 +187,7 @@ class Runs {
           rows_.projected_gradient.column_block({part * input_rows(), (part + 1) * input_rows()});
       inputs_[part].run(engine_, gradient, x, run.experts.begin, run.ends);
       const auto matrix = [&](int64_t expert) { return layer_.input(part).transposed(expert); };
-      if (x_gradient_) multiply(path_, run, gradient, matrix, x_gradient_->terms(part));
+      if (x_gradient_) multiply(choice_, run, gradient, matrix, x_gradient_->terms(part));
     }
     if (x_gradient_) {
       x_gradient_->add(runs_, run, run.experts.end == spec_.experts);
@@ -200,8 +200,8 @@ class Runs {
   const MoeGradients& out_;
   int64_t top_k_;
   ExpertRuns runs_;
-  const MatmulPath& path_;
-  const MatmulPath& float_path_;  ///< For the biases, whose products are few.
+  Choice choice_;
+  Choice float_choice_;  ///< For the biases, whose products are few.
   int64_t most_rows_;
   Matrix x_;
   Matrix grad_;

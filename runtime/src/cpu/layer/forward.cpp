@@ -25,13 +25,13 @@ class Chunks {
         batch_(batch),
         top_k_(batch.expert_ids.shape()[1]),
         slots_(top_k_ + (batch.addend ? 1 : 0)),
-        paths_(choose_paths(executor_.features(), layer, layer.spec.rounding(batch.x.dtype()))),
+        choices_(layer.choices(executor_.features(), batch.x.dtype(), batch.x.shape()[0])),
         tokens_(tokens_per_chunk()),
         band_(band_columns()),
-        engine_(call, {InputProjection::shape(layer, paths_, tokens_ * top_k_),
-                       OutputProjection::shape(layer.spec, paths_, tokens_ * top_k_, band_)}),
+        engine_(call, {InputProjection::shape(layer, choices_, tokens_ * top_k_),
+                       OutputProjection::shape(layer.spec, choices_, tokens_ * top_k_, band_)}),
         hidden_(
-            scratch_matrix(call, paths_.output->staged_type(), tokens_ * top_k_, hidden_width())),
+            scratch_matrix(call, choices_.output.staged_type(), tokens_ * top_k_, hidden_width())),
         joined_(scratch_matrix(call, DType::f32, tokens_ * top_k_,
                                InputProjection::joined_width(layer))),
         routed_(scratch_matrix(call, DType::f32, tokens_ * slots_, band_)),
@@ -63,7 +63,7 @@ class Chunks {
   [[nodiscard]] int64_t bytes_per_token() const {
     constexpr int64_t kMapBytesPerSlot = 16;
     const int64_t joined_bytes = InputProjection::joined_width(layer_) * size_of(DType::f32);
-    return slots_ * (hidden_width() * size_of(paths_.output->staged_type()) + joined_bytes +
+    return slots_ * (hidden_width() * size_of(choices_.output.staged_type()) + joined_bytes +
                      kMapBytesPerSlot) +
            (layer_.spec.model_width + 1) * size_of(DType::f32);
   }
@@ -104,7 +104,7 @@ class Chunks {
     }
     const InputProjection projection(layer_, x, sorted.assignment_of_row, top_k_, hidden_, joined_,
                                      saved);
-    engine_.run(projection, InputProjection::shape(layer_, paths_, rows), sorted.ends);
+    engine_.run(projection, InputProjection::shape(layer_, choices_, rows), sorted.ends);
     projection.finish(executor_, sorted.ends.empty() ? 0 : sorted.ends.back());
   }
 
@@ -127,7 +127,7 @@ class Chunks {
     const int64_t rows = tokens.size() * top_k_;
     const Matrix routed = routed_.column_block({0, band.size()});
     engine_.run(OutputProjection(layer_, hidden_, band, routed),
-                OutputProjection::shape(layer_.spec, paths_, rows, band.size()), sorted_.ends);
+                OutputProjection::shape(layer_.spec, choices_, rows, band.size()), sorted_.ends);
     if (batch_.addend) {
       copy(executor_, Matrix::of(*batch_.addend).block(tokens, band),
            routed.row_block({rows, rows + tokens.size()}));
@@ -143,7 +143,7 @@ class Chunks {
   const Batch& batch_;
   int64_t top_k_;
   int64_t slots_;
-  LayerPaths paths_;
+  LayerChoices choices_;
   int64_t tokens_;
   int64_t band_;
   MatmulEngine engine_;

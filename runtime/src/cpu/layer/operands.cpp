@@ -35,16 +35,12 @@ Operand LayerOperands::output_projection(int64_t expert) const {
   return {down.at(expert), bias_of(down_bias, expert, {0, spec.model_width})};
 }
 
-LayerPaths choose_paths(Features features, const LayerOperands& layer, Rounding allowed) {
-  const auto for_inputs = [&](Rounding rounding) {
-    return Paths{&choose_path(features, layer.input(0).type(), rounding),
-                 &choose_path(features, layer.input(1).type(), rounding)};
-  };
-  Paths input = for_inputs(allowed);
-  // Gate and up share their staged rows.
-  if (input[0]->staged_type() != input[1]->staged_type())
-    input = for_inputs({false, allowed.to_int8, allowed.demands_int8_under_narrow_weights});
-  return {input, &choose_path(features, layer.down.type(), allowed)};
+LayerChoices LayerOperands::choices(Features features, DType x, int64_t tokens) const {
+  const Rounding allowed = spec.rounding(x);
+  const bool is_input_invariant = input(0).is_batch_invariant() || input(1).is_batch_invariant();
+  return {choose_together(features, {input(0).type(), input(1).type()},
+                          {allowed, tokens, is_input_invariant}),
+          choose(features, down.type(), {allowed, tokens, down.is_batch_invariant()})};
 }
 
 }  // namespace halmoe::internal::cpu

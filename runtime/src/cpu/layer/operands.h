@@ -2,9 +2,14 @@
 #pragma once
 
 #include "runtime/src/core/arguments/layer_weights.h"
-#include "runtime/src/cpu/matmul/stored_weights.h"
+#include "runtime/src/cpu/matmul/weights/stored_weights.h"
 
 namespace halmoe::internal::cpu {
+
+struct LayerChoices {
+  Choices input;
+  Choice output;
+};
 
 /// A view, valid while the weights and biases are.
 struct LayerOperands {
@@ -37,13 +42,9 @@ struct LayerOperands {
   [[nodiscard]] Operand input_projection(int64_t expert, int part) const;
   /// H x D.
   [[nodiscard]] Operand output_projection(int64_t expert) const;
-};
 
-struct LayerPaths {
-  Paths input{};
-  const MatmulPath* output = nullptr;
+  /// What the selector gives both matmuls, for so many tokens of this type.
+  [[nodiscard]] LayerChoices choices(Features features, DType x, int64_t tokens) const;
 };
-
-LayerPaths choose_paths(Features features, const LayerOperands& layer, Rounding allowed);
 
 }  // namespace halmoe::internal::cpu

@@ -6,21 +6,21 @@ PackedLayer::PackedLayer(const Call& call, const WeightsInPlace& source)
     : operands_(LayerOperands::of(source)) {
   const LayerOperands given = operands_;
   const LayerSpec& spec = given.spec;
-  const LayerPaths paths =
-      choose_paths(call.executor().features(), given, spec.rounding(kTypeToPackFor));
-  const auto share_or_pack = [&](const WeightSet& weights, int64_t columns, const MatmulPath& path,
+  const LayerChoices choices =
+      given.choices(call.executor().features(), kTypeToPackFor, kMaxExtent);
+  const auto share_or_pack = [&](const WeightSet& weights, int64_t columns, const Choice& choice,
                                  const auto& matrix_of) -> StoredWeights {
     if (weights.packed()) return hold(weights.packed());
     return hold(std::make_shared<const PackedMatrices>(
-        call, Dims{spec.experts, columns, weights.shape()[2]}, spec.precision, *path.packing,
-        matrix_of));
+        call, Dims{spec.experts, columns, weights.shape()[2]}, spec.precision,
+        *choice.path->packing, matrix_of));
   };
   const auto input = [&](int part) {
-    return share_or_pack(source.input(part), given.input_columns(), *paths.input[part],
+    return share_or_pack(source.input(part), given.input_columns(), choices.input[part],
                          [&](int64_t e) { return given.input_projection(e, part).weights; });
   };
 
-  operands_.down = share_or_pack(source.down(), spec.model_width, *paths.output,
+  operands_.down = share_or_pack(source.down(), spec.model_width, choices.output,
                                  [&](int64_t e) { return given.down.at(e); });
   operands_.gate_up = input(0);
   // Halves that are packed here are kept apart, so that each starts at a granule.

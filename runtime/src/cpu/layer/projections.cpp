@@ -5,9 +5,9 @@
 
 namespace halmoe::internal::cpu {
 
-MatmulShape InputProjection::shape(const LayerOperands& layer, const LayerPaths& paths,
+MatmulShape InputProjection::shape(const LayerOperands& layer, const LayerChoices& choices,
                                    int64_t rows) {
-  return {.paths = paths.input,
+  return {.choices = choices.input,
           .groups = layer.spec.experts,
           .rows = rows,
           .depth = layer.spec.model_width,
@@ -76,9 +76,9 @@ void InputProjection::save(const Executor& executor, Range rows, Range columns,
   }
 }
 
-MatmulShape OutputProjection::shape(const LayerSpec& spec, const LayerPaths& paths, int64_t rows,
-                                    int64_t columns) {
-  return {.paths = {paths.output},
+MatmulShape OutputProjection::shape(const LayerSpec& spec, const LayerChoices& choices,
+                                    int64_t rows, int64_t columns) {
+  return {.choices = {choices.output},
           .groups = spec.experts,
           .rows = rows,
           .depth = spec.expert_width,

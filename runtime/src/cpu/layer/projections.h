@@ -13,7 +13,7 @@ inline constexpr int64_t kHiddenGranule = 16;
 /// hidden = act(x @ gate_up + bias), gathering x on the way in.
 class InputProjection final : public GroupedMatmul {
  public:
-  static MatmulShape shape(const LayerOperands& layer, const LayerPaths& paths, int64_t rows);
+  static MatmulShape shape(const LayerOperands& layer, const LayerChoices& choices, int64_t rows);
   /// The float32 columns that `joined` needs. The activation kernel reads whole vectors.
   static int64_t joined_width(const LayerOperands& layer) {
     return layer.has_joined_halves() ? layer.input_columns() + kHiddenGranule : 0;
@@ -58,7 +58,7 @@ class InputProjection final : public GroupedMatmul {
 /// routed = hidden @ down + bias, for one band of the columns.
 class OutputProjection final : public RowsInOrder {
  public:
-  static MatmulShape shape(const LayerSpec& spec, const LayerPaths& paths, int64_t rows,
+  static MatmulShape shape(const LayerSpec& spec, const LayerChoices& choices, int64_t rows,
                            int64_t columns);
 
   OutputProjection(const LayerOperands& layer, const Matrix& hidden, Range band,

@@ -4,8 +4,8 @@
 #include "kernels/scatter.h"
 #include "runtime/src/cpu/linear/linear.h"
 #include "runtime/src/cpu/linear/rows.h"
-#include "runtime/src/cpu/matmul/stored_weights.h"
 #include "runtime/src/cpu/matmul/weight_gradient.h"
+#include "runtime/src/cpu/matmul/weights/stored_weights.h"
 
 namespace halmoe::internal::cpu {
 namespace {
@@ -33,15 +33,15 @@ class Backward {
         out_(out),
         weights_(given.w),
         order_(call, given),
-        path_(choose_backward_path(executor_.features(), {weights_}, given.rounding)),
-        x_shape_{.paths = {&path_},
+        choice_(choose_backward(executor_.features(), {weights_.type()}, given.rounding)),
+        x_shape_{.choices = {choice_},
                  .groups = given.experts(),
                  .rows = given.rows,
                  .depth = given.columns(),
                  .columns = given.depth(),
                  .widened_bytes = weights_.widened_bytes()},
-        w_(call, path_, by_expert(given, out.w), given.rows),
-        bias_(call, choose_exact_path(executor_.features(), DType::f32, DType::f32),
+        w_(call, choice_, by_expert(given, out.w), given.rows),
+        bias_(call, choose_exact(executor_.features(), DType::f32, DType::f32),
               by_expert(given, out.bias), given.rows),
         engine_(call, {x_shape_, w_.shape(), bias_.shape()}) {
     if (out.w || out.bias) sorted_grad_ = as_factor(call, grad, 1);
@@ -67,7 +67,7 @@ class Backward {
   /// One sorted matrix. It may stand on the right of a product, where a path rounds nothing itself.
   [[nodiscard]] Matrix as_factor(Call& call, const ConstTensor& tensor, int64_t uses_of_row) const {
     const SortedRows rows(tensor, order_.assignment_of_row(), uses_of_row);
-    const DType dtype = path_.staged_type(tensor.dtype());
+    const DType dtype = choice_.staged_type(tensor.dtype());
     if (const auto matrix = rows.matrix(); matrix && matrix->dtype == dtype) return *matrix;
     const Matrix sorted =
         scratch_matrix(call, dtype, given_.rows, tensor.shape()[tensor.rank() - 1]);
@@ -97,7 +97,7 @@ class Backward {
   const LinearGradients& out_;
   StoredWeights weights_;
   RowOrder order_;
-  const MatmulPath& path_;
+  Choice choice_;
   MatmulShape x_shape_;
   WeightGradient w_;
   WeightGradient bias_;

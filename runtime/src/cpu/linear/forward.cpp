@@ -1,6 +1,6 @@
 #include "runtime/src/cpu/linear/linear.h"
 #include "runtime/src/cpu/linear/rows.h"
-#include "runtime/src/cpu/matmul/stored_weights.h"
+#include "runtime/src/cpu/matmul/weights/stored_weights.h"
 
 namespace halmoe::internal::cpu {
 
@@ -8,7 +8,9 @@ void linear(Call& call, const LinearArguments& given, const Tensor& out) {
   if (element_count(out.shape()) == 0) return;
   const StoredWeights weights(given.w);
   const MatmulShape shape{
-      .paths = {&choose_path(call.executor().features(), weights.type(), given.rounding)},
+      .choices = {choose(call.executor().features(), weights.type(),
+                         {given.rounding, given.rows / std::max<int64_t>(given.uses_of_row, 1),
+                          weights.is_batch_invariant()})},
       .groups = given.experts(),
       .rows = given.rows,
       .depth = given.depth(),

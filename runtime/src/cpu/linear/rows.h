@@ -5,7 +5,7 @@
 #include <span>
 
 #include "runtime/src/core/arguments/linear_arguments.h"
-#include "runtime/src/cpu/matmul/engine.h"
+#include "runtime/src/cpu/matmul/engine/engine.h"
 
 namespace halmoe::internal::cpu {
 

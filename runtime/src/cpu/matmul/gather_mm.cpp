@@ -4,7 +4,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "runtime/src/cpu/matmul/engine.h"
+#include "runtime/src/cpu/matmul/engine/engine.h"
 #include "runtime/src/cpu/matmul/matmul.h"
 
 namespace halmoe::internal::cpu {
@@ -122,7 +122,7 @@ void gather_mm(Call& call, const GatherMmLayout& layout, const Tensor& out) {
   const int64_t listed = even_piece(all.end, std::min(kMaxListed, kMaxExtent / height));
   const DType real = real_type(lhs.dtype());
   const MatmulShape shape{
-      .paths = {&choose_exact_path(call.executor().features(), rhs.dtype(), lhs.dtype())},
+      .choices = {choose_exact(call.executor().features(), rhs.dtype(), lhs.dtype())},
       .groups = listed,
       .rows = listed * height,
       .depth = depth_of(Matrix::of(rhs)),

@@ -25,7 +25,7 @@ class GroupedMm final : public RowsInOrder {
 void grouped_mm(Call& call, const ConstTensor& x, const WeightSet& weights,
                 const ConstTensor& offsets, const Tensor& out) {
   const MatmulShape shape{
-      .paths = {&choose_exact_path(call.executor().features(), weights.dtype(), x.dtype())},
+      .choices = {choose_exact(call.executor().features(), weights.dtype(), x.dtype())},
       .groups = weights.shape()[0],
       .rows = out.shape()[0],
       .depth = x.shape()[1],
@@ -41,7 +41,7 @@ void grouped_mm_wgrad(Call& call, const ConstTensor& x, const ConstTensor& grad,
                       const ConstTensor& offsets, const Tensor& out) {
   const auto ends = read_group_ends(call, offsets, x.shape()[0]);
   const WeightGradient gradient(
-      call, choose_exact_path(call.executor().features(), x.dtype(), x.dtype()), out, x.shape()[0]);
+      call, choose_exact(call.executor().features(), x.dtype(), x.dtype()), out, x.shape()[0]);
   const MatmulEngine engine(call, {gradient.shape()});
   gradient.run(engine, Matrix::of(x), Matrix::of(grad), 0, ends);
 }

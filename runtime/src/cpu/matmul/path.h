@@ -1,29 +1,36 @@
-// A path is one way to multiply: a unit of the CPU, the weights that it takes, and its kernels. An
-// operation picks one from the table in path.cpp, and the engine then knows nothing of formats.
+// A path is one way to multiply: a unit of the CPU, a layout of weights, and the kernels between.
+//
+// A unit is a family of instructions, with a folder in units/: fused multiply-adds, dot products of
+// bfloat16 or of bytes, or AMX's tiles. It has a path for each layout that its micro-kernels read.
+// Panels are layouts made for a unit, and a path that multiplies by them says how to pack them. A
+// path without a packing reads weights where the caller keeps them.
+//
+// The engine takes a path through three steps, and knows nothing else of units or formats:
+//
+//   stage      A block of rows (M x K) is copied into a task's memory, and the path puts it into
+//              the form that its micro-kernel reads: padded, scaled, rounded to bytes or packed.
+//   pack       Unless the weights are packed already, a tile of them (K x N) becomes panels.
+//   multiply   sums = start + rows x tile, in register tiles. The operation's epilogue then takes
+//              the sums while they are in cache.
+//
+// Paths differ in their bits, since they round activations differently and sum in other orders. On
+// packed weights, one path gives a row the same bits in any batch. select.h says which path runs.
 #pragma once
 
 #include <string_view>
 
 #include "runtime/src/core/arguments/rounding.h"
-#include "runtime/src/cpu/matmul/piece.h"
-#include "runtime/src/cpu/matmul/weight_view.h"
+#include "runtime/src/cpu/matmul/engine/piece.h"
+#include "runtime/src/cpu/matmul/weights/packings.h"
 
 namespace halmoe::internal::cpu {
 
-struct TileSize {
-  int64_t depth;
-  int64_t columns;
-};
-
-/// How weights in place become packed ones.
-struct Packing {
-  int64_t (*bytes)(const WeightView& source);
-  /// The packed form, at `memory`. It reads nothing but the source's shape and type.
-  WeightView (*view)(Features features, const WeightView& source, std::byte* memory);
-  void (*fill)(const Executor& serial, const WeightView& source, const WeightView& packed);
-  /// How much to pack at a time under this many rows. It fits kTileBudget.
-  TileSize (*tile)(const WeightView& source, int64_t rows);
-};
+/// Finishes rows that have been loaded. It may change `x`, and write `notes`, which is memory that
+/// the path has to itself.
+using Stage = void(const Executor& serial, const WeightType& weights, const Matrix& x,
+                   const Matrix& notes);
+using Multiply = void(const Executor& serial, const Piece& piece, const WeightView& weights);
+using CanRead = bool(Features features, const WeightView& weights, int64_t rows);
 
 struct MatmulPath {
   std::string_view name;
@@ -31,18 +38,14 @@ struct MatmulPath {
   unsigned serves;  ///< WeightKinds.
   /// What it does to activations. If it rounds to bfloat16, rows are staged in that type.
   Rounding rounding;
-  const layouts::Blocking* blocking;
-  /// Finishes rows that have been loaded. It may change `x`, and write `notes`.
-  void (*stage)(const Executor& serial, const WeightType& weights, const Matrix& x,
-                const Matrix& notes);
+  Blocking blocking;
+  Stage* stage = nullptr;  ///< Null if the rows serve as they are.
   /// Null if `multiply` reads weights in place.
-  const Packing* packing;
-  void (*multiply)(const Executor& serial, const Piece& piece, const WeightView& weights);
-  /// For quantised weights: the path that reads GGUF blocks in place.
-  const MatmulPath* on_stored_blocks = nullptr;
-  /// What is faster up to its own `most_in_place_rows`. It rounds differently, so packed weights,
-  /// which promise a row the same bits in any batch, never take it.
-  const MatmulPath* under_few_rows = nullptr;
+  const Packing* packing = nullptr;
+  /// In that case: whether it takes so many rows on these weights, and so on every block of them in
+  /// whole granules.
+  CanRead* can_read = nullptr;
+  Multiply* multiply;
 
   [[nodiscard]] DType staged_type(DType sum_type = DType::f32) const {
     return rounding.to_bfloat16 ? DType::bf16 : sum_type;
@@ -50,19 +53,6 @@ struct MatmulPath {
 };
 
 /// How the engine cuts a matmul on this path into tasks.
-layouts::Blocking task_sizes(const MatmulPath& path);
-
-/// The fastest path that these features run, and that rounds no more than is `allowed`.
-const MatmulPath& choose_path(Features features, const WeightType& weights, Rounding allowed);
-
-/// For the matmuls without a `precision`: they round nothing that is not bfloat16 already.
-inline const MatmulPath& choose_exact_path(Features features, DType weights, DType rows) {
-  return choose_path(features, WeightType::in_place(weights), {.to_bfloat16 = rows == DType::bf16});
-}
-
-/// What a task of this many rows takes instead of `path`, on weights that are not packed yet: one
-/// that reads them in place, or that suits few rows. Null if `path` itself is best.
-const MatmulPath* path_for_task(Features features, const MatmulPath& path,
-                                const WeightView& weights, int64_t rows);
+Blocking task_sizes(const MatmulPath& path);
 
 }  // namespace halmoe::internal::cpu

@@ -99,9 +99,9 @@ class WeightGradient::Product final : public GroupedMatmul {
   int64_t group_stride_;
 };
 
-WeightGradient::WeightGradient(Call& call, const MatmulPath& path, const std::optional<Tensor>& out,
+WeightGradient::WeightGradient(Call& call, const Choice& choice, const std::optional<Tensor>& out,
                                int64_t most_rows)
-    : shape_{.paths = {&path}} {
+    : shape_{.choices = {choice}} {
   if (!out || element_count(out->shape()) == 0) return;
   first_ = out->rank() == 3 ? Matrix::of(*out) : Matrix::of(*out).row(0);
   group_stride_ = out->shape()[0] > 1 ? out->strides()[0] : 0;
@@ -109,7 +109,7 @@ WeightGradient::WeightGradient(Call& call, const MatmulPath& path, const std::op
   if (is_transposed_) first_ = first_.transposed();
   // The engine counts rows in 32 bits, so it may take several runs.
   const int64_t groups = std::min(out->shape()[0], kMaxExtent / first_.rows);
-  shape_ = {.paths = {&path},
+  shape_ = {.choices = {choice},
             .groups = groups,
             .rows = groups * first_.rows,
             .depth = most_rows,

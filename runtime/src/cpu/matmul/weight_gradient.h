@@ -2,15 +2,15 @@
 // the result's, and a group's depth is its count of routed rows.
 #pragma once
 
-#include "runtime/src/cpu/matmul/engine.h"
+#include "runtime/src/cpu/matmul/engine/engine.h"
 
 namespace halmoe::internal::cpu {
 
 class WeightGradient {
  public:
   /// `out` is [E, K, N], or [E, N] for a K of 1. No group has more than `most_rows` rows. Without
-  /// an `out`, `run` does nothing. `path` must serve both `x` and `grad` as weights.
-  WeightGradient(Call& call, const MatmulPath& path, const std::optional<Tensor>& out,
+  /// an `out`, `run` does nothing. `choice` must serve both `x` and `grad` as weights.
+  WeightGradient(Call& call, const Choice& choice, const std::optional<Tensor>& out,
                  int64_t most_rows);
 
   /// What `run` needs of its engine.
