@@ -32,7 +32,9 @@ def layer_weights(model: Model, kind: str) -> tuple[Matrices, Matrices]:
 @lru_cache(maxsize=1)
 def packed_experts(model: Model, kind: str, is_int8: bool) -> halmoe.Experts:
     weights = (weight.for_halmoe() for weight in layer_weights(model, kind))
-    return halmoe.Experts(*weights, int8_activations=is_int8)
+    return halmoe.Experts(
+        *weights, precision="int8" if is_int8 else None, batch_invariant=not is_int8
+    )
 
 
 def reusing_output(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -11,6 +11,7 @@ from halmoe._gradients import grouped_mm_wgrad
 from halmoe._layer import Experts, moe
 from halmoe._linear import PackedWeights, linear
 from halmoe._matmul import gather_mm, grouped_mm
+from halmoe._placement import CacheCounts
 from halmoe._quantized import QuantizedTensor, quantize
 from halmoe._routing import Plan, gather, plan, route, scatter, scatter_wgrad
 from halmoe._settings import (
@@ -24,6 +25,7 @@ from halmoe._settings import (
 from halmoe._xla import xla_gather, xla_scatter
 
 __all__ = [
+    "CacheCounts",
     "Experts",
     "PackedWeights",
     "Plan",

@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 from halmoe import _native
 from halmoe._keys import Key
-from halmoe._types import Activation, Array, Gating, Precision, Weights
+from halmoe._placement import CacheCounts, device_index, device_name
+from halmoe._types import Activation, Array, Device, Gating, Precision, Weights
 
 
 def moe(
@@ -24,7 +25,6 @@ def moe(
     alpha: float | None = None,
     limit: float | None = None,
     precision: Precision | None = None,
-    int8_activations: bool = False,
     addend: Array | None = None,
     out: Array | None = None,
 ) -> Array:
@@ -47,10 +47,8 @@ def moe(
 
     `precision` is the narrowest type to which activations may be rounded before a product. By
     default it is that of packed weights, or else "bfloat16" for a bfloat16 `x`, or else "float32".
-    In its place, `int8_activations` rounds what meets quantised weights of under 8 bits, which is
-    faster and adds an error of about 1%.
     """
-    options = (gating, activation, alpha, limit, precision, bool(int8_activations))
+    options = (gating, activation, alpha, limit, precision)
     return _native.moe(
         (gate_up, down, up, gate_up_bias, down_bias, *options),
         (x, expert_ids, weights, addend, out),
@@ -62,11 +60,18 @@ class Experts:
     """`moe` on weights in the kernels' layout, at their own bit width.
 
     It shares those that are PackedWeights. It packs a copy of the others, and keeps no reference to
-    them. A token's result has the same bits whatever else is in the batch. The arguments are those
-    of `moe`.
+    them. The last three arguments are those of `PackedWeights`, and the others those of `moe`.
     """
 
-    __slots__ = ("__weakref__", "_key", "_packed", "_projected_width")
+    __slots__ = (
+        "__weakref__",
+        "_batch_invariant",
+        "_cache_slots",
+        "_device",
+        "_key",
+        "_packed",
+        "_projected_width",
+    )
 
     def __init__(
         self,
@@ -81,10 +86,17 @@ class Experts:
         alpha: float | None = None,
         limit: float | None = None,
         precision: Precision | None = None,
-        int8_activations: bool = False,
+        batch_invariant: bool = True,
+        device: Device | None = None,
+        cache_slots: int | None = None,
     ) -> None:
-        options = (gating, activation, alpha, limit, precision, bool(int8_activations))
-        self._packed = _native.Experts.pack((gate_up, down, up, gate_up_bias, down_bias, *options))
+        options = (gating, activation, alpha, limit, precision)
+        self._packed = _native.Experts.pack(
+            (gate_up, down, up, gate_up_bias, down_bias, *options),
+            (bool(batch_invariant), device_index("Experts", device), cache_slots),
+        )
+        self._batch_invariant, index, self._cache_slots = self._packed.placement()
+        self._device = device_name(index)
         self._projected_width = self.expert_width * (1 if gating == "none" else 2)
         self._key = Key(self)
 
@@ -117,8 +129,27 @@ class Experts:
 
     @property
     def nbytes(self) -> int:
-        """The memory that the packed weights and biases take, shared or not."""
+        """The memory that the packed weights and biases take on their device, shared or not."""
         return self._packed.nbytes()
+
+    @property
+    def batch_invariant(self) -> bool:
+        """Whether a token's result has the same bits in any batch."""
+        return self._batch_invariant
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu", or such as "cuda:0"."""
+        return self._device
+
+    @property
+    def cache_slots(self) -> int | None:
+        """How many experts the device holds at a time, if they are paged. It is at most E."""
+        return self._cache_slots
+
+    def cache_counts(self) -> CacheCounts:
+        """The hits and misses since packing, or zeros without a cache. It waits for the stream."""
+        return CacheCounts(*self._packed.cache_counts())
 
     def __repr__(self) -> str:
         return (

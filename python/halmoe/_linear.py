@@ -6,7 +6,8 @@ from typing import Any, NoReturn, get_args
 
 from halmoe import _native
 from halmoe._keys import Key
-from halmoe._types import Array, Precision, Weights
+from halmoe._placement import CacheCounts, device_index, device_name
+from halmoe._types import Array, Device, Precision, Weights
 
 
 class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
@@ -14,12 +15,28 @@ class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
 
     `w` is [N, K] or [E, N, K], float or quantised. No reference to it is kept. `linear`, `moe` and
     `Experts` take the result for any weight, and then have its `precision`.
+
+    With `batch_invariant`, a row's result has the same bits whatever else is in the batch. Without
+    it, each call takes the fastest path for its rows. `device` is where the copy lives and runs, by
+    default where `w` is. With `cache_slots`, on CUDA, all experts stay in pinned host memory and
+    the device holds that many at a time, which gives the same bits.
     """
 
     __module__ = "halmoe"
 
-    def __init__(self, w: Weights, *, precision: Precision | None = None) -> None:
-        super().__init__(w, precision)
+    def __init__(
+        self,
+        w: Weights,
+        *,
+        precision: Precision | None = None,
+        batch_invariant: bool = True,
+        device: Device | None = None,
+        cache_slots: int | None = None,
+    ) -> None:
+        placement = (bool(batch_invariant), device_index("PackedWeights", device), cache_slots)
+        super().__init__(w, precision, placement)
+        self._batch_invariant, index, self._cache_slots = _native.placement_of(self)
+        self._device = device_name(index)
         shape, nbytes, position = _native.describe_packed(self)
         self._shape: tuple[int, ...] = shape
         self._nbytes: int = nbytes
@@ -33,13 +50,32 @@ class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
 
     @property
     def nbytes(self) -> int:
-        """The memory that the packed copy takes."""
+        """The memory that the packed copy takes on its device."""
         return self._nbytes
 
     @property
     def precision(self) -> Precision | None:
         """The precision that they were packed with, if any was given."""
         return self._precision
+
+    @property
+    def batch_invariant(self) -> bool:
+        """Whether a row's result has the same bits in any batch."""
+        return self._batch_invariant
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu", or such as "cuda:0"."""
+        return self._device
+
+    @property
+    def cache_slots(self) -> int | None:
+        """How many experts the device holds at a time, if they are paged. It is at most E."""
+        return self._cache_slots
+
+    def cache_counts(self) -> CacheCounts:
+        """The hits and misses since packing, or zeros without a cache. It waits for the stream."""
+        return CacheCounts(*_native.cache_counts_of(self))
 
     def __repr__(self) -> str:
         return f"PackedWeights(shape={self._shape}, precision={self._precision!r})"

@@ -57,10 +57,29 @@ def with_dense_rows(data: Any) -> Array:
     return data
 
 
-def for_each_matrix(name: str, given: Any, shape: tuple[int, ...]) -> Array:
-    """Floats. A single number, in whatever form, is repeated to `shape`."""
+def device_of(array: Any) -> str:
+    return str(array.device) if _is_torch(array) else "cpu"
+
+
+def moved(array: Any, device: Any) -> Array:
+    """As a PyTorch tensor on `device`."""
+    import torch
+
+    if not _is_torch(array):
+        # PyTorch takes no bfloat16 from NumPy, nor memory that is read-only.
+        copy = np.array(as_array("an array", array))
+        is_bfloat16 = copy.dtype.name == "bfloat16"
+        array = torch.from_numpy(copy.view(np.int16) if is_bfloat16 else copy)
+        array = array.view(torch.bfloat16) if is_bfloat16 else array
+    return array.to(device)
+
+
+def for_each_matrix(name: str, given: Any, codes: Array) -> Array:
+    """Floats. A single number, in whatever form, is repeated for each matrix of `codes`."""
+    shape, device = codes.shape[:-2], device_of(codes)
     if isinstance(given, int | float | list | tuple):
         given = np.array(given, np.float32)
+        given = given if device == "cpu" else moved(given, device)
     array = as_plane(name, given, FLOATS)
     if math.prod(array.shape) != 1:
         return array

@@ -15,10 +15,12 @@ from halmoe._planes import (
     NIBBLE_PAIRS,
     as_array,
     as_plane,
+    device_of,
     for_each_matrix,
+    moved,
     with_dense_rows,
 )
-from halmoe._types import Array, Format, WrittenFormat
+from halmoe._types import Array, Device, Format, WrittenFormat
 
 #: The rows and the columns that share a scale in what `quantize` writes as fp8.
 _FP8_BLOCK = (128, 128)
@@ -31,7 +33,7 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
     the values in row-major order. `data` is contiguous, or has that shape with its last axis
     counted in bytes, as the `gguf` package's reader gives it. The `from_` functions take the
     formats whose scales lie in arrays of their own. Blocks and codes are copied only if their last
-    axis is strided, and scales never.
+    axis is strided, and scales never. The arrays may be PyTorch's on one CUDA device.
     """
 
     __module__ = "halmoe"  # A pickle names the class, and must not name this private module.
@@ -104,7 +106,7 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
         each matrix, or one number for all.
         """
         codes, scales = as_plane("codes", codes, NIBBLE_PAIRS), as_plane("scales", scales, E4M3)
-        global_scale = for_each_matrix("global_scale", global_scale, codes.shape[:-2])
+        global_scale = for_each_matrix("global_scale", global_scale, codes)
         return cls._from_planes("nvfp4", codes, scales, global_scale=global_scale)
 
     @classmethod
@@ -162,8 +164,24 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
     def _planes_apart(self) -> tuple[Array | None, ...]:
         return self._scales, self._zeros, self._global_scale
 
+    @property
+    def device(self) -> str:
+        """Where its arrays are: "cpu", or such as "cuda:0"."""
+        return device_of(self._data)
+
+    def to(self, device: Device) -> QuantizedTensor:
+        """Return the same weights as PyTorch tensors on `device`."""
+        data = moved(self._data, device)
+        if self._scales is None:
+            return type(self)(data, self._format, self._shape)
+        planes = (None if plane is None else moved(plane, device) for plane in self._planes_apart())
+        scales, zeros, global_scale = planes
+        return self._from_planes(self._format, data, scales, zeros, global_scale, self._scale_block)
+
     def dequantize(self) -> Array:
-        """Return the exact values, in float32."""
+        """Return the exact values, in float32. The host decodes them, wherever they are."""
+        if self.device != "cpu":
+            return self.to("cpu").dequantize().to(self.device)
         return _native.dequantize(self)
 
     def __getitem__(self, index: SupportsIndex | slice) -> QuantizedTensor:

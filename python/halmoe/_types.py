@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeAlias
 Array: TypeAlias = Any
 #: An array, a QuantizedTensor or a PackedWeights, or a list with a matrix for each expert.
 Weights: TypeAlias = Array | Sequence[Array]
+#: "cpu", "cuda", "cuda:N", the number of a CUDA device, or a `torch.device`.
+Device: TypeAlias = Any
 
 Scoring: TypeAlias = Literal["softmax", "sigmoid"]
 GroupRanking: TypeAlias = Literal["top2_sum", "max"]

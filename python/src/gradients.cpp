@@ -69,7 +69,7 @@ void differentiate_layer(const nb::tuple& layer_arguments, const nb::tuple& batc
 void differentiate_experts(const Experts& experts, const nb::tuple& batch, const nb::tuple& outs) {
   Operation op("moe_backward");
   const BackwardArguments given(op, batch, outs);
-  op.run([&](Context& c) {
+  op.run_on_device([&](Context& c) {
     moe_backward(c, given.x, given.ids, given.weights, experts, given.saved, given.grad, given.out);
   });
 }

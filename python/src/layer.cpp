@@ -1,4 +1,5 @@
 #include "python/src/layer_arguments.h"
+#include "python/src/placement.h"
 
 namespace halmoe::python {
 namespace {
@@ -17,7 +18,6 @@ nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch
                            .limit = layer.options.limit,
                            .addend = batch.addend,
                            .pre_activations = optional_output(op, pre_activations),
-                           .int8_activations = layer.options.int8_activations,
                            .precision = layer.options.precision};
   op.run_on_device([&](Context& c) {
     moe(c, batch.x, batch.expert_ids, batch.weights, layer.gate_up, layer.down, batch.out.view,
@@ -26,10 +26,12 @@ nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch
   return batch.out.array;
 }
 
-Experts pack_experts(const nb::tuple& layer_arguments) {
+Experts pack_experts(const nb::tuple& layer_arguments, const nb::tuple& placement) {
   Operation op("Experts");
-  const LayerArguments layer(op, layer_arguments);
-  return op.run([&](Context& c) { return Experts(c, layer.gate_up, layer.down, layer.options); });
+  LayerArguments layer(op, layer_arguments);
+  read_placement(op, placement, layer.options);
+  return op.run_on_device(
+      [&](Context& c) { return Experts(c, layer.gate_up, layer.down, layer.options); });
 }
 
 nb::object run_packed(const Experts& experts, const nb::tuple& batch_arguments,
@@ -37,7 +39,7 @@ nb::object run_packed(const Experts& experts, const nb::tuple& batch_arguments,
   Operation op("Experts");
   const BatchArguments batch(op, batch_arguments);
   const ForwardOptions options{batch.addend, optional_output(op, pre_activations)};
-  op.run([&](Context& c) {
+  op.run_on_device([&](Context& c) {
     experts(c, batch.x, batch.expert_ids, batch.weights, batch.out.view, options);
   });
   return batch.out.array;
@@ -51,6 +53,8 @@ const Bindings kBindings([](nb::module_& module) {
       .def("num_experts", &Experts::num_experts)
       .def("model_width", &Experts::model_width)
       .def("expert_width", &Experts::expert_width)
+      .def("placement", &placement_of<Experts>)
+      .def("cache_counts", &cache_counts_of<Experts>)
       .def("nbytes", &Experts::nbytes);
 });
 

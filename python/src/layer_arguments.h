@@ -27,7 +27,7 @@ struct LayerArguments {
   ExpertsOptions options;
 
   /// From the tuple (gate_up, down, up, gate_up_bias, down_bias, gating, activation, alpha, limit),
-  /// which precision and int8_activations may follow.
+  /// which precision may follow.
   LayerArguments(Operation& op, const nb::tuple& given)
       : gate_up(op.weights("gate_up", given[0])),
         down(op.weights("down", given[1])),
@@ -35,7 +35,6 @@ struct LayerArguments {
     if (!given[2].is_none()) options.up = op.weights("up", given[2]);
     options.gate_up_bias = op.optional_tensor("gate_up_bias", given[3]);
     options.down_bias = op.optional_tensor("down_bias", given[4]);
-    options.int8_activations = given.size() > 10 && given[10].is(Py_True);
     if (given.size() > 9) options.precision = op.precision(given[9]);
   }
 };

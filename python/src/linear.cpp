@@ -1,4 +1,5 @@
 #include "python/src/layer_arguments.h"
+#include "python/src/placement.h"
 
 namespace halmoe::python {
 namespace {
@@ -52,11 +53,13 @@ void differentiate_linear(const nb::tuple& arguments, handle grad, const nb::tup
       [&](Context& c) { linear_backward(c, given.x, given.w, gradient, out, given.options); });
 }
 
-void pack_weights(PackedWeights* self, handle w, handle precision) {
+void pack_weights(PackedWeights* self, handle w, handle precision, const nb::tuple& placement) {
   Operation op("PackedWeights");
   const Weights source = matrix_or_stack(op, w);
-  const PackedWeightsOptions options{op.precision(precision)};
-  new (self) PackedWeights(op.run([&](Context& c) { return PackedWeights(c, source, options); }));
+  PackedWeightsOptions options{op.precision(precision)};
+  read_placement(op, placement, options);
+  new (self) PackedWeights(
+      op.run_on_device([&](Context& c) { return PackedWeights(c, source, options); }));
 }
 
 /// (shape, nbytes, the precision's position in its enum or -1).
@@ -69,7 +72,9 @@ nb::tuple describe_packed(const PackedWeights& packed) {
 const Bindings kBindings([](nb::module_& module) {
   // The package's PackedWeights derives from this, which makes it quick to recognise.
   nb::class_<PackedWeights>(module, "PackedWeights")
-      .def("__init__", &pack_weights, nb::arg().none(), nb::arg().none());
+      .def("__init__", &pack_weights, nb::arg().none(), nb::arg().none(), nb::arg());
+  module.def("placement_of", &placement_of<PackedWeights>);
+  module.def("cache_counts_of", &cache_counts_of<PackedWeights>);
   module.def("describe_packed", &describe_packed);
   module.def("linear", &run_linear, nb::arg(), nb::arg().none());
   module.def("linear_backward", &differentiate_linear);

@@ -108,7 +108,11 @@ std::optional<Precision> Operation::precision(nb::handle object) const {
 }
 
 Weights Operation::weights(const char* argument, nb::handle object) {
-  if (nb::isinstance<PackedWeights>(object)) return nb::cast<const PackedWeights&>(object);
+  if (nb::isinstance<PackedWeights>(object)) {
+    const auto& packed = nb::cast<const PackedWeights&>(object);
+    if (packed.device().type != DeviceType::cpu) device_ = packed.device();
+    return packed;
+  }
   if (nb::isinstance<QuantizedBase>(object)) return quantized(argument, object);
   if (!is_list_of_matrices(object)) return tensor(argument, object);
   // A copy, since another thread could empty the list while the GIL is released.

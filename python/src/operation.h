@@ -92,6 +92,9 @@ class Operation {
   /// Returns `work(context)`, run without the GIL. A signal handler that raises stops it.
   auto run(const auto& work) { return run_in(thread_context(), work); }
 
+  /// Makes `run_on_device` run there, wherever the tensors are.
+  void choose_device(std::optional<Device> device) { device_ = device.value_or(device_); }
+
   /// As `run`, for an operation that is also offered on CUDA.
   auto run_on_device(const auto& work) {
     return run_in(device_.type == DeviceType::cpu ? thread_context() : cuda_context(device_), work);

@@ -106,6 +106,53 @@ TEST_F(Boundary, AStructMayBeOlderOrNewer) {
   EXPECT_EQ(first_sum(sizeof given.options), -1);
 }
 
+TEST_F(Boundary, PackingTakesAndReportsAPlacement) {
+  halmoe_pack_options options{.struct_size = sizeof options, .batch_dependent = 1};
+  halmoe_weights* packed = nullptr;
+  check(halmoe_weights_pack(context.get(), w, &options, &packed));
+  DLDevice device{};
+  halmoe_cache_counts counts{1, 1};
+  check(halmoe_weights_device(packed, &device));
+  check(halmoe_weights_cache_counts(context.get(), packed, &counts));
+  EXPECT_EQ(device.device_type, kDLCPU);
+  EXPECT_EQ(counts.hits + counts.misses, 0);
+  EXPECT_EQ(halmoe_weights_batch_invariant(packed), 0);
+  EXPECT_EQ(halmoe_weights_cache_slots(packed), -1);
+  halmoe_weights_destroy(packed);
+  device.device_type = kDLCUDAHost;
+  options.device = &device;
+  EXPECT_TRUE(is_error(halmoe_weights_pack(context.get(), w, &options, &packed), HALMOE_ERROR_VALUE,
+                       "device is neither"));
+}
+
+TEST_F(Boundary, AnExpertsTakesAndReportsAPlacement) {
+  const Array stack = Array::filled(f32, {2, 4, 4}, 1);
+  const halmoe_weights* both = c.weights(stack);
+  halmoe_experts_options options{.struct_size = sizeof options, .gating = HALMOE_GATING_NONE};
+  halmoe_experts* experts = nullptr;
+  const auto create = [&] {
+    return halmoe_experts_create(context.get(), both, both, &options, &experts);
+  };
+  for (const int32_t is_dependent : {0, 1}) {
+    options.batch_dependent = is_dependent;
+    check(create());
+    DLDevice device{};
+    halmoe_cache_counts counts{1, 1};
+    check(halmoe_experts_device(experts, &device));
+    check(halmoe_experts_cache_counts(context.get(), experts, &counts));
+    EXPECT_EQ(device.device_type, kDLCPU);
+    EXPECT_EQ(counts.hits + counts.misses, 0);
+    EXPECT_EQ(halmoe_experts_batch_invariant(experts), 1 - is_dependent);
+    EXPECT_EQ(halmoe_experts_cache_slots(experts), -1);
+    halmoe_experts_destroy(experts);
+  }
+  const int64_t slots = 0;
+  options.cache_slots = &slots;
+  EXPECT_TRUE(is_error(create(), HALMOE_ERROR_VALUE, "cache_slots needs a CUDA device"));
+  options.int8_activations = 1;
+  EXPECT_TRUE(is_error(create(), HALMOE_ERROR_VALUE, "set precision to HALMOE_PRECISION_INT8"));
+}
+
 TEST_F(Boundary, EachThreadHasItsOwnMessage) {
   EXPECT_EQ(halmoe_weights_shape(nullptr, nullptr), HALMOE_ERROR_VALUE);
   const std::string own = halmoe_last_error();

@@ -180,8 +180,7 @@ struct Layer {
                 .activation = c.number("activation"),
                 .alpha = c.real_at("alpha"),
                 .limit = c.real_at("limit"),
-                .precision = c.choice("precision"),
-                .int8_activations = c.number("int8_activations")},
+                .precision = c.choice("precision")},
         forward{sizeof forward, c["addend"], c["pre_activations"]} {}
 
   const halmoe_experts* experts(CCall& c) const {

@@ -40,8 +40,6 @@ TEST(WithoutCuda, ArgumentsAreCheckedBeforeTheDeviceIsOpened) {
   EXPECT_TRUE(fails(ErrorKind::value, "must be below 2^30", [&] {
     grouped_mm_shape({host.data(), f32, {2, 2}, {1 << 30, 1}, kDevice}, w);
   }));
-  EXPECT_TRUE(fails(ErrorKind::value, "not offered on CUDA",
-                    [&] { Experts(context, w, w, {.gating = Gating::none}); }));
 }
 
 TEST_F(Cuda, TheLayerRunsOnAThreadThatHasNoContext) {

@@ -49,9 +49,8 @@ struct LayerCase {
   }
 
   [[nodiscard]] ExpertsOptions packing_options() const {
-    return {options.up,     options.gate_up_bias,     options.down_bias,
-            options.gating, options.activation,       options.alpha,
-            options.limit,  options.int8_activations, options.precision};
+    return {options.up,         options.gate_up_bias, options.down_bias, options.gating,
+            options.activation, options.alpha,        options.limit,     options.precision};
   }
 
   Experts pack(Context& context) const { return {context, gate_up, down, packing_options()}; }

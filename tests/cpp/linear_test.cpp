@@ -99,19 +99,5 @@ TEST(PackedWeights, HaveNoGradientOfTheirOwn) {
   EXPECT_TRUE(is_untouched(of_down));
 }
 
-TEST(Linear, PackedWeightsAreNotOfferedOnCuda) {
-  Context context;
-  const Array host = Array::filled(f32, {1, 2, 2}, 1);
-  const Device card{DeviceType::cuda, 0};
-  const Tensor x(host.data(), f32, {2, 2}, {}, card);
-  const Tensor ids(host.data(), i32, {2, 2}, {}, card);
-  const PackedWeights packed(context, host);
-  EXPECT_EQ(linear_shape(x, x), x.shape());
-  EXPECT_TRUE(fails(ErrorKind::value, "not offered on CUDA", [&] { linear_shape(x, packed); }));
-  EXPECT_TRUE(fails(ErrorKind::value, "not offered on CUDA", [&] { PackedWeights(context, x); }));
-  EXPECT_TRUE(fails(ErrorKind::value, "gate_up is packed, which is not offered on CUDA",
-                    [&] { moe(context, x, ids, x, packed, packed, x, {.up = packed}); }));
-}
-
 }  // namespace
 }  // namespace halmoe::test

@@ -47,7 +47,7 @@ TEST_P(Precisions, KeepSumsInFloat32) {
   EXPECT_EQ(c.packed(context).values(), Values(18, 1));
 }
 
-TEST_P(Precisions, Int8RoundsAsInt8ActivationsDo) {
+TEST_P(Precisions, Int8RoundsUnderQuantisedWeights) {
   const LayerCase c(random, {7, 64, 64, 2, 2});
   const Array gate_up_blocks =
       reference::random_blocks(random, QuantFormat::q4_0, c.gate_up.shape());
@@ -59,13 +59,7 @@ TEST_P(Precisions, Int8RoundsAsInt8ActivationsDo) {
         QuantizedTensor(down_blocks, QuantFormat::q4_0, c.down.shape()), out, options);
     return out;
   };
-  if (context.isa() != Isa::amx) {  // There the precision also lets the hidden rows be bfloat16.
-    EXPECT_TRUE(
-        has_same_bits(run({.precision = Precision::int8}), run({.int8_activations = true})));
-  }
   EXPECT_FALSE(has_same_bits(run({.precision = Precision::int8}), run({})));
-  EXPECT_TRUE(fails(ErrorKind::value, "not both",
-                    [&] { run({.int8_activations = true, .precision = Precision::int8}); }));
   EXPECT_TRUE(fails(ErrorKind::value, "precision is unknown",
                     [&] { run({.precision = static_cast<Precision>(3)}); }));
 }

@@ -66,7 +66,6 @@ Options layer_options(const Arguments& a) {
                   .activation = a.number<Activation>("activation"),
                   .alpha = find(a.reals, "alpha"),
                   .limit = find(a.reals, "limit")};
-  options.int8_activations = a.numbers.contains("int8_activations");
   options.precision = precision_of(a);
   return options;
 }
@@ -92,7 +91,6 @@ Array joined_gate_up(const Arguments& a) {
 
 Arguments draw_forward(Dice& dice) {
   Arguments a = draw_layer(dice, dice.one_in(3));
-  if (!a.lists.empty() && !precision_of(a) && dice.one_in(2)) a.numbers["int8_activations"] = 1;
   if (dice.one_in(2)) a.inputs.emplace("addend", dice.floats(a["x"].shape()));
   a.outputs = {{"out", {a["x"].dtype(), a["x"].shape()}}};
   if (dice.one_in(2)) {

@@ -158,12 +158,10 @@ def test_what_is_not_offered_is_refused_by_name():
         halmoe.grouped_mm(x, w, ends.cpu())
     with pytest.raises(ValueError, match="w is on CUDA device 0, but must be on the CPU"):
         halmoe.grouped_mm(x.cpu(), w, ends)
-    with pytest.raises(ValueError, match=r"Experts: gate_up .* not offered on CUDA"):
-        halmoe.Experts(w, w, gating="none")
     with pytest.raises(ValueError, match=r"xla_gather: src .* not offered on CUDA"):
         halmoe.xla_gather(x, ends[:, None], (1, 2), (1,), (0,), (0,))
     with pytest.raises(ValueError, match=r"quantize: w .* not offered on CUDA"):
         halmoe.quantize(ones(2, 32), "q8_0")
     blocks = halmoe.quantize(torch.ones(1, 32, 32), "q8_0")
-    with pytest.raises(ValueError, match="moe: gate_up is quantised, which is not offered on CUDA"):
+    with pytest.raises(ValueError, match="moe: gate_up is on the CPU, but must be on CUDA"):
         halmoe.moe(ones(1, 32), ends[:, None], ones(1, 1), blocks, blocks, gating="none")

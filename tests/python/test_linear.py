@@ -133,7 +133,6 @@ def test_the_precision_is_that_of_the_packed_weights():
         ),
         (lambda: halmoe.PackedWeights(default, precision="int8"), "with the default precision"),
         (lambda: halmoe.Experts(rounding, default), "down was packed with .* but gate_up with"),
-        (lambda: halmoe.Experts(rounding, down, int8_activations=True), "excludes int8_act"),
         (lambda: halmoe.moe(x, ids, weights, rounding, down, precision="bfloat16"), "asks for"),
         (lambda: halmoe.PackedWeights(down, precision="int4"), "must be one of"),
     ]:

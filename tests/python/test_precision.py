@@ -57,8 +57,6 @@ def test_reaches_the_backward_pass(precision):
 def test_int8_rounds_under_quantised_weights():
     x, ids, weights, *matrices = random_layer(9, 64, 32)
     layer = partial(halmoe.moe, x, ids, weights, *(halmoe.quantize(m, "q4_0") for m in matrices))
-    if halmoe.isa() != "amx":  # There the precision also lets the hidden rows be bfloat16.
-        assert torch.equal(layer(precision="int8"), layer(int8_activations=True))
     assert 1e-4 < relative_error(layer(precision="int8"), layer().double()) < 2e-2
 
 
@@ -71,8 +69,6 @@ def test_prepare_passes_it_on():
         )
         return experts_in(model)[0](*arguments)
 
-    if halmoe.isa() != "amx":
-        assert torch.equal(result(precision="int8"), result(int8_activations=True))
     assert not torch.equal(result(precision="int8"), result())
 
 
@@ -83,9 +79,6 @@ def test_refuses_a_bad_precision():
     for call in calls:
         with pytest.raises(ValueError, match="precision is 'half', but must be one of"):
             call(precision="half")
-        if call.func is not halmoe.torch.moe:
-            with pytest.raises(ValueError, match="precision or int8_activations, not both"):
-                call(precision="int8", int8_activations=True)
     halmoe.transformers.prepare(model)
     with pytest.raises(RuntimeError, match="precision cannot change"):
         halmoe.transformers.prepare(model, precision="int8")

@@ -9,7 +9,7 @@ import pytest
 import reference
 import torch
 from gradient_checks import assert_same_gradients
-from quantized_cases import HALVES, KINDS, gguf_type, random_blocks, random_bytes
+from quantized_cases import HALVES, KINDS, gguf_type, random_bytes
 from reference import random_layer, relative_error
 
 import halmoe
@@ -44,19 +44,6 @@ def test_the_layer_is_that_of_the_dequantised_weights(kind):
             in_place = halmoe.moe(*batch, gate_up, down, precision=precision)
             assert relative_error(in_place, expected[:tokens]) < error
             assert relative_error(experts(*batch), expected[:tokens]) < error
-
-
-@pytest.mark.parametrize("format", ["q8_0", "q4_0", "mxfp4", "q4_k", "q5_k", "q6_k"])
-def test_int8_activations_rounds_under_all_but_q8_0(format):
-    x, ids, weights, _, _ = random_layer(5, 256, 1, experts=2)
-    gate_up, gate_up_values = random_blocks(format, (2, 512, 256), seed=1)
-    down, down_values = random_blocks(format, (2, 256, 256), seed=2)
-    values = torch.from_numpy(gate_up_values), torch.from_numpy(down_values)
-    expected = reference.moe(x, ids, weights, *values)
-    rounded = halmoe.Experts(gate_up, down, int8_activations=True)(x, ids, weights)
-    assert torch.equal(halmoe.moe(x, ids, weights, gate_up, down, int8_activations=True), rounded)
-    assert relative_error(rounded, expected) < 0.02
-    assert (relative_error(rounded, expected) > 1e-4) == (format != "q8_0")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -212,17 +212,6 @@ def test_a_quantised_model_is_eager_on_the_dequantised_weights(kind, format):
         prepare(model, quantize=format)
 
 
-def test_prepare_passes_int8_activations_on():
-    exact, rounded = (
-        prepare(tiny_model(intermediate_size=32), "q4_0", int8_activations=is_int8)
-        for is_int8 in (False, True)
-    )
-    inputs = batch(13, scale=4)
-    with torch.no_grad():
-        expected = experts_in(exact)[0](*inputs).double()
-        assert 1e-4 < relative_error(experts_in(rounded)[0](*inputs), expected) < 0.03
-
-
 def test_widths_that_fit_no_block_leave_the_model_whole():
     model = tiny_model()
     with pytest.raises(ValueError, match="widths 64 and 40, but q4_0 needs multiples of 32"):

@@ -1,7 +1,7 @@
 """halmoe's operations as differentiable PyTorch operators.
 
-They take the arguments of the plain functions, less `out` and `int8_activations`, and work under
-`torch.compile`, autocast and activation checkpointing.
+They take the arguments of the plain functions, less `out`, and work under `torch.compile`,
+autocast and activation checkpointing.
 """
 
 from halmoe.torch._expert_parallel import expert_parallel_moe

@@ -77,7 +77,6 @@ def prepare(
     *,
     precision: Precision | None = None,
     dense: bool = False,
-    int8_activations: bool = False,
 ) -> _Model:
     """Pack the experts of `model` for the CPU, in place, and return it.
 
@@ -87,12 +86,10 @@ def prepare(
 
     `dense` also packs the other linear layers and the output head, but no router. `quantize` is a
     format that `halmoe.quantize` writes, or a dict with one for any of "gate_up", "down" and
-    "dense". `precision` and `int8_activations` are those of `halmoe.Experts`.
+    "dense". `precision` is that of `halmoe.Experts`.
     """
     with prefixed("prepare"), torch.no_grad():
-        settings = checked_settings(
-            quantize, precision, dense=dense, int8_activations=int8_activations
-        )
+        settings = checked_settings(quantize, precision, dense=dense)
         groups = _checked_experts(model, settings)
         linears = _checked_dense_layers(model, settings) if dense else []
         try:

@@ -17,16 +17,13 @@ class Settings(NamedTuple):
     #: The format to convert each kind of weight to. A kind that is absent stays as it is.
     formats: dict[str, WrittenFormat]
     precision: Precision | None
-    int8_activations: bool
     dense: bool
     pack: bool
 
     @property
     def rounding(self) -> dict[str, Any]:
-        """As `Experts` and `moe` take it. `halmoe.torch.moe` has no `int8_activations`."""
-        return (
-            {"int8_activations": True} if self.int8_activations else {"precision": self.precision}
-        )
+        """As `Experts` and `moe` take it."""
+        return {"precision": self.precision}
 
 
 def _formats(quantize: Quantize, dense: bool) -> dict[str, WrittenFormat]:
@@ -52,12 +49,9 @@ def checked_settings(
     *,
     dense: bool,
     pack: bool = True,
-    int8_activations: bool = False,
 ) -> Settings:
     formats = _formats(quantize, dense)
     precisions = (None, *get_args(Precision))
     if precision not in precisions:
         raise ValueError(f"precision is {precision!r}, but must be one of {precisions}")
-    if precision is not None and int8_activations:
-        raise ValueError("give precision or int8_activations, not both")
-    return Settings(formats, precision, int8_activations, dense, pack)
+    return Settings(formats, precision, dense, pack)

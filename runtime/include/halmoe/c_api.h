@@ -235,9 +235,20 @@ typedef struct halmoe_pack_options {
   /** How far activations may be rounded. It holds for every operation that takes the weights, which
    * may repeat it but not change it. */
   halmoe_precision precision;
-  /** Must be 0. It fills what would be padding, which a later release may use. */
-  int32_t reserved;
+  /** Nonzero lets each call take the fastest path for its rows, so that a row's bits may depend on
+   * its batch. */
+  int32_t batch_dependent;
+  /** Where the packed copy lives and runs. By default that is where the weights are. */
+  const DLDevice* device;
+  /** On CUDA: all experts stay in pinned host memory, and the device holds this many at a time. */
+  const int64_t* cache_slots;
 } halmoe_pack_options;
+
+/** How often a cache of experts has held the ones that calls picked. See halmoe::CacheCounts. */
+typedef struct halmoe_cache_counts {
+  int64_t hits;   /**< Experts that were on the device. */
+  int64_t misses; /**< Experts that were read from the host. */
+} halmoe_cache_counts;
 
 /** Copies `w` [N, K] or [E, N, K] into the kernels' layout. See halmoe::PackedWeights. */
 halmoe_status halmoe_weights_pack(halmoe_context* context, const halmoe_weights* w,
@@ -248,10 +259,19 @@ void halmoe_weights_destroy(halmoe_weights* weights);
 
 /** Gives the shape of the values. A list counts its matrices as the first axis. */
 halmoe_status halmoe_weights_shape(const halmoe_weights* weights, halmoe_dims* shape);
-/** The memory that packed weights take, or 0 if they are not packed. */
+/** The memory that packed weights take on their device, or 0 if they are not packed. */
 size_t halmoe_weights_packed_bytes(const halmoe_weights* weights);
 /** The precision that the weights were packed with, or 0 if they have none or are not packed. */
 halmoe_precision halmoe_weights_precision(const halmoe_weights* weights);
+/** 1 if the weights are packed so that a row's bits do not depend on its batch, and else 0. */
+int32_t halmoe_weights_batch_invariant(const halmoe_weights* weights);
+/** Gives the device that the weights are on. */
+halmoe_status halmoe_weights_device(const halmoe_weights* weights, DLDevice* device);
+/** How many experts the device holds at a time, or -1 if the weights are not paged. */
+int64_t halmoe_weights_cache_slots(const halmoe_weights* weights);
+/** Gives the counts since packing, or zeros without a cache. It waits for the context's stream. */
+halmoe_status halmoe_weights_cache_counts(halmoe_context* context, const halmoe_weights* weights,
+                                          halmoe_cache_counts* counts);
 
 /** Gives `shape` with its last axis counted in bytes of `format`. */
 halmoe_status halmoe_quantized_shape(const halmoe_dims* shape, halmoe_format format,
@@ -527,8 +547,16 @@ typedef struct halmoe_experts_options {
   const float* limit;
   /** How far activations may be rounded. */
   halmoe_precision precision;
-  /** Nonzero rounds the activations that meet weights of under 8 bits. It excludes `precision`. */
+  /** Must be 0. For what it did, set `precision` to int8, and `batch_dependent`. */
   int32_t int8_activations;
+  /** As in halmoe_pack_options. Only halmoe_experts_create() reads this and the next two. */
+  const DLDevice* device;
+  /** As in halmoe_pack_options. */
+  const int64_t* cache_slots;
+  /** As in halmoe_pack_options. */
+  int32_t batch_dependent;
+  /** Must be 0. It fills what would be padding, which a later release may use. */
+  int32_t reserved;
 } halmoe_experts_options;
 
 /** The options that belong to one batch. */
@@ -600,7 +628,16 @@ int64_t halmoe_experts_num_experts(const halmoe_experts* experts);
 int64_t halmoe_experts_model_width(const halmoe_experts* experts);
 /** H, the width between an expert's two matmuls. */
 int64_t halmoe_experts_expert_width(const halmoe_experts* experts);
-/** The memory that the packed weights and biases take, shared or not. */
+/** 1 if a token's bits do not depend on its batch, and else 0. */
+int32_t halmoe_experts_batch_invariant(const halmoe_experts* experts);
+/** Gives the device that the layer runs on. */
+halmoe_status halmoe_experts_device(const halmoe_experts* experts, DLDevice* device);
+/** How many experts the device holds at a time, or -1 if they are not paged. */
+int64_t halmoe_experts_cache_slots(const halmoe_experts* experts);
+/** Gives the counts since packing, or zeros without a cache. It waits for the context's stream. */
+halmoe_status halmoe_experts_cache_counts(halmoe_context* context, const halmoe_experts* experts,
+                                          halmoe_cache_counts* counts);
+/** The memory that the packed weights and biases take on their device, shared or not. */
 size_t halmoe_experts_nbytes(const halmoe_experts* experts);
 
 /** @} */

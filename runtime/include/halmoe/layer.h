@@ -34,12 +34,15 @@ struct ExpertsOptions {
   std::optional<float> alpha;
   /// Cuts gate to at most this, and up to within +-this. For gpt_oss it is 7 unless given.
   std::optional<float> limit;
-  /// Rounds the activations that meet quantised weights of under 8 bits to int8, with a scale for
-  /// every 16 or 32. That is faster, and adds an error of about 1%.
-  bool int8_activations = false;
   /// How far activations may be rounded. Unset is that of packed weights, or else bfloat16 for a
-  /// bfloat16 `x`, or else float32. It excludes `int8_activations`.
+  /// bfloat16 `x`, or else float32.
   std::optional<Precision> precision;
+  /// As PackedWeightsOptions::batch_invariant. Only Experts reads this and the next two.
+  bool batch_invariant = true;
+  /// @copydoc PackedWeightsOptions::device
+  std::optional<Device> device;
+  /// @copydoc PackedWeightsOptions::cache_slots
+  std::optional<std::int64_t> cache_slots;
 };
 
 /// The options that belong to one call of an Experts.
@@ -50,7 +53,7 @@ struct ForwardOptions {
   std::optional<Tensor> pre_activations;
 };
 
-/// The options of moe(): ExpertsOptions and ForwardOptions in one.
+/// The options of moe(): ExpertsOptions, less those for packing, and ForwardOptions in one.
 struct MoeOptions {
   /// @copydoc ExpertsOptions::up
   std::optional<Weights> up;
@@ -71,8 +74,6 @@ struct MoeOptions {
   /// Receives what `moe_backward` needs: gate_up[e] @ x[t] + gate_up_bias[e] for each assignment,
   /// and zeros for an unrouted one. [T * k, 2H], or [T * k, H] without a gate, of any float type.
   std::optional<Tensor> pre_activations;
-  /// @copydoc ExpertsOptions::int8_activations
-  bool int8_activations = false;
   /// @copydoc ExpertsOptions::precision
   std::optional<Precision> precision;
 };
@@ -84,8 +85,8 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
          const MoeOptions& options = {});
 
 /// The layer on packed weights: it shares those that are PackedWeights, and packs a copy of the
-/// others. A token's result has the same bits whatever else is in the batch. Immutable, and cheap
-/// to copy.
+/// others. By default a token's result has the same bits whatever else is in the batch. Immutable,
+/// and cheap to copy.
 class Experts {
  public:
   /// Makes the layer from `gate_up` [E, 2H, D] and `down` [E, D, H]. It keeps no reference to the
@@ -93,8 +94,9 @@ class Experts {
   Experts(Context& context, const Weights& gate_up, const Weights& down,
           const ExpertsOptions& options = {});
 
-  /// Runs the layer on a batch, with the arguments of moe(). `context` must have the vector
-  /// registers that the weights were packed for: avx512, avx512_bf16 and amx share theirs.
+  /// Runs the layer on a batch, with the arguments of moe(). The tensors must be on device().
+  /// On the CPU, `context` must have the vector registers that the weights were packed for: avx512,
+  /// avx512_bf16 and amx share theirs.
   void operator()(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                   const ConstTensor& weights, const Tensor& out,
                   const ForwardOptions& options = {}) const;
@@ -105,7 +107,15 @@ class Experts {
   [[nodiscard]] std::int64_t model_width() const;
   /// H, the width between an expert's two matmuls.
   [[nodiscard]] std::int64_t expert_width() const;
-  /// The memory that the packed weights and biases take, shared or not.
+  /// @copydoc PackedWeights::batch_invariant
+  [[nodiscard]] bool batch_invariant() const;
+  /// @copydoc PackedWeights::device
+  [[nodiscard]] Device device() const;
+  /// @copydoc PackedWeights::cache_slots
+  [[nodiscard]] std::optional<std::int64_t> cache_slots() const;
+  /// @copydoc PackedWeights::cache_counts
+  [[nodiscard]] CacheCounts cache_counts(Context& context) const;
+  /// The memory that the packed weights and biases take on their device, shared or not.
   [[nodiscard]] std::size_t nbytes() const;
 
   /// Shares the contents. A move copies too, so that no Experts is ever empty.

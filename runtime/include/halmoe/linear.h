@@ -29,8 +29,8 @@ struct LinearOptions {
 /// With ids, out[t, j] = w[e] @ x[t] + bias[e] for e = expert_ids[t, j], from `x` [T, K] and `w`
 /// [E, N, K] into [T, k, N]. `x` may also be [T, k, K], with a row for each slot.
 ///
-/// `w` is float, quantised or packed, and `out` has the dtype of `x`. Under packed weights, a row's
-/// result has the same bits whatever else is in the batch.
+/// `w` is float, quantised or packed, and `out` has the dtype of `x`. Under packed weights that
+/// are `batch_invariant`, a row's result has the same bits whatever else is in the batch.
 void linear(Context& context, const ConstTensor& x, const Weights& w, const Tensor& out,
             const LinearOptions& options = {});
 /// The shape of `out` in linear().

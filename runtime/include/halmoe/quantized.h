@@ -55,6 +55,8 @@ class QuantizedTensor {
   [[nodiscard]] QuantFormat format() const { return format_; }
   /// The shape of the values, not of their bytes.
   [[nodiscard]] const Dims& shape() const { return shape_; }
+  /// Where its arrays are. An operation refuses arrays that are not all on its device.
+  [[nodiscard]] Device device() const { return data_.device(); }
   /// The scales that lie apart from the codes. Unset where blocks hold their own.
   [[nodiscard]] const std::optional<ConstTensor>& scales() const { return scales_; }
   /// The zero points of int4, if any were given.

@@ -83,6 +83,23 @@ void Reader::write_shape(const Dims& shape, halmoe_dims* out) const {
   std::ranges::copy(shape, out->values);
 }
 
+std::optional<Device> Reader::optional_device(const DLDevice* given) const {
+  if (given == nullptr) return std::nullopt;
+  std::int32_t type = 0;  // C may put any number in an enum.
+  std::memcpy(&type, &given->device_type, sizeof type);
+  if (type != kDLCPU && type != kDLCUDA) fail("device", "is neither the CPU nor a CUDA device");
+  return Device{static_cast<DeviceType>(type), given->device_id};
+}
+
+void Reader::write_device(Device device, DLDevice* out) const {
+  required("the place for the device", out) = {static_cast<DLDeviceType>(device.type),
+                                               device.index};
+}
+
+void Reader::write_counts(CacheCounts counts, halmoe_cache_counts* out) const {
+  required("the place for the counts", out) = {counts.hits, counts.misses};
+}
+
 std::size_t Reader::known_bytes(const char* name, const void* given, std::size_t bytes) const {
   // Far more than any release's struct, so that a size which was never set is not followed.
   constexpr std::size_t kMostBytes = 4096;

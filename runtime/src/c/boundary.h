@@ -38,6 +38,9 @@ class Reader {
                                                       const DLTensor* given) const;
   [[nodiscard]] Dims dims(const char* name, const halmoe_dims& given) const;
   void write_shape(const Dims& shape, halmoe_dims* out) const;
+  [[nodiscard]] std::optional<Device> optional_device(const DLDevice* given) const;
+  void write_device(Device device, DLDevice* out) const;
+  void write_counts(CacheCounts counts, halmoe_cache_counts* out) const;
 
   /// The library refuses any value of the enum that it does not know.
   template <class Enum>

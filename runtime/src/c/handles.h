@@ -14,6 +14,7 @@ struct halmoe_context {
 struct halmoe_weights {
   halmoe::Weights object;
   halmoe::Dims shape;
+  halmoe::Device device;
   /// What it was made from, which a Weights does not show. A list has none.
   std::variant<std::monostate, halmoe::ConstTensor, halmoe::QuantizedTensor, halmoe::PackedWeights>
       source;

@@ -9,6 +9,11 @@ namespace {
 template <class Options = ExpertsOptions>
 Options layer_options_of(const Reader& read, const halmoe_experts_options* options) {
   const auto given = read.options("options", options);
+  if (given.int8_activations != 0) {
+    read.fail("int8_activations",
+              "must be 0: set precision to HALMOE_PRECISION_INT8, and for packed weights "
+              "batch_dependent to 1");
+  }
   return {.up = given.up != nullptr ? std::optional(given.up->object) : std::nullopt,
           .gate_up_bias = read.optional_tensor("gate_up_bias", given.gate_up_bias),
           .down_bias = read.optional_tensor("down_bias", given.down_bias),
@@ -16,7 +21,6 @@ Options layer_options_of(const Reader& read, const halmoe_experts_options* optio
           .activation = read.choice<Activation>("activation", given.activation),
           .alpha = optional_value(given.alpha),
           .limit = optional_value(given.limit),
-          .int8_activations = given.int8_activations != 0,
           .precision = read.optional_choice<Precision>("precision", given.precision)};
 }
 
@@ -76,8 +80,13 @@ halmoe_status halmoe_experts_create(halmoe_context* context, const halmoe_weight
                                     const halmoe_experts_options* options,
                                     halmoe_experts** experts) {
   return create("Experts", experts, [&](const Reader& read) {
+    const auto given = read.options("options", options);
+    ExpertsOptions all = layer_options_of(read, options);
+    all.batch_invariant = given.batch_dependent == 0;
+    all.device = read.optional_device(given.device);
+    all.cache_slots = optional_value(given.cache_slots);
     return halmoe_experts{Experts(read.context(context), read.weights("gate_up", gate_up),
-                                  read.weights("down", down), layer_options_of(read, options))};
+                                  read.weights("down", down), all)};
   });
 }
 
@@ -119,6 +128,28 @@ std::int64_t halmoe_experts_model_width(const halmoe_experts* experts) {
 
 std::int64_t halmoe_experts_expert_width(const halmoe_experts* experts) {
   return experts != nullptr ? experts->object.expert_width() : 0;
+}
+
+std::int32_t halmoe_experts_batch_invariant(const halmoe_experts* experts) {
+  return experts != nullptr && experts->object.batch_invariant() ? 1 : 0;
+}
+
+halmoe_status halmoe_experts_device(const halmoe_experts* experts, DLDevice* device) {
+  return run("Experts", [&](const Reader& read) {
+    read.write_device(read.required("experts", experts).object.device(), device);
+  });
+}
+
+std::int64_t halmoe_experts_cache_slots(const halmoe_experts* experts) {
+  return experts != nullptr ? experts->object.cache_slots().value_or(-1) : 0;
+}
+
+halmoe_status halmoe_experts_cache_counts(halmoe_context* context, const halmoe_experts* experts,
+                                          halmoe_cache_counts* counts) {
+  return run("Experts", [&](const Reader& read) {
+    const Experts& layer = read.required("experts", experts).object;
+    read.write_counts(layer.cache_counts(read.context(context)), counts);
+  });
 }
 
 std::size_t halmoe_experts_nbytes(const halmoe_experts* experts) {

@@ -13,7 +13,7 @@ constexpr std::uint8_t kE8m0 = 14;
 
 template <class Source>
 halmoe_weights weights_of(const Source& source) {
-  return {source, source.shape(), source};
+  return {source, source.shape(), source.device(), source};
 }
 
 /// Gives the caller a handle for the QuantizedTensor that `make(reader)` returns.
@@ -43,7 +43,8 @@ halmoe_weights list_of(const Reader& read, std::span<const halmoe_weights* const
     entries.push_back(*entry);
   }
   const Dims& first = matrices.front()->shape;
-  return {std::move(entries), {std::ssize(matrices), first[0], first[1]}, {}};
+  return {
+      std::move(entries), {std::ssize(matrices), first[0], first[1]}, matrices.front()->device, {}};
 }
 
 const PackedWeights* packed_in(const halmoe_weights* weights) {
@@ -126,7 +127,10 @@ halmoe_status halmoe_weights_pack(halmoe_context* context, const halmoe_weights*
     const auto given = read.options("options", options);
     return weights_of(
         PackedWeights(read.context(context), read.weights("w", w),
-                      {read.optional_choice<Precision>("precision", given.precision)}));
+                      {.precision = read.optional_choice<Precision>("precision", given.precision),
+                       .batch_invariant = given.batch_dependent == 0,
+                       .device = read.optional_device(given.device),
+                       .cache_slots = optional_value(given.cache_slots)}));
   });
 }
 
@@ -148,6 +152,32 @@ std::size_t halmoe_weights_packed_bytes(const halmoe_weights* weights) {
 halmoe_precision halmoe_weights_precision(const halmoe_weights* weights) {
   const PackedWeights* packed = packed_in(weights);
   return packed != nullptr ? number_of(packed->precision()) : 0;
+}
+
+std::int32_t halmoe_weights_batch_invariant(const halmoe_weights* weights) {
+  const PackedWeights* packed = packed_in(weights);
+  return packed != nullptr && packed->batch_invariant() ? 1 : 0;
+}
+
+halmoe_status halmoe_weights_device(const halmoe_weights* weights, DLDevice* device) {
+  return run("Weights", [&](const Reader& read) {
+    read.write_device(read.required("weights", weights).device, device);
+  });
+}
+
+std::int64_t halmoe_weights_cache_slots(const halmoe_weights* weights) {
+  if (weights == nullptr) return 0;
+  const PackedWeights* packed = packed_in(weights);
+  return packed != nullptr ? packed->cache_slots().value_or(-1) : -1;
+}
+
+halmoe_status halmoe_weights_cache_counts(halmoe_context* context, const halmoe_weights* weights,
+                                          halmoe_cache_counts* counts) {
+  return run("PackedWeights", [&](const Reader& read) {
+    const PackedWeights* packed = packed_in(&read.required("weights", weights));
+    Context& waiting = read.context(context);
+    read.write_counts(packed != nullptr ? packed->cache_counts(waiting) : CacheCounts{}, counts);
+  });
 }
 
 halmoe_status halmoe_quantized_shape(const halmoe_dims* shape, halmoe_format format,

@@ -17,13 +17,16 @@ std::ostream& operator<<(std::ostream& stream, const Name& name) {
   return name.position < 0 ? stream : stream << '[' << name.position << ']';
 }
 
-void Checker::view(Name name, const ConstTensor& tensor) const {
-  const int bytes = size_of(tensor.dtype());
-  if (bytes == 0) fail(ErrorKind::type, name, " has an unknown dtype");
-  const Device device = tensor.device();
+void Checker::located(Name name, Device device) const {
   require(is_cuda() ? device == device_ : device.type == DeviceType::cpu, name, " is on ", device,
           ", but must be on ", device_,
           offers_cuda_ ? " with the other tensors" : ": this is not offered on CUDA");
+}
+
+void Checker::view(Name name, const ConstTensor& tensor) const {
+  const int bytes = size_of(tensor.dtype());
+  if (bytes == 0) fail(ErrorKind::type, name, " has an unknown dtype");
+  if (checks_device_) located(name, tensor.device());
   for (const int64_t size : tensor.shape()) {
     require(size >= 0 && size >> size_bits() == 0, name, " has shape ", tensor.shape(),
             ", but each axis must be in [0, 2^", size_bits(), ")");
@@ -46,7 +49,7 @@ void Checker::view(Name name, const ConstTensor& tensor) const {
   require(is_addressable, name, " has shape ", tensor.shape(), " and strides ", tensor.strides(),
           ", which no memory can hold");
   require(tensor.data() != nullptr, name, " has shape ", tensor.shape(), ", but no data");
-  const int alignment = needs_alignment_ ? size_of(real_type(tensor.dtype())) : 1;
+  const int alignment = needs_alignment_ || is_cuda() ? size_of(real_type(tensor.dtype())) : 1;
   require(reinterpret_cast<std::uintptr_t>(tensor.data()) % alignment == 0, name, " is at ",
           tensor.data(), ", which is not aligned for ", tensor.dtype());
 }

@@ -61,18 +61,25 @@ class Checker {
     return check;
   }
 
-  /// For an operation that only copies its inputs, which may then lie at any address.
+  /// For an operation that only copies its inputs, which may then lie at any host address.
   [[nodiscard]] constexpr Checker copying() const {
     Checker check = *this;
     check.needs_alignment_ = false;
     return check;
   }
 
-  /// For an operation that also runs on CUDA: every tensor must be where `first` is.
-  [[nodiscard]] Checker beside(const ConstTensor& first) const {
+  /// For an operation that also runs on CUDA: every tensor must be on `device`.
+  [[nodiscard]] Checker on(Device device) const {
     Checker check = *this;
     check.offers_cuda_ = true;
-    if (first.device().type != DeviceType::cpu) check.device_ = first.device();
+    check.device_ = device.type == DeviceType::cpu ? Device{} : device;
+    return check;
+  }
+  [[nodiscard]] Checker beside(const ConstTensor& first) const { return on(first.device()); }
+  /// For a view that no kernel reads yet. The operation that takes it checks its device.
+  [[nodiscard]] constexpr Checker anywhere() const {
+    Checker check = *this;
+    check.checks_device_ = false;
     return check;
   }
   [[nodiscard]] Device device() const { return device_; }
@@ -91,6 +98,8 @@ class Checker {
     if (!condition) fail(ErrorKind::value, parts...);
   }
 
+  /// Throws unless `device` is the operation's.
+  void located(Name name, Device device) const;
   /// The view is sound: on the device, aligned, and within the size limits. Every tensor passes
   /// through here, directly or by one of the checks below, before its data is touched.
   void view(Name name, const ConstTensor& tensor) const;
@@ -117,6 +126,7 @@ class Checker {
   bool is_tiled_ = false;
   bool needs_alignment_ = true;
   bool offers_cuda_ = false;
+  bool checks_device_ = true;
 };
 
 }  // namespace halmoe::internal

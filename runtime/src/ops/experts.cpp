@@ -1,5 +1,6 @@
+#include "runtime/src/core/arguments/placement.h"
 #include "runtime/src/cpu/layer/forward.h"
-#include "runtime/src/cpu/layer/packed_layer.h"
+#include "runtime/src/ops/experts_state.h"
 
 namespace halmoe {
 namespace {
@@ -12,36 +13,70 @@ constexpr Checker kCheck = Checker("Experts").tiled();
 
 Experts::Experts(Context& context, const Weights& gate_up, const Weights& down,
                  const ExpertsOptions& options) {
-  const WeightsInPlace source(kCheck.copying(), gate_up, down, options);
-  const Call call(context, kCheck);
+  WeightsInPlace source(kCheck.copying().on(WeightSet::device_of(gate_up)), gate_up, down, options);
+  const Placement placement =
+      placement_for(kCheck, {&source.input(0), &source.input(1), &source.down()}, options.device,
+                    options.cache_slots, options.batch_invariant);
+  source.set_batch_invariant(options.batch_invariant);
+  Call call(context, kCheck.on(placement.device));
   source.check_suits(call);
-  state_ = or_memory_error(kCheck, [&] { return std::make_shared<const State>(call, source); });
+  state_ = or_memory_error(kCheck, [&] {
+    auto state = std::make_shared<State>();
+    state->spec = source.spec();
+    state->placement = placement;
+    if (placement.is_cuda()) {
+      state->on_device = cuda::pack_layer(call, source, placement);
+    } else {
+      state->on_host.emplace(call, source);
+    }
+    return state;
+  });
 }
 
 void Experts::operator()(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                          const ConstTensor& weights, const Tensor& out,
                          const ForwardOptions& options) const {
-  Call call(context, kCheck);
-  state_->check_suits(call);
+  const Checker check = kCheck.on(device());
+  Call call(context, check);
+  if (state_->on_host) state_->on_host->check_suits(call);
   const Batch batch{x, expert_ids, weights, options.addend, out, options.pre_activations};
-  check_batch(kCheck, state_->operands().spec, batch);
-  cpu::forward(call, state_->operands(), batch);
+  check_batch(check, state_->spec, batch);
+  if (!state_->on_host) return cuda::moe(call, *state_->on_device, batch);
+  cpu::forward(call, state_->on_host->operands(), batch);
 }
 
 int64_t Experts::num_experts() const {
-  return state_->operands().spec.experts;
+  return state_->spec.experts;
 }
 
 int64_t Experts::model_width() const {
-  return state_->operands().spec.model_width;
+  return state_->spec.model_width;
 }
 
 int64_t Experts::expert_width() const {
-  return state_->operands().spec.expert_width;
+  return state_->spec.expert_width;
+}
+
+bool Experts::batch_invariant() const {
+  return state_->placement.batch_invariant;
+}
+
+Device Experts::device() const {
+  return state_->placement.device;
+}
+
+std::optional<int64_t> Experts::cache_slots() const {
+  return state_->placement.cache_slots;
+}
+
+CacheCounts Experts::cache_counts(Context& context) const {
+  if (!cache_slots()) return {};
+  Call call(context, kCheck.on(device()));
+  return cuda::cache_counts(call, *state_->on_device);
 }
 
 std::size_t Experts::nbytes() const {
-  return state_->bytes();
+  return state_->on_host ? state_->on_host->bytes() : cuda::bytes_of(*state_->on_device);
 }
 
 }  // namespace halmoe

@@ -1,6 +1,7 @@
 #include "runtime/src/cpu/linear/linear.h"
 #include "runtime/src/core/arguments/assignments.h"
 #include "runtime/src/cuda/matmul.h"
+#include "runtime/src/cuda/packed.h"
 
 namespace halmoe {
 namespace {
@@ -21,6 +22,7 @@ void linear(Context& context, const ConstTensor& x, const Weights& w, const Tens
   const LinearArguments given(check, x, w, options);
   given.check_output(check, "out", out, x.dtype(), given.result_shape);
   Call call(context, check);
+  if (check.is_cuda() && !given.w.is_floats()) return cuda::linear_on_frozen(call, given, out);
   if (check.is_cuda()) return cuda::linear(call, given, options.precision, out);
   if (given.expert_ids) check_expert_ids(check, *given.expert_ids, given.experts());
   given.w.check_suits(call);

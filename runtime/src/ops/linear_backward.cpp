@@ -2,6 +2,7 @@
 #include "runtime/src/core/arguments/gradient_outputs.h"
 #include "runtime/src/cpu/linear/linear.h"
 #include "runtime/src/cuda/matmul.h"
+#include "runtime/src/cuda/packed.h"
 
 namespace halmoe {
 
@@ -25,6 +26,8 @@ void linear_backward(Context& context, const ConstTensor& x, const Weights& w,
         check.apart(name, gradient, {"grad", grad});
       });
   Call call(context, check);
+  if (check.is_cuda() && !given.w.is_floats())
+    return cuda::linear_backward_on_frozen(call, given, grad, out);
   if (check.is_cuda()) return cuda::linear_backward(call, given, options.precision, grad, out);
   if (given.expert_ids) check_expert_ids(check, *given.expert_ids, given.experts());
   given.w.check_suits(call);

@@ -1,5 +1,6 @@
 #include "runtime/src/cpu/layer/forward.h"
 #include "runtime/src/cuda/layer.h"
+#include "runtime/src/cuda/packed.h"
 
 namespace halmoe {
 
@@ -14,7 +15,6 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                                      .activation = options.activation,
                                      .alpha = options.alpha,
                                      .limit = options.limit,
-                                     .int8_activations = options.int8_activations,
                                      .precision = options.precision};
   const internal::WeightsInPlace layer(check, gate_up, down, layer_options);
   internal::Call call(context, check);
@@ -22,6 +22,8 @@ void moe(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
   check_batch(check, layer.spec(), batch);
   layer.check_apart(check, "out", out);
   if (batch.pre_activations) layer.check_apart(check, "pre_activations", *batch.pre_activations);
+  if (check.is_cuda() && !layer.is_floats())
+    return internal::cuda::moe_on_frozen(call, layer, batch);
   if (check.is_cuda()) return internal::cuda::moe(call, layer, batch);
   layer.check_suits(call);
   internal::cpu::forward(call, internal::cpu::LayerOperands::of(layer), batch);

@@ -1,8 +1,8 @@
 #include "runtime/src/core/arguments/assignments.h"
 #include "runtime/src/core/arguments/gradient_outputs.h"
 #include "runtime/src/cpu/layer/backward.h"
-#include "runtime/src/cpu/layer/packed_layer.h"
 #include "runtime/src/cuda/layer.h"
+#include "runtime/src/ops/experts_state.h"
 
 namespace halmoe {
 namespace {
@@ -12,21 +12,15 @@ using namespace internal;
 constexpr Checker kCheck = Checker("moe_backward").tiled();
 
 /// `check_apart(name, gradient)` throws if a gradient overlaps the layer's weights.
-void check_batch(const Checker& check, const cpu::LayerOperands& layer, const BackwardBatch& batch,
-                 const auto& check_apart) {
-  const LayerSpec& spec = layer.spec;
+void check_batch(const Checker& check, const LayerSpec& spec, int input_matrices,
+                 const BackwardBatch& batch, const auto& check_apart) {
   const MoeGradients& out = batch.out;
   check_tokens(check, spec, batch.x, batch.expert_ids, batch.weights);
   check_pre_activations(check, spec, batch.expert_ids, batch.pre_activations);
   check.floats("grad", batch.grad);
   check.shape("grad", batch.grad.shape(), batch.x.shape(), "[T, D]");
-  check.require(!out.up || layer.up, "out.up is given, but up is not");
-  check.require(!out.gate_up_bias || layer.gate_up_bias,
-                "out.gate_up_bias is given, but gate_up_bias is not");
-  check.require(!out.down_bias || layer.down_bias, "out.down_bias is given, but down_bias is not");
 
-  const Dims matrix_shape{spec.experts, spec.projected_width() / layer.input_matrices(),
-                          spec.model_width};
+  const Dims matrix_shape{spec.experts, spec.projected_width() / input_matrices, spec.model_width};
   check_gradient_outputs(
       check,
       {{"out.x", out.x, batch.x.shape()},
@@ -59,15 +53,21 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
   if (out.gate_up) layer.input(0).require_floats(check, kNoGradientOfItsOwn);
   if (out.up && options.up) layer.input(1).require_floats(check, kNoGradientOfItsOwn);
   if (out.down) layer.down().require_floats(check, kNoGradientOfItsOwn);
-  const auto operands = cpu::LayerOperands::of(layer);
+  check.require(!out.up || options.up, "out.up is given, but up is not");
+  check.require(!out.gate_up_bias || options.gate_up_bias,
+                "out.gate_up_bias is given, but gate_up_bias is not");
+  check.require(!out.down_bias || options.down_bias,
+                "out.down_bias is given, but down_bias is not");
   const BackwardBatch batch{x, expert_ids, weights, pre_activations, grad, out};
-  check_batch(check, operands, batch, [&](Name name, const ConstTensor& gradient) {
-    layer.check_apart(check, name, gradient);
-  });
+  check_batch(
+      check, layer.spec(), layer.input_matrices(), batch,
+      [&](Name name, const ConstTensor& gradient) { layer.check_apart(check, name, gradient); });
   Call call(context, check);
+  if (check.is_cuda() && !layer.is_floats())
+    return cuda::moe_backward_on_frozen(call, layer, batch);
   if (check.is_cuda()) return cuda::moe_backward(call, layer, batch);
   layer.check_suits(call);
-  cpu::backward(call, operands, batch);
+  cpu::backward(call, cpu::LayerOperands::of(layer), batch);
 }
 
 void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
@@ -76,12 +76,14 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
                   const MoeGradients& out) {
   kCheck.require(!out.gate_up && !out.up && !out.down && !out.gate_up_bias && !out.down_bias,
                  "an Experts is frozen, so out may hold only x and weights");
-  const cpu::PackedLayer& layer = *Access::state(experts);
+  const auto& layer = *Access::state(experts);
+  const Checker check = kCheck.on(experts.device());
   const BackwardBatch batch{x, expert_ids, weights, pre_activations, grad, out};
-  check_batch(kCheck, layer.operands(), batch, [](Name, const ConstTensor&) {});
-  Call call(context, kCheck);
-  layer.check_suits(call);
-  cpu::backward(call, layer.operands(), batch);
+  check_batch(check, layer.spec, 1, batch, [](Name, const ConstTensor&) {});
+  Call call(context, check);
+  if (!layer.on_host) return cuda::moe_backward(call, *layer.on_device, batch);
+  layer.on_host->check_suits(call);
+  cpu::backward(call, layer.on_host->operands(), batch);
 }
 
 }  // namespace halmoe

@@ -54,6 +54,7 @@ void quantize(Context& context, const ConstTensor& w, QuantFormat format, const 
 
 void dequantize(Context& context, const QuantizedTensor& w, const Tensor& out) {
   constexpr Checker kCheck("dequantize");
+  check_planes(kCheck, "w", w);
   kCheck.output("out", out, DType::f32, w.shape(), {});
   check_apart(kCheck, "out", out, "w", w);
   Call call(context, kCheck);

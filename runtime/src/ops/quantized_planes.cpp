@@ -9,7 +9,7 @@ namespace {
 
 using namespace internal;
 
-constexpr Checker kCheck("QuantizedTensor");
+constexpr Checker kCheck = Checker("QuantizedTensor").anywhere();
 
 void check_bytes(const char* name, const ConstTensor& tensor, const char* meaning) {
   if (tensor.dtype() != DType::u8)
@@ -131,8 +131,9 @@ QuantizedTensor QuantizedTensor::from_nvfp4(const ConstTensor& codes, const Cons
   kCheck.require(element_count(global_scale.shape()) == 1, "global_scale has shape ",
                  global_scale.shape(), ", but must be ", matrices, " or a single number");
   const std::array<int64_t, kMaxRank> no_strides{};
-  tensor.global_scale_ = ConstTensor(global_scale.data(), global_scale.dtype(), matrices,
-                                     std::span(no_strides).first(matrices.size()));
+  tensor.global_scale_ =
+      ConstTensor(global_scale.data(), global_scale.dtype(), matrices,
+                  std::span(no_strides).first(matrices.size()), global_scale.device());
   return tensor;
 }
 

@@ -5,7 +5,7 @@ namespace {
 
 using namespace internal;
 
-constexpr Checker kCheck("QuantizedTensor");
+constexpr Checker kCheck = Checker("QuantizedTensor").anywhere();
 
 ConstTensor as_rows(const ConstTensor& data, QuantFormat format, const Dims& shape) {
   const Dims rows = stored_shape(kCheck, "shape is ", shape, format);

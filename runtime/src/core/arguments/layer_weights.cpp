@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "runtime/src/core/arguments/placement.h"
 #include "runtime/src/core/arguments/precision.h"
 
 namespace halmoe::internal {
@@ -15,8 +16,6 @@ void check_options(const Checker& check, const ExpertsOptions& options) {
   check.require(options.gating <= Gating::none, "gating is unknown");
   check.require(options.activation <= Activation::gpt_oss, "activation is unknown");
   check.require(options.precision <= Precision::int8, "precision is unknown");
-  check.require(!options.precision || !options.int8_activations,
-                "give precision or int8_activations, not both");
   const bool is_gpt_oss = options.activation == Activation::gpt_oss;
   check.require(!options.up || options.gating == Gating::concat,
                 "with up given, gating must be concat");
@@ -44,7 +43,6 @@ LayerSpec unsized_spec(const Checker& check, const ExpertsOptions& options) {
           .activation = options.activation,
           .alpha = options.alpha.value_or(kGptOssAlpha),
           .limit = options.limit.value_or(default_limit),
-          .int8_activations = options.int8_activations,
           .precision = options.precision};
 }
 
@@ -76,8 +74,8 @@ WeightsInPlace::WeightsInPlace(const Checker& check, const Weights& gate_up, con
     check.floats("down_bias", *options.down_bias);
     check.shape("down_bias", options.down_bias->shape(), {experts, model_width}, "[E, D]");
   }
-  spec_.precision = agreed_precision(check, options.precision, {&input(0), &input(1), &down_},
-                                     options.int8_activations);
+  spec_.precision = agreed_precision(check, options.precision, {&input(0), &input(1), &down_});
+  spec_.batch_invariant = is_batch_invariant({&input(0), &input(1), &down_});
   spec_.experts = experts;
   spec_.model_width = model_width;
   spec_.expert_width = expert_width;

@@ -18,12 +18,10 @@ struct LayerSpec {
   Activation activation = Activation::silu;
   float alpha = 0;
   float limit = 0;  ///< Infinity for none.
-  bool int8_activations = false;
   std::optional<Precision> precision;
+  bool batch_invariant = false;  ///< Whether a token's bits must be the same in any batch.
 
-  [[nodiscard]] Rounding rounding(DType x) const {
-    return rounding_for(precision, x, int8_activations);
-  }
+  [[nodiscard]] Rounding rounding(DType x) const { return rounding_for(precision, x); }
 
   /// Gate and up are two operands, but for interleaved ones, which are one of twice the width.
   [[nodiscard]] int input_parts() const { return gating == Gating::concat ? 2 : 1; }
@@ -44,6 +42,12 @@ class WeightsInPlace {
                  const ExpertsOptions& options);
 
   [[nodiscard]] const LayerSpec& spec() const { return spec_; }
+  /// For an Experts, whose own option overrides what packed weights promise.
+  void set_batch_invariant(bool is_invariant) { spec_.batch_invariant = is_invariant; }
+  /// Whether no weight is quantised or packed.
+  [[nodiscard]] bool is_floats() const {
+    return input(0).is_floats() && input(1).is_floats() && down_.is_floats();
+  }
   /// Throws if `out` overlaps a weight or a bias.
   void check_apart(const Checker& check, Name name, const ConstTensor& out) const;
   /// Throws unless the call's kernels read the layout of the weights that are packed.

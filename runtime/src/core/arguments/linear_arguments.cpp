@@ -1,5 +1,6 @@
 #include "runtime/src/core/arguments/linear_arguments.h"
 
+#include "runtime/src/core/arguments/placement.h"
 #include "runtime/src/core/arguments/precision.h"
 
 namespace halmoe::internal {
@@ -21,7 +22,9 @@ LinearArguments::LinearArguments(const Checker& check, const ConstTensor& x, con
         options.expert_ids ? 3 : 2),
       expert_ids(options.expert_ids),
       bias(options.bias),
-      rounding(rounding_for(agreed_precision(check, options.precision, {&this->w}), x.dtype())) {
+      precision(agreed_precision(check, options.precision, {&this->w})),
+      rounding(rounding_for(precision, x.dtype())),
+      batch_invariant(is_batch_invariant({&this->w})) {
   check.floats("x", x);
   check.require(x.rank() > 0 && x.shape()[x.rank() - 1] == depth(), "x has shape ", x.shape(),
                 ", but its last axis must be K = ", depth(), ", as that of w is");

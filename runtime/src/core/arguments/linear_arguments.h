@@ -24,7 +24,9 @@ struct LinearArguments {
   WeightSet w;
   const std::optional<ConstTensor>& expert_ids;
   const std::optional<ConstTensor>& bias;
+  std::optional<Precision> precision;  ///< The call's, or that of packed weights.
   Rounding rounding;
+  bool batch_invariant;  ///< Whether a row's bits must be the same in any batch.
   Dims result_shape;
   int64_t rows = 0;  ///< Of the result.
   /// How many consecutive rows of the result come from one row of `x`: 1 or k.

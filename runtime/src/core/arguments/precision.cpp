@@ -13,8 +13,7 @@ const char* describe(std::optional<Precision> precision) {
 }  // namespace
 
 std::optional<Precision> agreed_precision(const Checker& check, std::optional<Precision> given,
-                                          std::initializer_list<const WeightSet*> weights,
-                                          bool int8_activations) {
+                                          std::initializer_list<const WeightSet*> weights) {
   check.require(given <= Precision::int8, "precision is unknown");
   const WeightSet* first = nullptr;
   for (const WeightSet* weight : weights) {
@@ -23,8 +22,6 @@ std::optional<Precision> agreed_precision(const Checker& check, std::optional<Pr
     const std::optional<Precision> own = weight->packed()->precision;
     check.require(!given || given == own, weight->name(), " was packed with ", describe(own),
                   ", but the call asks for ", describe(given));
-    check.require(!own || !int8_activations, weight->name(), " was packed with ", describe(own),
-                  ", which excludes int8_activations");
     check.require(own == first->packed()->precision, weight->name(), " was packed with ",
                   describe(own), ", but ", first->name(), " with ",
                   describe(first->packed()->precision));

@@ -9,9 +9,8 @@
 namespace halmoe::internal {
 
 /// The precision of a call: that of its packed weights, or else the one that is `given`. Throws if
-/// any two differ, or if `int8_activations` comes beside one.
+/// any two differ.
 std::optional<Precision> agreed_precision(const Checker& check, std::optional<Precision> given,
-                                          std::initializer_list<const WeightSet*> weights,
-                                          bool int8_activations = false);
+                                          std::initializer_list<const WeightSet*> weights);
 
 }  // namespace halmoe::internal

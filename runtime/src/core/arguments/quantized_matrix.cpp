@@ -40,6 +40,19 @@ QuantizedMatrix QuantizedMatrix::block(Range rows, Range depth) const {
   return part;
 }
 
+void check_planes(const Checker& check, Name name, const QuantizedTensor& weights) {
+  check.located(name, weights.device());
+  // The QuantizedTensor has checked the host's limits.
+  if (check.is_cuda()) check.view(name, weights.data());
+  for (const auto* plane : {&weights.scales(), &weights.zeros(), &weights.global_scale()}) {
+    if (!*plane) continue;
+    const Device device = (*plane)->device();
+    check.require(check.is_cuda() ? device == check.device() : device.type == DeviceType::cpu, name,
+                  " has its codes on ", check.device(), ", but scales or zeros on ", device);
+    if (check.is_cuda()) check.view(name, **plane);
+  }
+}
+
 void check_apart(const Checker& check, Name out_name, const ConstTensor& out, Name name,
                  const QuantizedTensor& weights) {
   check.apart(out_name, out, {name, weights.data()});

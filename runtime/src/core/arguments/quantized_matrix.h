@@ -30,6 +30,9 @@ struct QuantizedMatrix {
   [[nodiscard]] QuantizedMatrix block(Range rows, Range depth) const;
 };
 
+/// Throws unless every array of `weights` is on the operation's device, and within its limits.
+void check_planes(const Checker& check, Name name, const QuantizedTensor& weights);
+
 /// Throws if `out` overlaps any array of `weights`.
 void check_apart(const Checker& check, Name out_name, const ConstTensor& out, Name name,
                  const QuantizedTensor& weights);

@@ -12,8 +12,6 @@ namespace halmoe::internal {
 struct Rounding {
   bool to_bfloat16 = false;
   bool to_int8 = false;
-  /// `int8_activations` means int8 under weights of fewer than 8 bits, and under no others.
-  bool demands_int8_under_narrow_weights = false;
 
   [[nodiscard]] constexpr bool permits(Rounding other) const {
     return (to_bfloat16 || !other.to_bfloat16) && (to_int8 || !other.to_int8);
@@ -21,11 +19,9 @@ struct Rounding {
 };
 
 /// What may happen to the activations, for an `x` of this type.
-constexpr Rounding rounding_for(std::optional<Precision> precision, DType x,
-                                bool int8_activations = false) {
+constexpr Rounding rounding_for(std::optional<Precision> precision, DType x) {
   return {.to_bfloat16 = precision ? *precision != Precision::float32 : x == DType::bf16,
-          .to_int8 = int8_activations || precision == Precision::int8,
-          .demands_int8_under_narrow_weights = int8_activations};
+          .to_int8 = precision == Precision::int8};
 }
 
 }  // namespace halmoe::internal

@@ -36,8 +36,11 @@ void WeightSet::check_entries(const Checker& check, std::span<const Entry> entri
   for (std::size_t position = 0; position < entries.size(); ++position) {
     const Entry& entry = entries[position];
     const Name name = name_at(position);
-    // A QuantizedTensor has checked its own data.
-    if constexpr (std::same_as<Entry, ConstTensor>) check.floats(name, entry);
+    if constexpr (std::same_as<Entry, ConstTensor>) {
+      check.floats(name, entry);
+    } else {
+      check_planes(check, name, entry);
+    }
     check.require(entry.shape().size() == (is_list_ ? 2 : rank), name, " has shape ", entry.shape(),
                   ", but must be ", is_list_ ? "a matrix" : axes);
     if (position == 0) continue;
@@ -57,18 +60,16 @@ void WeightSet::check_entries(const Checker& check, std::span<const Entry> entri
 
 WeightSet::WeightSet(const Checker& check, const char* name, const Weights& weights,
                      const char* axes, int rank)
-    : name_(name) {
+    : name_(name), device_(check.device()) {
   const auto& source = Access::source(weights);
   is_list_ = source.index() % 2 == 1;
   const auto* packed = std::get_if<PackedWeights>(&source);
-  if (check.is_cuda() && source.index() > 0) {
-    const char* kind = source.index() == 1 ? "a list of matrices" : "quantised";
-    check.fail(ErrorKind::value, name, " is ", packed != nullptr ? "packed" : kind,
-               ", which is not offered on CUDA");
-  }
+  check.require(!is_list_ || !check.is_cuda(), name,
+                " is a list of matrices, which is not offered on CUDA");
   check.require(!is_list_ || rank == 3, name, " is a list of matrices, but must be ", axes);
   if (packed != nullptr) {
     packed_ = Access::state(*packed);
+    check.located(name, packed_->placement.device);
     check.require(packed_->shape.size() == rank, name, " has shape ", packed_->shape,
                   ", but must be ", axes);
     shape_ = as_stack(packed_->shape, 1);
@@ -90,6 +91,18 @@ int WeightSet::rank_of(const Weights& weights) {
       Access::source(weights));
 }
 
+Device WeightSet::device_of(const Weights& weights) {
+  return std::visit(
+      [](const auto& source) {
+        if constexpr (requires { source.device(); }) {
+          return source.device();
+        } else {
+          return source->empty() ? Device{} : source->front().device();
+        }
+      },
+      Access::source(weights));
+}
+
 std::optional<QuantFormat> WeightSet::format() const {
   return quantized_.empty() ? std::nullopt : std::optional(quantized_.front().format());
 }
@@ -100,7 +113,7 @@ Matrix WeightSet::matrix(int64_t expert) const {
 }
 
 void WeightSet::require_floats(const Checker& check, const char* why) const {
-  if (!tensors_.empty()) return;
+  if (is_floats()) return;
   check.fail(ErrorKind::type, name_, " is ", packed_ ? "packed" : kind_of(quantized_.front()),
              ", but ", why);
 }

@@ -20,8 +20,13 @@ class WeightSet {
 
   /// That of a list counts its entries as an axis.
   static int rank_of(const Weights& weights);
+  /// That of a list is its first entry's.
+  static Device device_of(const Weights& weights);
 
   [[nodiscard]] const char* name() const { return name_; }
+  [[nodiscard]] Device device() const { return device_; }
+  /// Whether they are floats where the caller holds them, and so neither quantised nor packed.
+  [[nodiscard]] bool is_floats() const { return !tensors_.empty(); }
 
   /// Three axes, the expert first.
   [[nodiscard]] const Dims& shape() const { return shape_; }
@@ -58,6 +63,7 @@ class WeightSet {
   [[nodiscard]] Name name_at(std::size_t position) const;
 
   const char* name_;
+  Device device_;
   bool is_list_ = false;
   std::span<const ConstTensor> tensors_;  ///< Either this is empty, or the next.
   std::span<const QuantizedTensor> quantized_;

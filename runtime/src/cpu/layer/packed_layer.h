@@ -27,11 +27,3 @@ class PackedLayer {
 };
 
 }  // namespace halmoe::internal::cpu
-
-namespace halmoe {
-
-struct Experts::State : internal::cpu::PackedLayer {
-  using PackedLayer::PackedLayer;
-};
-
-}  // namespace halmoe

@@ -77,10 +77,6 @@ const MatmulPath* shortcut_for(Features features, const Choice& choice, const We
 
 Choice choose(Features features, const WeightType& weights, const Demand& demand) {
   Rounding allowed = demand.allowed;
-  if (allowed.demands_int8_under_narrow_weights) {
-    allowed.to_int8 = weights.kind == kNarrowBlocks;
-    if (allowed.to_int8) allowed.to_bfloat16 = false;
-  }
   for (const Choice& choice : kChoices) {
     if (!applies(choice, features, weights, allowed)) continue;
     if (demand.batch_invariant) return {choice.path};
