@@ -1,13 +1,28 @@
-"""A PyTorch operator cannot take a Python object, such as packed weights, so it takes a key."""
+"""A PyTorch operator cannot take a Python object, such as packed weights, so it takes a key.
+
+On the CPU, a key is an int64 tensor that holds the owner's number. On CUDA, reading a value would
+wait for the device, and a tensor on the host would keep torch.compile from using CUDA graphs. So
+there it is an empty int64 tensor, whose shape is [0, number].
+"""
 
 from __future__ import annotations
 
+import itertools
 import secrets
 import sys
 import weakref
 from typing import Any
 
 _OWNERS: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_SERIALS = itertools.count(2)  # torch.compile treats sizes of 0 and 1 specially.
+
+
+def key_tensor(number: int, device: Any) -> Any:
+    import torch
+
+    if torch.device(device).type == "cuda":
+        return torch.empty((0, number), dtype=torch.int64, device=device)
+    return torch.full((), number, dtype=torch.int64, device=device)
 
 
 class Key:
@@ -15,9 +30,13 @@ class Key:
 
     def __init__(self, owner: Any) -> None:
         self.number = secrets.randbits(62)
-        #: The same number, as an input for torch.compile.
+        #: A key as an input for torch.compile.
         self.tensor: Any = None
-        _OWNERS[self.number] = owner
+        self._device = owner.device
+        # Shapes are part of what torch.compile caches, so a random one would compile anew in every
+        # process. An input is never saved with a graph, and so need not be random.
+        self._in_tensor = self.number if owner.device == "cpu" else next(_SERIALS)
+        _OWNERS[self.number] = _OWNERS[self._in_tensor] = owner
         if "torch" in sys.modules:
             self.make_tensor()
 
@@ -27,7 +46,7 @@ class Key:
         from torch.utils._python_dispatch import _disable_current_modes
 
         with torch.inference_mode(False), torch._C._DisableFuncTorch(), _disable_current_modes():
-            self.tensor = torch.full((), self.number, dtype=torch.int64, device="cpu")
+            self.tensor = key_tensor(self._in_tensor, self._device)
 
 
 def owner_of(number: int) -> Any:

@@ -14,6 +14,20 @@ std::vector<std::string> offered() {
           "moe",       "linear_backward", "moe_backward"};
 }
 
+/// After an operation's name, it stands for the calls whose weights are quantised or packed.
+constexpr std::string_view kFrozen = "_frozen";
+
+std::vector<std::string> offered_on_frozen_weights() {
+  return {"Experts_frozen", "linear_frozen", "linear_backward_frozen", "moe_frozen",
+          "moe_backward_frozen"};
+}
+
+/// Draws the options of packing that only a device has, or that matter most there.
+void draw_placement(Dice& dice, Arguments& a) {
+  a.numbers["batch_dependent"] = dice.below(2);
+  if (a.inputs.contains("expert_ids") && dice.one_in(3)) a.numbers["cache_slots"] = dice.below(4);
+}
+
 /// Gives the operands of every product one dtype, as tensor cores need.
 void unify_operands(Arguments& a, DType dtype) {
   const std::set<std::string> operands{"x",  "w",    "lhs",  "rhs", "gate_up",
@@ -21,15 +35,14 @@ void unify_operands(Arguments& a, DType dtype) {
   if (a.inputs.contains("routed") || a.inputs.contains("logits")) return;
   for (auto* tensor : a.tensors()) {
     auto& [name, array] = *tensor;
-    if (operands.contains(name)) array = Array(dtype, array.shape(), array.values());
+    if (operands.contains(name) && !a.is_blocks(name))
+      array = Array(dtype, array.shape(), array.values());
   }
 }
 
 bool is_for_devices(Arguments& a) {
-  const bool is_quantized = !a.lists.empty();
-  return !is_quantized && std::ranges::none_of(a.tensors(), [](const auto* tensor) {
-    return tensor->second.dtype() >= f64;
-  });
+  return std::ranges::none_of(a.tensors(),
+                              [](const auto* tensor) { return tensor->second.dtype() >= f64; });
 }
 
 double slack_for(const Arguments& a) {
@@ -49,11 +62,13 @@ class OnDevice : public Cuda, public testing::WithParamInterface<std::string> {
     for (int seed = 0; tested < count && !HasFailure(); ++seed) {
       Dice dice(scale, seed);
       Arguments a = operation.draw(dice);
-      if (!is_for_devices(a)) continue;
+      const bool is_quantized = !a.lists.empty();
+      if (!is_for_devices(a) || (is_quantized && !is_frozen)) continue;
+      if (is_frozen && !is_quantized && a.numbers["packs"] == 0) continue;
       ++tested;
-      for (const char* on_host_alone : {"lists", "packs"}) {
-        if (a.numbers.contains(on_host_alone)) a.numbers[on_host_alone] = 0;
-      }
+      if (a.numbers.contains("lists")) a.numbers["lists"] = 0;
+      if (a.numbers.contains("packs") && !is_frozen) a.numbers["packs"] = 0;
+      if (is_frozen) draw_placement(dice, a);
       if (!dice.one_in(3)) unify_operands(a, dice.one_in(2) ? f16 : bf16);
       if (dice.one_in(2)) a = placed_at_random(dice, a, Edge::low);
       SCOPED_TRACE(testing::Message() << "seed " << seed << a);
@@ -118,10 +133,14 @@ class OnDevice : public Cuda, public testing::WithParamInterface<std::string> {
     for (const auto& [name, out] : a.outputs) EXPECT_TRUE(has_untouched_gaps(out)) << name;
   }
 
-  const Operation& operation = *std::ranges::find(all_operations(), GetParam(), &Operation::name);
+  const bool is_frozen = GetParam().ends_with(kFrozen);
+  const Operation& operation = *std::ranges::find(
+      all_operations(), GetParam().substr(0, GetParam().find(kFrozen)), &Operation::name);
 };
 
 INSTANTIATE_TEST_SUITE_P(, OnDevice, testing::ValuesIn(offered()),
+                         [](const auto& info) { return info.param; });
+INSTANTIATE_TEST_SUITE_P(Packed, OnDevice, testing::ValuesIn(offered_on_frozen_weights()),
                          [](const auto& info) { return info.param; });
 
 TEST_P(OnDevice, AnySizesAndStridesGiveTheReference) {

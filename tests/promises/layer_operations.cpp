@@ -66,7 +66,12 @@ Options layer_options(const Arguments& a) {
                   .activation = a.number<Activation>("activation"),
                   .alpha = find(a.reals, "alpha"),
                   .limit = find(a.reals, "limit")};
-  options.precision = precision_of(a);
+  const PackedWeightsOptions packing = packing_options_of(a);
+  options.precision = packing.precision;
+  if constexpr (std::same_as<Options, ExpertsOptions>) {
+    options.batch_invariant = packing.batch_invariant;
+    options.cache_slots = packing.cache_slots;
+  }
   return options;
 }
 

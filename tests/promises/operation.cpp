@@ -133,13 +133,19 @@ QuantizedTensor quantized_of(const Arguments& arguments, const std::string& name
   return {arguments[name], arguments.number<QuantFormat>(name), arguments.lists.at(name)};
 }
 
+PackedWeightsOptions packing_options_of(const Arguments& arguments) {
+  return {.precision = precision_of(arguments),
+          .batch_invariant = find(arguments.numbers, "batch_dependent").value_or(0) == 0,
+          .cache_slots = find(arguments.numbers, "cache_slots")};
+}
+
 GivenWeights::GivenWeights(const Arguments& arguments, const std::string& name)
     : weights_(weights_of(arguments, name)),
       needs_packing_(find(arguments.numbers, "packs").value_or(0) != 0),
-      precision_(precision_of(arguments)) {}
+      options_(packing_options_of(arguments)) {}
 
 const Weights& GivenWeights::in(Context& context) {
-  if (needs_packing_) weights_ = PackedWeights(context, weights_, {precision_});
+  if (needs_packing_) weights_ = PackedWeights(context, weights_, options_);
   needs_packing_ = false;
   return weights_;
 }

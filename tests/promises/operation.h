@@ -93,6 +93,9 @@ Weights weights_of(const Arguments& arguments, const std::string& name);
 /// The value of the number "packs" under which a backward pass is that of an Experts.
 inline constexpr int64_t kAsExperts = 2;
 
+/// From the numbers "precision", "batch_dependent" and "cache_slots".
+PackedWeightsOptions packing_options_of(const Arguments& arguments);
+
 /// `weights_of`, which the first call makes a PackedWeights if the number "packs" is set.
 class GivenWeights {
  public:
@@ -102,7 +105,7 @@ class GivenWeights {
  private:
   Weights weights_;
   bool needs_packing_;
-  std::optional<Precision> precision_;
+  PackedWeightsOptions options_;
 };
 
 /// In any format that the shape allows. Every shape of two axes or more allows fp8.

@@ -68,7 +68,7 @@ def activate(projected, gating="concat", activation="silu", alpha=None, limit=No
 
 
 def moe(x, ids, weights, gate_up, down, gate_up_bias=None, down_bias=None, addend=None, **options):
-    out = torch.zeros(x.shape, dtype=torch.float64) if addend is None else addend.double()
+    out = x.new_zeros(x.shape, dtype=torch.float64) if addend is None else addend.double()
     for expert in range(len(down)):
         token, slot = torch.where(ids == expert)
         projected = x[token].double() @ gate_up[expert].double().T

@@ -114,6 +114,19 @@ def test_layers_share_one_compiled_graph():
     assert len(graphs) == 1
 
 
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_the_keys_of_cuda_survive_compilation(backend):
+    """They hold their number in their shape, which works as well on the host."""
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x, w: ht.linear(x, w), backend=backend, fullgraph=True)
+    x = torch.randn(3, 32, requires_grad=True)
+    for w in torch.randn(3, 5, 32):
+        packed = halmoe.PackedWeights(w)
+        packed._key.tensor = torch.empty((0, packed._key.number), dtype=torch.int64)
+        (gradient,) = torch.autograd.grad(compiled(x, packed).sum(), x)
+        torch.testing.assert_close(gradient, w.sum(0).expand(3, 32))
+
+
 def test_a_quantised_tensor_may_first_be_used_in_compiled_code():
     torch.compiler.reset()
     x, blocks = torch.randn(3, 32, requires_grad=True), halmoe.quantize(torch.randn(5, 32), "q8_0")

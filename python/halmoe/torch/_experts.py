@@ -89,8 +89,6 @@ def run_experts(
     """Through the operator if PyTorch has to see the call."""
     if not needs_operators(x, ids, weights, addend):
         return packed._packed.run((x, ids, weights, addend, None), None)
-    if x.is_cuda:
-        raise ValueError("Experts: x is on a CUDA device, but this is not offered on CUDA")
     rows, ids, weights, addend = as_batch("Experts", x, ids, weights, addend)
     keep = keeps_pre_activations(rows, weights)
     out = _experts(rows, weights, addend, ids, key_of(packed, x), packed._projected_width, keep)[0]

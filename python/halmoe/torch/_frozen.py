@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
 
-from halmoe._keys import Key, owner_of
+from halmoe._keys import Key, key_tensor, owner_of
 from halmoe._linear import PackedWeights
 from halmoe._quantized import QuantizedTensor
 from halmoe.torch._arguments import TensorWeights, stacked
@@ -39,11 +39,10 @@ def key_of(owner: Any, beside: Tensor) -> Tensor:
         _complete_key(owner)
     # For torch.compile it is an input, so that all layers share one graph. Other tracers may
     # refuse a tensor that they did not see made.
-    if torch.compiler.is_dynamo_compiling():
+    is_saved_as_shape = beside.is_cuda and torch.compiler.is_exporting()
+    if torch.compiler.is_dynamo_compiling() and not is_saved_as_shape:
         return owner._key.tensor
-    return _keeping(
-        owner, torch.full((), owner._key.number, dtype=torch.int64, device=beside.device)
-    )
+    return _keeping(owner, key_tensor(owner._key.number, beside.device))
 
 
 def _keeping(owner: Any, keys: Any) -> Tensor:
@@ -62,10 +61,11 @@ def as_weights(operation: str, name: str, weights: Any, x: Tensor) -> tuple[Tens
                 f"{operation}: {name} is int64, but must be float32, float16 or bfloat16"
             )
         return tensor, tensor.shape
-    if x.is_cuda:
-        kind = "packed" if isinstance(weights, PackedWeights) else "quantised"
-        raise ValueError(f"{operation}: {name} is {kind}, which is not offered on CUDA")
     if isinstance(weights, list | tuple):
+        if x.is_cuda:
+            raise ValueError(
+                f"{operation}: {name} is a list of matrices, which is not offered on CUDA"
+            )
         keys = torch.stack([key_of(entry, x) for entry in weights])
         return _keeping(tuple(weights), keys), (len(weights), *weights[0].shape)
     return key_of(weights, x), weights.shape
@@ -75,6 +75,8 @@ def resolved(weights: Tensor | None) -> Any:
     """Inside an operator: the weights for which `as_weights` gave this tensor."""
     if weights is None or weights.dtype != torch.int64:
         return weights
+    if weights.dim() == 2:
+        return owner_of(weights.shape[1])
     if weights.dim() == 0:
         return owner_of(int(weights))
     return [owner_of(number) for number in weights.tolist()]

@@ -1,0 +1,1 @@
+"""The parts of the CUDA benchmarks: timing, random layers, and the peers."""
