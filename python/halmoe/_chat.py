@@ -11,6 +11,8 @@ from typing import Any, get_args
 
 from halmoe._types import Precision, WrittenFormat
 
+Chat = list[dict[str, str]]
+
 
 def _parse(words: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m halmoe chat", description=__doc__)
@@ -31,12 +33,16 @@ def _parse(words: list[str]) -> argparse.Namespace:
 def _questions() -> Iterator[str]:
     """One for each line of the standard input."""
     while True:
+        print("> " if sys.stdin.isatty() else "", end="", flush=True)
         try:
-            line = input("> " if sys.stdin.isatty() else "")
-        except (EOFError, KeyboardInterrupt):
+            if not (line := sys.stdin.buffer.readline()):
+                return
+            if (question := line.decode(sys.stdin.encoding).rstrip("\r\n")).strip():
+                yield question
+        except UnicodeDecodeError as error:
+            print(f"[skipped a line that is not {error.encoding}]")
+        except KeyboardInterrupt:
             return
-        if line.strip():
-            yield line
 
 
 def _memory(model: Any) -> str:
@@ -44,7 +50,31 @@ def _memory(model: Any) -> str:
     return f"weights {model.get_memory_footprint() / 2**30:.2f} GiB, peak memory {peak:.2f} GiB"
 
 
-def _reply(model: Any, tokenizer: Any, chat: list[dict[str, str]], max_tokens: int) -> str:
+def _prompt(tokenizer: Any, chat: Chat) -> Any:
+    return tokenizer.apply_chat_template(
+        chat, add_generation_prompt=True, return_tensors="pt", return_dict=True
+    )
+
+
+def _context_of(model: Any) -> int:
+    """The most tokens in a prompt and its reply together."""
+    config = model.config.get_text_config(decoder=True)
+    return getattr(config, "max_position_embeddings", None) or sys.maxsize
+
+
+def _fitted(tokenizer: Any, chat: Chat, context: int) -> Chat | None:
+    """The latest turns that leave room for a reply. None if the question alone is too long."""
+    for first in range(0, len(chat), 2):
+        length = _prompt(tokenizer, chat[first:])["input_ids"].shape[1]
+        if length < context:
+            if first:
+                print(f"[forgot the {first} oldest messages, to fit the context of {context}]")
+            return chat[first:]
+    print(f"[skipped a question of {length} tokens: the model's context is {context}]")
+    return None
+
+
+def _reply(model: Any, tokenizer: Any, chat: Chat, max_tokens: int) -> str:
     from transformers import TextStreamer
 
     times: list[float] = []  # The prompt's arrival, and then each new token's.
@@ -54,10 +84,9 @@ def _reply(model: Any, tokenizer: Any, chat: list[dict[str, str]], max_tokens: i
             times.append(time.perf_counter())
             super().put(tokens)
 
-    inputs = tokenizer.apply_chat_template(
-        chat, add_generation_prompt=True, return_tensors="pt", return_dict=True
-    ).to(model.device)
+    inputs = _prompt(tokenizer, chat).to(model.device)
     prompt_length = inputs["input_ids"].shape[1]
+    max_tokens = min(max_tokens, _context_of(model) - prompt_length)
     streamer = TimedStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
     tokens = model.generate(**inputs, streamer=streamer, max_new_tokens=max_tokens)
 
@@ -100,12 +129,14 @@ def main(words: list[str]) -> None:
     except (OSError, ValueError) as error:
         sys.exit(f"halmoe chat: {error}")
     print(f"[{_memory(model)}; Ctrl-C stops a reply, and Ctrl-D ends the chat]")
-    history: list[dict[str, str]] = []
+    history: Chat = []
     for question in _questions():
         asked = [*history, {"role": "user", "content": question}]
+        if (fitted := _fitted(tokenizer, asked, _context_of(model))) is None:
+            continue
         try:
-            answer = _reply(model, tokenizer, asked, arguments.max_tokens)
+            answer = _reply(model, tokenizer, fitted, arguments.max_tokens)
         except KeyboardInterrupt:
             print("\n[stopped]")
         else:
-            history = [*asked, {"role": "assistant", "content": answer}]
+            history = [*fitted, {"role": "assistant", "content": answer}]

@@ -148,7 +148,7 @@ def test_a_block_that_predicts_further_tokens_is_left_out_with_a_warning(tmp_pat
 
 def run_chat(monkeypatch, text, *words):
     monkeypatch.setattr(sys, "argv", ["halmoe", "chat", *map(str, words)])
-    monkeypatch.setattr(sys, "stdin", io.StringIO(text))
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text), "utf-8"))
     runpy.run_module("halmoe", run_name="__main__")
 
 
@@ -158,7 +158,7 @@ def test_the_chat_needs_only_the_file(tmp_path, monkeypatch, capsys):
     prompt = torch.tensor([[VOCABULARY.index(t) for t in ("<user>", "hi", "<end>", "<bot>")]])
     expected = tokenizer.decode(eager.generate(prompt, max_new_tokens=4)[0, 4:], True)
 
-    run_chat(monkeypatch, "hi\n\nhi\n", tmp_path, "--gguf-file=tiny.gguf", "--max-tokens=4")
+    run_chat(monkeypatch, b"hi\r\n\nhi", tmp_path, "--gguf-file=tiny.gguf", "--max-tokens=4")
     printed = capsys.readouterr().out
     assert f"]\n{expected}\n[prompt of 4 at " in printed
     figures = (
@@ -167,7 +167,19 @@ def test_the_chat_needs_only_the_file(tmp_path, monkeypatch, capsys):
     first, second = map(int, re.findall(figures, printed))
     assert second > 2 * first
     with pytest.raises(SystemExit, match=r"halmoe chat: .* has no file absent\.gguf"):
-        run_chat(monkeypatch, "", tmp_path, "--gguf-file=absent.gguf")
+        run_chat(monkeypatch, b"", tmp_path, "--gguf-file=absent.gguf")
+
+
+def test_the_chat_goes_on_after_a_line_that_it_cannot_take(tmp_path, monkeypatch, capsys):
+    _, metadata, tensors = tiny_gguf("granitemoe")
+    write_gguf(tmp_path / "tiny.gguf", "granitemoe", metadata | {"context_length": 16}, tensors)
+    lines = "café\n".encode("latin-1") + b"hi" * 6400 + b"\nhi\nhi\n"
+    run_chat(monkeypatch, lines, tmp_path, "--gguf-file=tiny.gguf")
+    printed = capsys.readouterr().out
+    assert "skipped a line that is not utf-8" in printed
+    assert "question of 6403 tokens: the model's context is 16" in printed
+    assert "forgot the 2 oldest messages" in printed
+    assert re.findall(r"prompt of (\d+) .* reply of (\d+)", printed) == [("4", "12")] * 2
 
 
 @pytest.mark.parametrize("architecture", ["gpt-oss", "granitemoe", "qwen2moe"])
