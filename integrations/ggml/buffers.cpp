@@ -50,24 +50,24 @@ class PackingBuffer {
   /// Null while the tensor has ggml's layout.
   const Entry* find(const ggml_tensor* tensor) {
     const std::scoped_lock lock(mutex_);
-    const auto entry = packed_.find(owner_of(tensor));
+    const auto entry = packed_.find(owner_of(tensor)->data);
     return entry != packed_.end() ? &entry->second : nullptr;
   }
 
   void pack(const ggml_tensor* tensor) {
     const std::scoped_lock lock(mutex_);
-    if (packed_.contains(tensor)) return;
+    if (packed_.contains(tensor->data)) return;
     // llama.cpp has not given its thread count yet. These threads end with the Context.
     Context context;
-    packed_.emplace(tensor,
+    packed_.emplace(tensor->data,
                     PackedWeights(context, weights_at(tensor->data, tensor), {Precision::int8}));
     advise(tensor->data, ggml_nbytes(tensor), MADV_DONTNEED);
   }
 
   void write(ggml_tensor* tensor, const void* data, std::size_t offset, std::size_t bytes) {
     const std::scoped_lock lock(mutex_);
-    if (tensor->view_src == nullptr && bytes == ggml_nbytes(tensor)) packed_.erase(tensor);
-    if (const auto entry = packed_.find(owner_of(tensor)); entry != packed_.end())
+    if (tensor->view_src == nullptr && bytes == ggml_nbytes(tensor)) packed_.erase(tensor->data);
+    if (const auto entry = packed_.find(owner_of(tensor)->data); entry != packed_.end())
       entry->second.reset();
     std::memcpy(static_cast<std::byte*>(tensor->data) + offset, data, bytes);
   }
@@ -81,16 +81,17 @@ class PackingBuffer {
  private:
   /// Holds every tensor as ggml lays it out, and gives back the pages of each that is packed.
   ggml_backend_buffer_ptr plain_;
-  std::unordered_map<const ggml_tensor*, Entry> packed_;
+  /// By the address of the data, since ggml may pass a copy of the tensor's struct.
+  std::unordered_map<const void*, Entry> packed_;
   std::mutex mutex_;
 };
 
 void get_tensor(ggml_backend_buffer_t /*buffer*/, const ggml_tensor* tensor, void* data,
                 std::size_t offset, std::size_t bytes) {
   if (is_packed(tensor)) {
-    GGML_LOG_ERROR("halmoe: %s is packed, and cannot be read back; set HALMOE_GGML_PACK=0\n",
-                   tensor->name);
-    return;
+    // The call has no status, and a caller that went on would save zeros for weights.
+    GGML_ABORT("halmoe: %s is packed, and cannot be read back; set HALMOE_GGML_PACK=0",
+               tensor->name);
   }
   std::memcpy(data, static_cast<const std::byte*>(tensor->data) + offset, bytes);
 }

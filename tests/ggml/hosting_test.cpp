@@ -11,6 +11,7 @@
 #include <span>
 
 #include "ggml-backend-impl.h"
+#include "gguf.h"
 #include "tests/ggml/layer_graph.h"
 
 namespace halmoe::ggml_test {
@@ -288,6 +289,20 @@ TEST(Faults, PackedWeightsServeWholeProductsAlone) {
       EXPECT_EQ(library.has_logged("tensor0 is packed"), packs) << library.log;
     }
   }
+}
+
+TEST(Faults, SavingAPackedWeightEndsTheProcess) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const Library library;
+  Model model(library.device());
+  ggml_tensor* w = model.matrices(kType, kModelWidth, 64, kExperts);
+  add_product(model, w);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  const gguf_context_ptr file(gguf_init_empty());
+  gguf_add_tensor(file.get(), w);  // It keeps a copy of the struct, as when llama.cpp saves.
+  const std::string path = testing::TempDir() + "halmoe_packed.gguf";
+  EXPECT_DEATH(gguf_write_to_file(file.get(), path.c_str(), false), "tensor0 is packed");
+  std::filesystem::remove(path);
 }
 
 TEST(Faults, ABadVariableRefusesTheLoad) {
