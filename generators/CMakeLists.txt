@@ -32,16 +32,16 @@ halmoe_kernel(activate_to_bf16 SOURCE activation.cpp TARGETS avx512)
 # Quantised weights: layouts/block_layout.h has the table of encodings. The baseline reads no
 # blocks in place, and 4-bit codes whose scales lie apart are all packed as int4's.
 set(gguf q8_0 q4_0 mxfp4 q4_k q5_k q6_k q4_1 q5_0 q5_1 q2_k q3_k iq4_nl iq4_xs)
-set(integers ${gguf} nvfp4 int4 int4_f16 int4_bf16)
+set(integers ${gguf} nvfp4 int4 int8 int4_f16 int4_bf16)
 set(by_encoding KEYS "Encoding encoding" VARIANTS)
 set(byte_dots avx512_vnni neon_dot)
-halmoe_kernel(pack_blocks SOURCE block_pack.cpp ${by_encoding} ${gguf} fp8 int4)
+halmoe_kernel(pack_blocks SOURCE block_pack.cpp ${by_encoding} ${gguf} fp8 int4 int8)
 halmoe_kernel(pack_numbers SOURCE block_pack.cpp KEYS "DType from" "DType to" SCALAR
-              VARIANTS u8,u8 u16,u16 f32,f32 f16,f32 bf16,f32 u8,f32)
-halmoe_kernel(widen_blocks SOURCE block_pack.cpp ${by_encoding} ${integers} fp8 FAST_MATH)
+              VARIANTS u8,u8 i8,u8 u16,u16 f32,f32 f16,f32 bf16,f32 u8,f32)
+halmoe_kernel(widen_blocks SOURCE block_pack.cpp ${by_encoding} ${integers} fp8)
 halmoe_kernel(blocks_to_pairs SOURCE block_pack.cpp ${by_encoding} ${integers} fp8 FAST_MATH
               TARGETS avx512)
-halmoe_kernel(scale_rows SOURCE block_matmul.cpp)
+halmoe_kernel(slice_rows SOURCE block_matmul.cpp)
 halmoe_kernel(round_rows SOURCE block_matmul.cpp KEYS "int group" "int limits_pairs"
               VARIANTS 16,0 32,0 32,1)
 halmoe_kernel(matmul_blocks SOURCE block_matmul.cpp ${by_encoding} ${integers} fp8)
@@ -54,6 +54,7 @@ halmoe_kernel(matmul_stored_int8 SOURCE block_matmul.cpp ${by_encoding} ${gguf}
 halmoe_kernel(dequantize SOURCE dequantize.cpp ${by_encoding} ${gguf} SCALAR)
 halmoe_kernel(dequantize_apart SOURCE dequantize.cpp KEYS "QuantFormat format" "DType scale_type"
               VARIANTS fp8,f32 fp8,f16 fp8,bf16 fp8,u8 int4,f32 int4,f16 int4,bf16 mxfp4,u8 nvfp4,u8
+                       int8,f32 int8,f16 int8,bf16
               SCALAR)
 
 set(written q8_0 q4_0 mxfp4)

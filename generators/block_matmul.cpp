@@ -6,19 +6,17 @@
 namespace halmoe::generators {
 namespace {
 
-class ScaleRows : public Generator<ScaleRows> {
+class SliceRows : public Generator<SliceRows> {
  public:
-  Input<Buffer<float, 2>> x{"x"};  // (depth, row)
-  Input<float> per_byte{"per_byte"};
-  Input<float> total_factor{"total_factor"};
+  Input<Buffer<float, 2>> x{"x"};       // (depth, row)
   Output<Buffer<float, 3>> out{"out"};  // (position, row, slice)
 
   void generate() {
-    auto stages = algorithms::scale_rows(x, per_byte, total_factor);
+    auto stages = algorithms::slice_rows(x);
     out = stages.out;
     require_dense_rows(x, out);
-    out.dim(0).set_extent(layouts::kSliceWords).dim(1).set_stride(layouts::kSliceWords);
-    schedule(*this, schedules::cpu::scale_rows, stages);
+    out.dim(0).set_extent(layouts::kSliceValues).dim(1).set_stride(layouts::kSliceValues);
+    schedule(*this, schedules::cpu::slice_rows, stages);
   }
 };
 
@@ -51,7 +49,7 @@ layouts::ByteProducts byte_products_of(const Target& target) {
       bit(target.has_feature(Target::AVX512_Zen4), Features::avx512_vnni));
 }
 
-/// `Row` is float for the output of `scale_rows`, or uint32_t for that of `round_rows`.
+/// `Row` is float for the output of `slice_rows`, or uint32_t for that of `round_rows`.
 template <class Row, class WeightInputs>
 class MatmulBlocks : public Generator<MatmulBlocks<Row, WeightInputs>> {
  public:
@@ -66,7 +64,7 @@ class MatmulBlocks : public Generator<MatmulBlocks<Row, WeightInputs>> {
     const algorithms::BlockWeights weights = inputs_.weights(this->get_target());
     if constexpr (std::is_same_v<Row, float>) {
       const Expr steps = x.dim(2).extent() / (layouts::kStepValues / layouts::kSliceValues);
-      finish(algorithms::float_block_matmul(weights, x, start, steps), layouts::kSliceWords,
+      finish(algorithms::float_block_matmul(weights, x, start, steps), layouts::kSliceValues,
              schedules::cpu::matmul_blocks);
     } else {
       finish(algorithms::int8_block_matmul(weights, byte_products_of(this->get_target()), x, start,
@@ -95,7 +93,7 @@ using MatmulStoredInt8 = MatmulBlocks<uint32_t, StoredInputs>;
 }  // namespace
 }  // namespace halmoe::generators
 
-HALIDE_REGISTER_GENERATOR(halmoe::generators::ScaleRows, scale_rows)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::SliceRows, slice_rows)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::RoundRows, round_rows)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulPanels, matmul_blocks)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::MatmulPanelsInt8, matmul_blocks_int8)

@@ -63,7 +63,10 @@ class PackNumbers : public Generator<PackNumbers> {
     Func converted("converted");
     const Expr stored = numbers(unsafe_promise_clamped(group, 0, numbers.dim(0).max()),
                                 unsafe_promise_clamped(row, 0, numbers.dim(1).max()));
-    converted(group, row) = to == DType::f32 ? algorithms::widen_scale(from, stored) : stored;
+    // Signed zero points get 128 added, as their codes do.
+    const Expr unsigned_bits = from == DType::i8 ? stored ^ 0x80 : stored;
+    converted(group, row) =
+        to == DType::f32 ? algorithms::widen_scale(from, stored) : unsigned_bits;
     auto stages = algorithms::pack_numbers(converted, {rows, values, first_row, first_value}, width,
                                            step_values, columns);
     out = stages.out;

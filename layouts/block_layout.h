@@ -98,6 +98,7 @@ enum class Encoding : std::uint8_t {
   fp8,
   nvfp4,
   int4,
+  int8,
   int4_f16,
   int4_bf16,
 };
@@ -126,13 +127,17 @@ inline constexpr auto kFormats = [] {
       {"fp8", 1, 1, {0, 0, 32}, {8, 0, Codebook::e4m3}, {{none, f32}}},
       {"nvfp4", 16, 8, {}, kE2m1Codes, {{half_e4m3, f32}, 16}},
       {"int4", 2, 1, {}, {4}, {{none, f32, none, u8}, 32, true}},
+      // Its codes and its zeros are packed with 128 added.
+      {"int8", 1, 1, {0, 0, 32}, {8}, {{none, f32, none, u8}, 32, true}},
       {"int4_f16", 2, 1, {}, {4}, {{f16, none, u8}, 32, true}},
       {"int4_bf16", 2, 1, {}, {4}, {{bf16, none, u8}, 32, true}},
   });
 }();
 
+inline constexpr QuantFormat kLastFormat = QuantFormat::int8;
+
 constexpr Encoding encoding_of(QuantFormat format) {
-  static_assert(static_cast<int>(QuantFormat::int4) == static_cast<int>(Encoding::int4));
+  static_assert(static_cast<int>(kLastFormat) + 1 == static_cast<int>(Encoding::int4_f16));
   return static_cast<Encoding>(format);
 }
 

@@ -38,15 +38,9 @@ inline constexpr int kBandRows = 3;
 inline constexpr int kFewestBandedRows = 8;
 static_assert(kBlockTileRows % kBandRows == 0);
 
-/// Float32 rows are staged in slices: 8 values, and a multiple of their sum. The slices of all rows
-/// at one depth lie side by side, so a matmul reads them as one stream.
+/// Float32 rows are staged in slices of 8 values. The slices of all rows at one depth lie side by
+/// side, so a matmul reads them as one stream.
 inline constexpr int kSliceValues = 8;
-inline constexpr int kSliceWords = kSliceValues + 1;
-
-/// The argument of `level_factor` in generators/algorithms/block_weights.h.
-constexpr float factor_per_byte(const Codes& codes) {
-  return codes.book == Codebook::e4m3 ? 1.0f : 1.0f / 256;
-}
 
 /// Int8 rows likewise, by steps: eight quads, and for each group its scale and a multiple of its
 /// sum.

@@ -54,7 +54,7 @@ KERNELS = {
     "matmul_stored": Use("q4_0", "moe", 1),
     "matmul_stored_int8": Use("q4_0", "moe_int8", 1),
     "pack_blocks": Use("q4_0", "pack_weights", 1),
-    "scale_rows": Use("only", "experts", 4, "q4_0"),
+    "slice_rows": Use("only", "experts", 4, "q4_0"),
     "matmul_blocks_int8": Use("q4_0", "experts_int8", 4),
     "round_rows": Use("32,0", "experts_int8", 4, "q4_0"),
     "quantize": Use("q4_0", "quantize", 512),

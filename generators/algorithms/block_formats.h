@@ -163,6 +163,8 @@ inline Coded read_block(Encoding encoding, const StoredBlock& b, const BlockPlac
       return readers::iq4_xs(b, at);
     case fp8:
       return {b.body(at.quad)};
+    case int8:
+      return {b.body(at.quad) ^ Expr(0x80808080U)};
     case nvfp4:
     case int4:
     case int4_f16:

@@ -1,8 +1,5 @@
 // The matmul on quantised weights. Levels meet the rows first, and their scale afterwards.
 // float_levels.h and int8_levels.h give the two ways to sum those products.
-//
-// A level's zero and a group's offset only ever multiply a sum of the row's values, which is staged
-// with the row as its `total`. No format has both, so under a zero the total is times minus that.
 // These need strict floats.
 #pragma once
 
@@ -21,24 +18,15 @@ struct BlockMatmul {
 
   /// Counted through all blocks.
   [[nodiscard]] Expr step_number() const { return block * weights.steps_in_block + step; }
-  [[nodiscard]] bool has_offset() const { return weights.format->scales.has_offset(); }
 };
 
-/// Given `s.part_sum`, defines out = start + x * weights, with totals(row, part, step number).
-inline void sum_parts(BlockMatmul& s, int parts_in_step, const Func& totals, const Func& start,
-                      const Expr& steps) {
-  const BlockWeights& w = s.weights;
-  s.parts = RDom(0, parts_in_step, 0, w.steps_in_block, 0, steps / w.steps_in_block, "parts");
-  const RDom& at = s.parts;
-  const Expr group = at.x / (parts_in_step / groups_of_step(*w.format));
-  const Expr added =
-      w.scale(s.column, group, at.y, at.z) * s.part_sum(s.column, s.row, at.x, at.y, at.z);
+/// Defines out = start + x * weights. `add_part` gives a sum with the part at `s.parts` added.
+inline void sum_parts(BlockMatmul& s, int parts_in_step, const Func& start, const Expr& steps,
+                      const std::function<Expr(const Expr&)>& add_part) {
+  const int steps_in_block = s.weights.steps_in_block;
+  s.parts = RDom(0, parts_in_step, 0, steps_in_block, 0, steps / steps_in_block, "parts");
   s.sum(s.column, s.row) = start(s.column, s.row);
-  Expr sum = s.sum(s.column, s.row) + added;
-  if (s.has_offset()) {
-    sum +=
-        w.offset(s.column, group, at.y, at.z) * totals(s.row, at.x, at.z * w.steps_in_block + at.y);
-  }
+  const Expr sum = add_part(s.sum(s.column, s.row));
   s.sum(s.column, s.row) = sum;
   s.out(s.column, s.row) = s.sum(s.column, s.row);
 }

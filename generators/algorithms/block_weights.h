@@ -61,10 +61,23 @@ inline Expr offset_of(const Format& format, const Coded& coded) {
   return format.scales.has_zero_points ? -factor * scale_of(format, coded) : factor;
 }
 
-/// A quad's middle bytes are masked where they lie, which saves a shift. That leaves their
-/// `float_levels` too large, which this makes up for. `per_byte` is 1/256, or 1 for FP8.
-inline Expr level_factor(const Expr& depth, const Expr& per_byte) {
-  return select(depth % 4 == 1, per_byte, depth % 4 == 2, per_byte * per_byte, 1.0f);
+/// Byte `index` of a word, less `zero`, as a float. The byte is placed in the mantissa of a power
+/// of two, whose subtraction then takes the zero along.
+inline Expr byte_less_zero(const Expr& word, const Expr& index, const Expr& zero) {
+  const Expr is_low = index % 2 == 0;
+  const Expr bits =
+      select(index < 2, word, word >> 16) & select(is_low, Expr(0xffU), Expr(0xff00U));
+  const Expr power = select(is_low, 0x1p23f, 0x1p15f);
+  return reinterpret<float>(bits | reinterpret<uint32_t>(power)) - (power + zero);
+}
+
+/// Byte `index` of a word, times `scale`. The middle bytes are masked where they lie, which saves a
+/// shift, and the scale makes up for it.
+inline Expr scaled_byte(const Expr& word, const Expr& index, const Expr& scale) {
+  const Expr bits =
+      select(index == 3, word >> 24, word & (Expr(0xffU) << cast<uint32_t>(index * 8)));
+  return cast<float>(cast<int32_t>(bits)) *
+         select(index == 1, scale * 0x1p-8f, index == 2, scale * 0x1p-16f, scale);
 }
 
 /// The weights of a matmul. A panel's blocks are single steps.
@@ -76,11 +89,14 @@ struct BlockWeights {
   Var step{"step"}, block{"block"};
   Buffer<uint8_t> table;
   Func codes{"codes"}, code_bytes{"bytes_of_codes"},
-      looked_up{"looked_up"};             ///< Bytes count through all columns.
-  Func levels{"levels"};                  ///< (column, quad, step, block), but for FP8
-  Func half_levels{"half_levels"};        ///< (column, depth, step, block), for FP8 alone
-  Func float_levels{"float_levels"};      ///< (column, depth, step, block)
-  Func scale{"scale"}, offset{"offset"};  ///< (column, group, step, block)
+      looked_up{"looked_up"};       ///< Bytes count through all columns.
+  Func levels{"levels"};            ///< (column, quad, step, block), but for FP8
+  Func half_levels{"half_levels"};  ///< (column, depth, step, block), for FP8 alone
+  /// (column, depth, step, block): each level less its zero, or if `are_floats_scaled`, the weight.
+  /// So a weight of 0 is exactly that, and its activation cannot swamp the others in a sum.
+  Func floats{"float_levels"};
+  Func scale{"scale"}, offset{"offset"},
+      zero_point{"zero_point"};  ///< (column, group, step, block)
 
   explicit BlockWeights(const Panels& panels) : format(&format_of(panels.encoding)) {
     define(panels);
@@ -93,6 +109,10 @@ struct BlockWeights {
     define(source);
   }
 
+  [[nodiscard]] bool are_floats_scaled() const {
+    return format->scales.has_offset() && !format->scales.has_zero_points;
+  }
+
  private:
   void define(const auto& source) {
     const Coded coded = source.read(column, block, {step, quad, group});
@@ -101,16 +121,26 @@ struct BlockWeights {
     if (format->codes.book == layouts::Codebook::e4m3) {
       half_levels(column, depth, step, block) =
           e4m3_as_float16_bits(source.read(column, block, {step, depth, group}).quad);
-      float_levels(column, depth, step, block) =
+      floats(column, depth, step, block) =
           widen(DType::f16, half_levels(column, depth, step, block));
       return;
     }
     levels(column, quad, step, block) =
         format->codes.has_table() ? look_up(coded.quad) : coded.quad;
     const Expr word = levels(column, depth / 4, step, block);
-    const Expr level =
-        select(depth % 4 == 3, word >> 24, word & (Expr(0xffU) << cast<uint32_t>(depth % 4 * 8)));
-    float_levels(column, depth, step, block) = cast<float>(cast<int32_t>(level));
+    const std::vector<Expr> its_group{column, depth / format->scales.group_values, step, block};
+    if (are_floats_scaled()) {
+      floats(column, depth, step, block) =
+          scaled_byte(word, depth % 4, scale(its_group)) + offset(its_group);
+      return;
+    }
+    Expr zero = static_cast<float>(format->codes.zero);
+    if (format->scales.has_zero_points) {
+      zero_point(column, group, step, block) =
+          product_of(*format, coded, layouts::kGroupOffset, layouts::kBlockOffset);
+      zero = zero_point(its_group);
+    }
+    floats(column, depth, step, block) = byte_less_zero(word, depth % 4, zero);
   }
 
   Expr look_up(const Expr& quad_of_codes) {

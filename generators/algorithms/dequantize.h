@@ -59,9 +59,13 @@ inline DequantizeApart dequantize_apart(QuantFormat format, DType scale_type, co
   Expr scale = widen_scale(scale_type, stored);
   if (format == QuantFormat::mxfp4) scale = half_of_e8m0(cast<uint32_t>(stored));
   if (format == QuantFormat::nvfp4) scale = widen_e4m3(cast<uint32_t>(stored));
-  s.factors(s.group) = Tuple(scale, cast<int32_t>(zeros(s.group)));
+  const bool is_int8 = format == QuantFormat::int8;
+  const auto as_signed = [](const Expr& byte) { return reinterpret<int8_t>(byte); };
+  s.factors(s.group) =
+      Tuple(scale, cast<int32_t>(is_int8 ? as_signed(zeros(s.group)) : zeros(s.group)));
 
-  Expr level = cast<float>(cast<int32_t>(nibble) - s.factors(s.group)[1]);
+  const Expr code = is_int8 ? as_signed(codes(index)) : nibble;
+  Expr level = cast<float>(cast<int32_t>(code) - s.factors(s.group)[1]);
   if (format == QuantFormat::fp8) level = widen_e4m3(cast<uint32_t>(codes(index)));
   if (format == QuantFormat::mxfp4) level = 2 * widen_e2m1(nibble);
   if (format == QuantFormat::nvfp4) level = widen_e2m1(nibble);

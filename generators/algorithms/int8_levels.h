@@ -1,5 +1,8 @@
 // Quantised weights times rows that are rounded to 8 bits, with a scale for each group. A group's
 // products are summed exactly, in integers.
+//
+// A level's zero and a group's offset only ever multiply a sum of the row's values, which is staged
+// with the row as its `total`. No format has both, so under a zero the total is times minus that.
 #pragma once
 
 #include "generators/algorithms/block_matmul.h"
@@ -124,7 +127,7 @@ inline Int8BlockMatmul int8_block_matmul(const BlockWeights& weights, ByteProduc
   const bool is_signed = products == ByteProducts::signed_by_signed;
   const bool has_lost_zero = is_signed && layouts::has_wide_levels(codes);
   Expr levels = weights.levels(s.byte / 4, s.quad, s.step, s.block);
-  if (has_lost_zero) levels = levels ^ Expr(0x80808080U);  // Their zero is 128.
+  if (has_lost_zero) levels = levels ^ Expr(0x80808080U);  // That subtracts 128.
   s.level_bytes(s.byte, s.quad, s.step, s.block) =
       extract_bits(is_signed ? Int(8) : UInt(8), levels, 8 * (s.byte % 4));
   if (products == ByteProducts::in_16_bits) {
@@ -138,9 +141,18 @@ inline Int8BlockMatmul int8_block_matmul(const BlockWeights& weights, ByteProduc
       reinterpret<float>(x(row_number(s.part, kRowTotal), s.row, s.step));
   Expr sum = cast<float>(s.dot(s.column, s.row, s.part, s.step, s.block)) *
              reinterpret<float>(x(row_number(s.part, kRowScale), s.row, s.step_number()));
+  const bool has_offset = weights.format->scales.has_offset();
   if (codes.zero != 0 && !has_lost_zero) sum += totals(s.row, s.part, s.step_number());
+  if (has_offset && has_lost_zero) sum += 128 * totals(s.row, s.part, s.step_number());
   s.part_sum(s.column, s.row, s.part, s.step, s.block) = sum;
-  sum_parts(s, groups_of_step(*weights.format), totals, start, steps);
+  sum_parts(s, groups_of_step(*weights.format), start, steps, [&](const Expr& before) {
+    const RDom& at = s.parts;
+    const Expr scaled = before + weights.scale(s.column, at.x, at.y, at.z) *
+                                     s.part_sum(s.column, s.row, at.x, at.y, at.z);
+    if (!has_offset) return scaled;
+    return scaled + weights.offset(s.column, at.x, at.y, at.z) *
+                        totals(s.row, at.x, at.z * weights.steps_in_block + at.y);
+  });
   return s;
 }
 

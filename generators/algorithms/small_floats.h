@@ -42,9 +42,10 @@ inline Expr widen_e8m0(const Expr& bits) {
   return reinterpret<float>((bits << 23) | select(bits == 0 || bits == 255, Expr(1U << 22), 0));
 }
 
-/// 2^(bits - 128). As in GGUF, every code is finite.
+/// 2^(bits - 128), or NaN for 255, which ggml counts as invalid.
 inline Expr half_of_e8m0(const Expr& bits) {
-  return reinterpret<float>(select(bits < 2, (bits + 1) << 21, (bits - 1) << 23));
+  return reinterpret<float>(
+      select(bits < 2, (bits + 1) << 21, bits == 255, Expr(0x7fc00000U), (bits - 1) << 23));
 }
 
 }  // namespace halmoe::algorithms

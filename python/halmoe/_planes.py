@@ -16,6 +16,7 @@ from halmoe._types import Array
 E4M3 = ("float8_e4m3fn", "uint8")
 E8M0 = ("float8_e8m0fnu", "uint8")
 NIBBLE_PAIRS = ("uint8", "int8", "float4_e2m1fn_x2")
+INT8 = ("int8",)
 FLOATS = ("float32", "float16", "bfloat16")
 
 
@@ -36,14 +37,14 @@ def as_array(name: str, given: Any) -> Array:
 
 
 def as_plane(name: str, given: Any, dtypes: tuple[str, ...]) -> Array:
-    """`given` must have one of `dtypes`. If that takes one byte, the result is its uint8 view."""
+    """`given` must have one of `dtypes`. If uint8 is among them, a byte comes as that."""
     array = as_array(name, given)
     dtype = str(array.dtype).removeprefix("torch.")
     if dtype not in dtypes:
         raise TypeError(
             f"QuantizedTensor: {name} is {dtype}, but must be one of {', '.join(dtypes)}"
         )
-    if dtype == "uint8" or dtype in FLOATS:
+    if dtype == "uint8" or dtype in FLOATS or "uint8" not in dtypes:
         return array
     return array.view(sys.modules["torch"].uint8 if _is_torch(array) else np.uint8)
 

@@ -12,6 +12,7 @@ from halmoe._planes import (
     E4M3,
     E8M0,
     FLOATS,
+    INT8,
     NIBBLE_PAIRS,
     as_array,
     as_plane,
@@ -110,19 +111,44 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
         return cls._from_planes("nvfp4", codes, scales, global_scale=global_scale)
 
     @classmethod
-    def from_int4(cls, codes: Array, scales: Array, zeros: Array | None = None) -> QuantizedTensor:
+    def from_int4(
+        cls, codes: Array, scales: Array, zeros: Array | None = None, group_size: int | None = None
+    ) -> QuantizedTensor:
         """View int4: `weight = (code - zero) * scale`, in groups of g columns.
 
         `codes` are bytes [..., N, K/2], whose low nibble is the even column. `scales` are floats
-        [..., N, K/g], and `zeros` uint8 of that shape. Without them, each zero is 8.
+        [..., N, ceil(K / g)], and `zeros` uint8 of that shape. Without them, each zero is 8.
+        `group_size` is g, and may be left out where that divides K.
         """
-        codes, scales = as_plane("codes", codes, NIBBLE_PAIRS), as_plane("scales", scales, FLOATS)
+        codes = as_plane("codes", codes, NIBBLE_PAIRS)
         zeros = None if zeros is None else as_plane("zeros", zeros, ("uint8",))
-        return cls._from_planes("int4", codes, scales, zeros)
+        return cls._from_integers("int4", codes, scales, zeros, group_size)
+
+    @classmethod
+    def from_int8(
+        cls, codes: Array, scales: Array, zeros: Array | None = None, group_size: int | None = None
+    ) -> QuantizedTensor:
+        """View int8: `weight = (code - zero) * scale`, in groups of g columns.
+
+        `codes` are int8 [..., N, K], `scales` floats [..., N, ceil(K / g)], and `zeros` int8 of
+        that shape. Without them, each zero is 0. `group_size` is g, and may be left out where that
+        divides K.
+        """
+        codes = as_plane("codes", codes, INT8)
+        zeros = None if zeros is None else as_plane("zeros", zeros, INT8)
+        return cls._from_integers("int8", codes, scales, zeros, group_size)
+
+    @classmethod
+    def _from_integers(
+        cls, format: Format, codes: Array, scales: Array, zeros: Array, group_size: int | None
+    ) -> QuantizedTensor:
+        block = None if group_size is None else (1, group_size)
+        scales = as_plane("scales", scales, FLOATS)
+        return cls._from_planes(format, codes, scales, zeros, scale_block=block)
 
     @property
     def data(self) -> Array:
-        """The blocks, or else the codes, in uint8."""
+        """The blocks, or else the codes, in uint8. Those of "int8" are int8."""
         return self._data
 
     @property
@@ -132,7 +158,7 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
 
     @property
     def zeros(self) -> Array | None:
-        """The zero points of "int4", if any were given."""
+        """The zero points of "int4" or "int8", if any were given."""
         return self._zeros
 
     @property
@@ -207,8 +233,14 @@ class QuantizedTensor(_native.QuantizedBase):  # type: ignore[misc]
     def __reduce__(self) -> tuple[Any, ...]:
         if self._scales is None:
             return type(self), (self._data, self._format, self._shape)
-        last = {"fp8": self._scale_block, "nvfp4": self._global_scale, "int4": self._zeros}
-        rest = (last[self._format],) if self._format in last else ()
+        integers = (self._zeros, self._scale_block[1])
+        rest = {
+            "fp8": (self._scale_block,),
+            "mxfp4": (),
+            "nvfp4": (self._global_scale,),
+            "int4": integers,
+            "int8": integers,
+        }[self._format]
         return getattr(type(self), f"from_{self._format}"), (self._data, self._scales, *rest)
 
 

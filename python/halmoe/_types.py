@@ -17,5 +17,6 @@ Activation: TypeAlias = Literal["silu", "gelu", "gelu_tanh", "relu", "relu2", "g
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8"]
 WrittenFormat: TypeAlias = Literal["q8_0", "q4_0", "mxfp4", "q4_k", "q5_k", "q6_k", "q5_0", "fp8"]
 Format: TypeAlias = (
-    WrittenFormat | Literal["q4_1", "q5_1", "q2_k", "q3_k", "iq4_nl", "iq4_xs", "nvfp4", "int4"]
+    WrittenFormat
+    | Literal["q4_1", "q5_1", "q2_k", "q3_k", "iq4_nl", "iq4_xs", "nvfp4", "int4", "int8"]
 )

@@ -10,7 +10,7 @@ namespace halmoe::python {
 QuantFormat Operation::format(nb::handle object) const {
   const std::string given = nb::isinstance<nb::str>(object) ? nb::str(object).c_str() : "";
   std::string names;
-  for (int row = 0; row <= static_cast<int>(QuantFormat::int4); ++row) {
+  for (int row = 0; row <= static_cast<int>(QuantFormat::int8); ++row) {
     const std::string name(name_of(static_cast<QuantFormat>(row)));
     if (name == given) return static_cast<QuantFormat>(row);
     names += (names.empty() ? " '" : ", '") + name + "'";
@@ -46,11 +46,15 @@ QuantizedTensor Operation::quantized(const char* argument, nb::handle object) {
   if (kind == QuantFormat::nvfp4) {
     return QuantizedTensor::from_nvfp4(data, scales, plane("global_scale", "_global_scale"));
   }
-  if (kind == QuantFormat::int4) {
-    if (object.attr("_zeros").is_none()) return QuantizedTensor::from_int4(data, scales);
-    return QuantizedTensor::from_int4(data, scales, plane("zeros", "_zeros"));
-  }
   const nb::object block = object.attr("_scale_block");
+  if (kind == QuantFormat::int4 || kind == QuantFormat::int8) {
+    std::optional<ConstTensor> zeros;
+    if (!object.attr("_zeros").is_none()) zeros = plane("zeros", "_zeros");
+    std::optional<std::int64_t> group_size;
+    if (!block.is_none()) group_size = integer("group_size", nb::object(block[1]));
+    return (kind == QuantFormat::int4 ? QuantizedTensor::from_int4 : QuantizedTensor::from_int8)(
+        data, scales, zeros, group_size);
+  }
   if (block.is_none()) return QuantizedTensor::from_fp8(data, scales);
   const Dims sides = dims("block", block);
   if (sides.size() != 2) fail(ErrorKind::value, "block", "must be two sizes: rows, and columns");

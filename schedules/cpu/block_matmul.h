@@ -11,10 +11,8 @@
 
 namespace halmoe::schedules::cpu {
 
-inline void scale_rows(algorithms::ScaleRows& s) {
-  s.out.update(0).reorder(s.slice, s.row).vectorize(s.out.rvars(0).front());
-  s.out.update(1).reorder(s.slice, s.row);
-  s.fours.compute_at(s.out, s.slice).store_in(MemoryType::Register).vectorize(s.position);
+inline void slice_rows(algorithms::SliceRows& s) {
+  s.out.reorder(s.slice, s.row).vectorize(s.position);
 }
 
 inline void round_rows(algorithms::RoundRows& s) {
@@ -87,9 +85,7 @@ inline void in_panels(algorithms::BlockMatmul& s, const BlockPasses& passes, Hel
   passes.fuse_multiply_adds();
 
   algorithms::BlockWeights& w = s.weights;
-  const LoopLevel each_step(s.sum, s.parts.y);
-  in_registers(w.scale, each_step, passes.lanes());
-  if (s.has_offset()) in_registers(w.offset, each_step, passes.lanes());
+  decode_factors(w, LoopLevel(s.sum, s.parts.y), passes);
   if (w.stored) {
     const LoopLevel each_block(s.sum, s.parts.z);
     turn_blocks(w.stored->header, each_block, passes.lanes(), true);
@@ -110,7 +106,7 @@ inline void matmul_blocks(algorithms::FloatBlockMatmul& s, const BlockPasses& pa
   detail::in_panels(s, passes, detail::Held::part);
   const LoopLevel each_slice(s.sum, s.parts.x);
   decode_levels(s.weights, each_slice, passes);
-  in_registers(s.weights.float_levels, each_slice, passes.lanes());
+  in_registers(s.weights.floats, each_slice, passes.lanes());
   in_registers(s.part_sum, LoopLevel(s.sum, Var("band")), passes.lanes());
   in_vectors(s.part_sum.update(), s.column, passes.lanes())
       .reorder(Var("lane"), s.column, s.row, s.within)

@@ -53,9 +53,13 @@ inline void widen_blocks(algorithms::WidenBlocks& s, const BlockPasses& passes) 
   }
   const LoopLevel each_vector(s.out, decodes_halves ? s.step : s.column);
   decode_levels(s.weights, each_vector, passes);
-  in_registers(s.scale, each_vector, passes.lanes());
-  in_registers(s.offset, each_vector, passes.lanes());
-  if (s.rounded.defined()) in_registers(s.rounded, LoopLevel(s.out, s.depth), passes.lanes());
+  if (s.rounded.defined()) {
+    in_registers(s.scale, each_vector, passes.lanes());
+    in_registers(s.offset, each_vector, passes.lanes());
+    in_registers(s.rounded, LoopLevel(s.out, s.depth), passes.lanes());
+  } else {
+    decode_factors(s.weights, each_vector, passes);
+  }
   passes.stream_panels();
 }
 

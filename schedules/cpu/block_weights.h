@@ -143,6 +143,14 @@ inline void turn_blocks(algorithms::TurnedPieces& s, const LoopLevel& each_block
       .vectorize(column);
 }
 
+/// Computes the factors that are needed within `level`.
+inline void decode_factors(algorithms::BlockWeights& w, const LoopLevel& level,
+                           const BlockPasses& passes) {
+  for (const Func& factor : {w.scale, w.offset, w.zero_point}) {
+    if (factor.defined()) in_registers(factor, level, passes.lanes());
+  }
+}
+
 /// Computes the levels that are needed within `level`.
 inline void decode_levels(algorithms::BlockWeights& w, const LoopLevel& level,
                           const BlockPasses& passes) {

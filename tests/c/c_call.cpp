@@ -62,11 +62,17 @@ const halmoe_weights* CArguments::weights(const QuantizedTensor& quantized) {
   return own(halmoe_weights_destroy, [&](auto out) {
     if (scales == nullptr) return halmoe_weights_from_blocks(data, format, &shape, out);
     if (format == HALMOE_FORMAT_MXFP4) return halmoe_weights_from_mxfp4(data, scales, out);
-    if (format == HALMOE_FORMAT_INT4)
-      return halmoe_weights_from_int4(data, scales, plane(quantized.zeros()), out);
+    const ScaleBlock block = quantized.scale_block();
+    const DLTensor* zeros = plane(quantized.zeros());
+    if (format == HALMOE_FORMAT_INT8)
+      return halmoe_weights_from_int8(data, scales, zeros, block.columns, out);
+    if (format == HALMOE_FORMAT_INT4) {
+      if (shape.values[shape.size - 1] % block.columns == 0)
+        return halmoe_weights_from_int4(data, scales, zeros, out);
+      return halmoe_weights_from_int4_groups(data, scales, zeros, block.columns, out);
+    }
     if (format == HALMOE_FORMAT_NVFP4)
       return halmoe_weights_from_nvfp4(data, scales, plane(quantized.global_scale()), out);
-    const ScaleBlock block = quantized.scale_block();
     return halmoe_weights_from_fp8(data, scales, block.rows, block.columns, out);
   });
 }

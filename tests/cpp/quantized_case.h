@@ -32,7 +32,7 @@ class QuantizedCase {
     for (int64_t i = 0; !fillers.empty() && i < bytes_.size(); ++i) {
       const int byte = fillers[i / row % fillers.size()];
       const bool is_nan = tensor.format() == QuantFormat::fp8 && byte % 128 == 127;
-      bytes_.set(i, is_nan ? byte - 1 : byte);
+      bytes_.set(i, byte - (is_nan ? 1 : 0) - (bytes_.dtype() == DType::i8 ? 128 : 0));
     }
     if (planes_) return reference::dequantize(*planes_);
     reference::shrink_scales(bytes_, tensor.format());

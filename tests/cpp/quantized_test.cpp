@@ -187,6 +187,31 @@ TEST_P(Quantized, NaNStaysInItsToken) {
   }
 }
 
+TEST_P(Quantized, ALargeActivationUnderZeroWeightsCostsNoPrecision) {
+  constexpr int64_t kRows = 32;
+  for (const QuantizedKind& kind : quantized_kinds()) {
+    const int64_t width = kind.width_from(4096);
+    const QuantizedCase w(random, kind, {kRows, width});
+    const std::vector<double> values = w.values.values();
+    const auto zero = std::ranges::find(values, 0.0);
+    if (zero == values.end()) continue;  // The iq4 formats have no such level.
+    const auto [row, column] = std::div(zero - values.begin(), width);
+    const Array x = Array::random(random, f32, {1, width}, 0.01);
+    x.set(column, 1e8);
+    double expected = 0;
+    double sizes = 0;
+    for (int64_t i = 0; i < width; ++i) {
+      expected += x[i] * values[row * width + i];
+      sizes += std::abs(x[i] * values[row * width + i]);
+    }
+    const Array out(f32, {1, kRows});
+    for (const Weights& given : {Weights(w.tensor), Weights(PackedWeights(context, w.tensor))}) {
+      linear(context, x, given, out);
+      EXPECT_NEAR(out[row], expected, 1e-6 * sizes) << kind;
+    }
+  }
+}
+
 TEST(QuantizedTensor, RefusesBytesThatDoNotFit) {
   const Array bytes(u8, {2, 72});
   const auto refused = [](const char* text, const Array& data, const Dims& shape) {
@@ -218,6 +243,9 @@ TEST(QuantizedTensor, RefusesPlanesThatDoNotFit) {
   EXPECT_TRUE(fails(ErrorKind::type, "scales is uint8", [&] { Q::from_int4(codes, bytes); }));
   EXPECT_TRUE(
       fails(ErrorKind::value, "zeros has shape", [&] { Q::from_int4(codes, floats, codes); }));
+  EXPECT_TRUE(fails(ErrorKind::type, "codes is uint8", [&] { Q::from_int8(codes, floats); }));
+  EXPECT_TRUE(
+      fails(ErrorKind::value, "blocks of 1 x 24", [&] { Q::from_int4(codes, floats, {}, 24); }));
   const Q w = Q::from_int4(codes, floats);
   EXPECT_TRUE(fails(ErrorKind::index, "index is 2", [&] { static_cast<void>(w[2]); }));
   EXPECT_TRUE(fails(ErrorKind::value, "no axis to index", [&] { static_cast<void>(w[0][0]); }));

@@ -67,7 +67,7 @@ def fp8_values(values, scales, block):
 
 def mxfp4_values(codes, scales):
     levels = E2M1[nibbles(codes)]
-    return levels * np.exp2(scales - 127.0).repeat(32, -1)
+    return levels * spread(scales, 1, 32, levels.shape)
 
 
 def nvfp4_values(codes, scales, global_scale):
@@ -76,11 +76,19 @@ def nvfp4_values(codes, scales, global_scale):
     return levels * spread(scales.view(E4M3), 1, 16, levels.shape) * of_matrix
 
 
-def int4_values(codes, scales, zeros=None):
-    levels = nibbles(codes)
-    group = levels.shape[-1] // scales.shape[-1]
-    levels = levels - (8 if zeros is None else zeros.astype(np.int64).repeat(group, -1))
+def integer_values(levels, scales, zeros, group):
+    group = group or levels.shape[-1] // scales.shape[-1]
+    if zeros is not None:
+        levels = levels - spread(zeros.astype(float), 1, group, levels.shape)
     return levels * spread(scales, 1, group, levels.shape)
+
+
+def int4_values(codes, scales, zeros=None, group=None):
+    return integer_values(nibbles(codes) - (8 if zeros is None else 0), scales, zeros, group)
+
+
+def int8_values(codes, scales, zeros=None, group=None):
+    return integer_values(codes, scales, zeros, group)
 
 
 def random_scales(rng, shape, dtype, size):
@@ -111,10 +119,22 @@ def nvfp4_planes(rng, shape):
     return random_codes(rng, shape), scales, random_scales(rng, shape[:-2], np.float32, 3e-4)
 
 
+def groups_of(shape, group):
+    """The shape of the scales, and the `group_size` if one is needed."""
+    return (*shape[:-1], -(-shape[-1] // group)), group if shape[-1] % group else None
+
+
 def int4_planes(rng, shape, group=32, dtype=BFLOAT16, has_zeros=False):
-    groups = (*shape[:-1], shape[-1] // group)
+    groups, size = groups_of(shape, group)
     zeros = rng.integers(0, 16, groups, np.uint8) if has_zeros else None
-    return random_codes(rng, shape), random_scales(rng, groups, dtype, 2e-2), zeros
+    return random_codes(rng, shape), random_scales(rng, groups, dtype, 2e-2), zeros, size
+
+
+def int8_planes(rng, shape, group=32, dtype=BFLOAT16, has_zeros=False):
+    groups, size = groups_of(shape, group)
+    zeros = rng.integers(-128, 128, groups, np.int8) if has_zeros else None
+    codes = rng.integers(-128, 128, shape, np.int8)
+    return codes, random_scales(rng, groups, dtype, 1e-3), zeros, size
 
 
 #: For each format with scales apart: what draws the arguments of `from_...`, and their values.
@@ -123,6 +143,7 @@ PLANES = {
     "mxfp4": (mxfp4_planes, mxfp4_values),
     "nvfp4": (nvfp4_planes, nvfp4_values),
     "int4": (int4_planes, int4_values),
+    "int8": (int8_planes, int8_values),
 }
 
 
@@ -145,6 +166,8 @@ KINDS = {format: partial(random_blocks, format) for format in HALVES} | {
     "nvfp4": partial(random_planes, "nvfp4"),
     "int4": partial(random_planes, "int4"),
     "int4 with zeros": partial(random_planes, "int4", group=128, dtype=np.float16, has_zeros=True),
+    "int8 by row": partial(random_planes, "int8", group=1 << 20),
+    "int8 with zeros": partial(random_planes, "int8", group=96, dtype=np.float32, has_zeros=True),
 }
 
 

@@ -22,6 +22,8 @@ def test_dequantize_equals_gguf_on_any_bytes(format):
     data = random_bytes(format, shape)
     with np.errstate(all="ignore"):
         expected = gguf.dequantize(data, gguf_type(format))
+    if format == "mxfp4":  # The package reads e8m0's NaN as a number, which ggml calls invalid.
+        expected[(data[..., ::17] == 255).repeat(32, -1)] = np.nan
     actual = halmoe.QuantizedTensor(data, format, shape).dequantize()
     np.testing.assert_array_equal(actual, expected, strict=True)
     numbers = ~np.isnan(expected)

@@ -36,6 +36,10 @@ CASES = [
     *[("int4", 210, {"group": group, "has_zeros": True}) for group in (1, 2, 7, 15, 210)],
     ("int4", 4160, {"group": 320}),
     ("int4", 48, {"group": 16}),
+    *[(format, 192, {"group": 128, "has_zeros": True}) for format in ("int4", "int8")],
+    *[(format, 4200, {"group": 128}) for format in ("int4", "int8")],
+    *[("int8", 96, {"dtype": dtype, "has_zeros": z}) for dtype in FLOATS for z in (False, True)],
+    ("int8", 77, {"group": 77}),
 ]
 
 
@@ -60,6 +64,7 @@ def test_dequantize_and_the_layer_follow_the_formula_at_any_strides(format, widt
     for tensor in (from_planes(format, planes), from_planes(format, strided)):
         assert (tensor.format, tensor.shape) == (format, values.shape)
         assert_has_values(tensor, values)
+        assert_has_values(pickle.loads(pickle.dumps(tensor[1])), values[1])
         assert relative_error(halmoe.moe(x, ids, weights, tensor, down), expected) < 1e-5
         assert relative_error(halmoe.Experts(tensor, down)(x, ids, weights), expected) < 1e-5
 
@@ -93,6 +98,26 @@ def test_the_layer_keeps_fp8_subnormals_and_nan(precision):
         assert error < (1e-5 if precision == "float32" else 2e-2)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
+def test_an_mxfp4_scale_of_255_is_nan_in_products_too(precision):
+    codes, scales = draw("mxfp4", (32, 64))
+    scales[3, 1] = 255
+    blocks = np.concatenate([scales[..., None], codes.reshape(32, 2, 16)], -1)
+    x = np.full((2, 64), 1e-3, np.float32)
+    for w in QuantizedTensor.from_mxfp4(codes, scales), QuantizedTensor(blocks, "mxfp4", (32, 64)):
+        assert np.array_equal(np.isnan(w.dequantize()), (scales == 255).repeat(32, -1))
+        for given in (w, halmoe.PackedWeights(w, precision=precision)):
+            y = halmoe.linear(x, given, precision=precision)
+            assert (np.isnan(y) == (np.arange(32) == 3)).all()
+
+
+@pytest.mark.parametrize("format", ["int4", "int8"])
+def test_a_short_last_group_is_packed_at_its_bit_width(format):
+    w = from_planes(format, draw(format, (64, 1216), group=128))
+    assert w.scale_block == (1, 128)
+    assert halmoe.PackedWeights(w).nbytes < 1.1 * w.nbytes
+
+
 @pytest.mark.parametrize("convert", [np.asarray, to_torch])
 @pytest.mark.parametrize(
     ("format", "options", "dtypes"),
@@ -102,6 +127,7 @@ def test_the_layer_keeps_fp8_subnormals_and_nan(precision):
         ("mxfp4", {}, (np.int8, E8M0)),
         ("nvfp4", {}, (np.int8, E4M3, np.float32)),
         ("int4", {"has_zeros": True}, (np.int8, BFLOAT16, np.uint8)),
+        ("int8", {"has_zeros": True}, (np.int8, BFLOAT16, np.int8)),
     ],
 )
 def test_planes_are_views_of_a_checkpoints_own_arrays(convert, format, options, dtypes):
@@ -188,6 +214,12 @@ def f32(*shape):
         (ValueError, "scales has shape", "int4", (u8(4, 16), f32(4, 3))),
         (ValueError, "scales has shape", "int4", (u8(4, 16), f32(4, 0))),
         (ValueError, "zeros has shape", "int4", (u8(4, 16), f32(4, 2), u8(4, 1))),
+        (ValueError, "group_size is 0", "int4", (u8(4, 16), f32(4, 2), None, 0)),
+        (TypeError, "group_size", "int4", (u8(4, 16), f32(4, 2), None, 1.5)),
+        (ValueError, "scales has shape", "int4", (u8(4, 16), f32(4, 2), None, 32)),
+        (TypeError, "codes is uint8", "int8", (u8(4, 16), f32(4, 1))),
+        (TypeError, "zeros is uint8", "int8", (u8(4, 16).view(np.int8), f32(4, 1), u8(4, 1))),
+        (ValueError, "pass group_size", "int8", (u8(4, 16).view(np.int8), f32(4, 3))),
     ],
 )
 def test_bad_planes(error, text, format, planes):

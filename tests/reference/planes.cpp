@@ -26,6 +26,10 @@ double e4m3(int code) {
          std::ldexp(exponent == 0 ? 2 * fraction : 8 + fraction, exponent - 10);
 }
 
+bool has_byte_codes(QuantFormat format) {
+  return format == fp8 || format == int8;
+}
+
 int64_t blocks_in(int64_t size, int64_t block) {
   return size / block + (size % block > 0 ? 1 : 0);
 }
@@ -37,7 +41,7 @@ Array drawn(Random& random, DType dtype, const Dims& shape, const auto& value_fr
 }
 
 Array random_scales(Random& random, const QuantizedKind& kind, const Dims& shape) {
-  const int exponent = kind.format == fp8 ? -12 : -7;
+  const int exponent = has_byte_codes(kind.format) ? -12 : -7;
   return drawn(random, kind.scale_type, shape, [&](int byte) -> double {
     if (kind.format == nvfp4) return byte % 127;
     if (kind.scale_type == u8) return 127 + exponent + byte % 3;
@@ -50,7 +54,7 @@ Array random_scales(Random& random, const QuantizedKind& kind, const Dims& shape
 int64_t QuantizedKind::width_from(int64_t least) const {
   if (format == fp8) return least;
   const int64_t step = block.empty() ? values_in_block(format) : std::lcm(block[1], 2);
-  return blocks_in(least, step) * step;
+  return blocks_in(least, step) * step + (has_short_last_group ? step / 2 : 0);
 }
 
 std::ostream& operator<<(std::ostream& stream, const QuantizedKind& kind) {
@@ -61,11 +65,20 @@ std::ostream& operator<<(std::ostream& stream, const QuantizedKind& kind) {
 
 const std::vector<QuantizedKind>& quantized_kinds() {
   static const std::vector<QuantizedKind> kinds = [] {
-    std::vector<QuantizedKind> all{
-        {fp8, {128, 128}, f32}, {fp8, {1, 1 << 20}, bf16},  {fp8, {1, 32}, u8},
-        {fp8, {5, 7}, f16},     {mxfp4, {1, 32}},           {nvfp4, {1, 16}},
-        {int4, {1, 32}, bf16},  {int4, {1, 32}, f16, true}, {int4, {1, 128}, f32, true},
-        {int4, {1, 7}, f16}};
+    std::vector<QuantizedKind> all{{fp8, {128, 128}, f32},
+                                   {fp8, {1, 1 << 20}, bf16},
+                                   {fp8, {1, 32}, u8},
+                                   {fp8, {5, 7}, f16},
+                                   {mxfp4, {1, 32}},
+                                   {nvfp4, {1, 16}},
+                                   {int4, {1, 32}, bf16},
+                                   {int4, {1, 32}, f16, true},
+                                   {int4, {1, 128}, f32, true},
+                                   {int4, {1, 7}, f16},
+                                   {int4, {1, 64}, f16, true, true},
+                                   {int8, {1, 32}, f16},
+                                   {int8, {1, 64}, bf16, true, true},
+                                   {int8, {1, 7}, f32, true}};
     for (const QuantFormat format : kBlockFormats) all.push_back({format});
     return all;
   }();
@@ -75,22 +88,31 @@ const std::vector<QuantizedKind>& quantized_kinds() {
 QuantizedTensor Planes::tensor() const {
   if (format == mxfp4) return QuantizedTensor::from_mxfp4(codes, scales);
   if (global_scale) return QuantizedTensor::from_nvfp4(codes, scales, *global_scale);
-  if (format == int4) return QuantizedTensor::from_int4(codes, scales, zeros);
+  const auto group_size = block.empty() ? std::nullopt : std::optional(block[1]);
+  if (format == int4) return QuantizedTensor::from_int4(codes, scales, zeros, group_size);
+  if (format == int8) return QuantizedTensor::from_int8(codes, scales, zeros, group_size);
   return QuantizedTensor::from_fp8(codes, scales, ScaleBlock{block[0], block[1]});
 }
 
 Planes random_planes(Random& random, const QuantizedKind& kind, const Dims& shape) {
   const int last = shape.size() - 1;
   Dims bytes = shape;
-  if (kind.format != fp8) bytes[last] /= 2;
+  if (!has_byte_codes(kind.format)) bytes[last] /= 2;
   Dims blocks = shape;
   blocks[last - 1] = blocks_in(shape[last - 1], kind.block[0]);
   blocks[last] = blocks_in(shape[last], kind.block[1]);
 
-  const auto finite = [&](int byte) { return kind.format == fp8 && byte % 128 == 127 ? 1 : byte; };
-  Planes planes{kind.format, drawn(random, u8, bytes, finite), random_scales(random, kind, blocks)};
-  if (kind.format == fp8) planes.block = kind.block;
-  if (kind.has_zeros) planes.zeros = drawn(random, u8, blocks, [](int byte) { return byte % 16; });
+  const bool is_signed = kind.format == int8;
+  const auto code = [&](int byte) {
+    if (is_signed) return byte - 128;
+    return kind.format == fp8 && byte % 128 == 127 ? 1 : byte;
+  };
+  const auto zero = [&](int byte) { return is_signed ? byte - 128 : byte % 16; };
+  const DType dtype = is_signed ? i8 : u8;
+  Planes planes{kind.format, drawn(random, dtype, bytes, code),
+                random_scales(random, kind, blocks)};
+  if (kind.format == fp8 || kind.has_short_last_group) planes.block = kind.block;
+  if (kind.has_zeros) planes.zeros = drawn(random, dtype, blocks, zero);
   if (kind.format == nvfp4) {
     planes.global_scale = drawn(random, f32, std::span(shape.begin(), last - 1),
                                 [](int byte) { return (byte + 100) * 1e-6; });
@@ -104,26 +126,26 @@ Array dequantize(const Planes& planes) {
   const std::vector<double> codes = planes.codes.values();
   const std::vector<double> scales = planes.scales.values();
   Dims shape = std::span(planes.codes.shape().begin(), last + 1);
-  if (planes.format != fp8) shape[last] *= planes.codes.rank() > shape.size() ? 32 : 2;
+  if (!has_byte_codes(planes.format)) shape[last] *= planes.codes.rank() > shape.size() ? 32 : 2;
   const int64_t rows = shape[last - 1];
   const int64_t columns = shape[last];
 
   std::vector<double> values(count_of(shape));
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     const int64_t matrix = i / columns / rows;
-    const Dims block = planes.format == fp8 ? planes.block : Dims{1, columns / groups};
+    const Dims block = planes.block.empty() ? Dims{1, columns / groups} : planes.block;
     const int64_t group =
         (matrix * blocks_in(rows, block[0]) + i / columns % rows / block[0]) * groups +
         i % columns / block[1];
     const double scale = scales.at(group);
-    const double power = std::exp2(scale - 127);
+    const double power = scale == 255 ? NAN : std::exp2(scale - 127);
     const int nibble = static_cast<int>(codes[i / 2]) >> (i % 2 * 4) & 15;
     if (planes.format == fp8) {
-      const double exponent_scale = scale == 255 ? NAN : power;
-      values[i] =
-          e4m3(static_cast<int>(codes[i])) * (planes.scales.dtype() == u8 ? exponent_scale : scale);
+      values[i] = e4m3(static_cast<int>(codes[i])) * (planes.scales.dtype() == u8 ? power : scale);
     } else if (planes.format == mxfp4) {
       values[i] = e2m1(nibble) * power;
+    } else if (planes.format == int8) {
+      values[i] = (codes[i] - (planes.zeros ? (*planes.zeros)[group] : 0)) * scale;
     } else if (planes.global_scale) {
       values[i] = e2m1(nibble) * e4m3(static_cast<int>(scale)) *
                   (*planes.global_scale)[matrix % planes.global_scale->size()];

@@ -14,7 +14,7 @@ struct Planes {
   Array scales;
   std::optional<Array> zeros = std::nullopt;
   std::optional<Array> global_scale = std::nullopt;
-  /// The rows and the columns that share a scale. Only fp8 is told them.
+  /// The rows and the columns that share a scale. mxfp4 and nvfp4 are not told them.
   Dims block = {};  // NOLINT(readability-redundant-member-init): lets a list leave it out.
 
   [[nodiscard]] QuantizedTensor tensor() const;
@@ -26,6 +26,7 @@ struct QuantizedKind {
   Dims block = {};  // NOLINT(readability-redundant-member-init): lets a list leave it out.
   DType scale_type = DType::u8;
   bool has_zeros = false;
+  bool has_short_last_group = false;
 
   /// The first width from `least` on that this kind can have.
   [[nodiscard]] int64_t width_from(int64_t least) const;

@@ -114,6 +114,7 @@ double value_of(QuantFormat format, Block block, int i) {
     case fp8:
     case nvfp4:
     case int4:
+    case int8:
       break;
   }
   throw std::invalid_argument("the format has no blocks");

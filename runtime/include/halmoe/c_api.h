@@ -177,7 +177,8 @@ enum {
   HALMOE_FORMAT_IQ4_XS = 12,
   HALMOE_FORMAT_FP8 = 13,
   HALMOE_FORMAT_NVFP4 = 14,
-  HALMOE_FORMAT_INT4 = 15
+  HALMOE_FORMAT_INT4 = 15,
+  HALMOE_FORMAT_INT8 = 16
 };
 
 /** The name of a format, such as "q4_k". */
@@ -222,6 +223,17 @@ halmoe_status halmoe_weights_from_nvfp4(const DLTensor* codes, const DLTensor* s
  * of that shape, or null for zeros of 8. */
 halmoe_status halmoe_weights_from_int4(const DLTensor* codes, const DLTensor* scales,
                                        const DLTensor* zeros, halmoe_weights** weights);
+/** As halmoe_weights_from_int4(), where the last group may be short: `scales` and `zeros` are
+ * [..., N, ceil(K / group_size)]. A `group_size` of 0 is K over the number of groups. */
+halmoe_status halmoe_weights_from_int4_groups(const DLTensor* codes, const DLTensor* scales,
+                                              const DLTensor* zeros, int64_t group_size,
+                                              halmoe_weights** weights);
+/** Views int8 weights. `codes` are int8 [..., N, K], `scales` floats
+ * [..., N, ceil(K / group_size)], and `zeros` int8 of that shape, or null for zeros of 0. A
+ * `group_size` of 0 is K over the number of groups. */
+halmoe_status halmoe_weights_from_int8(const DLTensor* codes, const DLTensor* scales,
+                                       const DLTensor* zeros, int64_t group_size,
+                                       halmoe_weights** weights);
 
 /** Views `count` matrices, one for each expert and each at its own address. They are all floats or
  * all quantised. */

@@ -26,6 +26,7 @@ enum class QuantFormat : std::uint8_t {
   fp8,     ///< e4m3fn values, with a scale for each block of rows and columns.
   nvfp4,   ///< e2m1 codes, with a scale for every 16 and one for the matrix.
   int4,    ///< 4-bit integers, with a scale and a zero for each group.
+  int8,    ///< 8-bit integers, with a scale and a zero for each group.
 };
 
 /// The name of a format, such as "q4_k".

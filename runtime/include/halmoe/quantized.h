@@ -19,8 +19,9 @@ struct ScaleBlock {
 
 /// A view of GGUF blocks that run along the last axis of `shape`, or of codes and their scales.
 ///
-/// Codes are uint8 with contiguous rows, and of two 4-bit codes the low one is the even column.
-/// Scales may have any strides. A float scale is float32, float16 or bfloat16.
+/// Codes have contiguous rows, and are uint8 in every format but int8. Of two 4-bit codes the low
+/// one is the even column. Scales may have any strides. A float scale is float32, float16 or
+/// bfloat16.
 class QuantizedTensor {
  public:
   /// Views GGUF blocks as values of `shape`. `data` is uint8: either of
@@ -41,9 +42,17 @@ class QuantizedTensor {
   static QuantizedTensor from_nvfp4(const ConstTensor& codes, const ConstTensor& scales,
                                     const ConstTensor& global_scale);
   /// Views int4: weight = (code - zero) * scale. `codes` are [..., N, K/2], `scales` floats
-  /// [..., N, K/g], and `zeros` uint8 of that shape. Without them, each zero is 8.
+  /// [..., N, ceil(K / g)], and `zeros` uint8 of that shape. Without them, each zero is 8.
+  /// `group_size` is g, and may be left out where that divides K.
   static QuantizedTensor from_int4(const ConstTensor& codes, const ConstTensor& scales,
-                                   const std::optional<ConstTensor>& zeros = std::nullopt);
+                                   const std::optional<ConstTensor>& zeros = std::nullopt,
+                                   std::optional<std::int64_t> group_size = std::nullopt);
+  /// Views int8: weight = (code - zero) * scale. `codes` are int8 [..., N, K], `scales` floats
+  /// [..., N, ceil(K / g)], and `zeros` int8 of that shape. Without them, each zero is 0.
+  /// `group_size` is g, and may be left out where that divides K.
+  static QuantizedTensor from_int8(const ConstTensor& codes, const ConstTensor& scales,
+                                   const std::optional<ConstTensor>& zeros = std::nullopt,
+                                   std::optional<std::int64_t> group_size = std::nullopt);
 
   /// One entry of the first axis, such as an expert. With scales apart, it must be a matrix or
   /// more.
@@ -59,7 +68,7 @@ class QuantizedTensor {
   [[nodiscard]] Device device() const { return data_.device(); }
   /// The scales that lie apart from the codes. Unset where blocks hold their own.
   [[nodiscard]] const std::optional<ConstTensor>& scales() const { return scales_; }
-  /// The zero points of int4, if any were given.
+  /// The zero points of int4 or int8, if any were given.
   [[nodiscard]] const std::optional<ConstTensor>& zeros() const { return zeros_; }
   /// The scale of each whole matrix, for nvfp4 alone.
   [[nodiscard]] const std::optional<ConstTensor>& global_scale() const { return global_scale_; }
@@ -69,6 +78,10 @@ class QuantizedTensor {
  private:
   QuantizedTensor(const ConstTensor& codes, QuantFormat format, const Dims& shape,
                   const ConstTensor& scales, ScaleBlock block);
+  static QuantizedTensor from_integers(QuantFormat format, const ConstTensor& codes,
+                                       const ConstTensor& scales,
+                                       const std::optional<ConstTensor>& zeros,
+                                       std::optional<std::int64_t> group_size);
 
   ConstTensor data_;
   QuantFormat format_;
@@ -77,7 +90,7 @@ class QuantizedTensor {
   ScaleBlock block_;
 };
 
-/// `shape`, with its last axis counted in bytes: of blocks, or for fp8, nvfp4 and int4, of codes.
+/// `shape`, with its last axis counted in bytes: of blocks, or of codes where GGUF has no blocks.
 Dims quantized_shape(const Dims& shape, QuantFormat format);
 
 /// The shape of the scales that `quantize` writes for fp8: one for each 128 x 128 of the last two

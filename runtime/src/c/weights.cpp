@@ -22,6 +22,16 @@ halmoe_status create_quantized(halmoe_weights** weights, const auto& make) {
                 [&](const Reader& read) { return weights_of(make(read)); });
 }
 
+halmoe_status create_integers(const auto& view, const DLTensor* codes, const DLTensor* scales,
+                              const DLTensor* zeros, std::int64_t group_size,
+                              halmoe_weights** weights) {
+  return create_quantized(weights, [&](const Reader& read) {
+    return view(read.tensor("codes", codes), read.tensor("scales", scales),
+                read.optional_tensor("zeros", zeros),
+                group_size != 0 ? std::optional(group_size) : std::nullopt);
+  });
+}
+
 /// Takes the 8-bit float of this code as its bits, as the C++ interface has them.
 Tensor with_float8_as_bits(const Reader& read, const char* name, const DLTensor* given,
                            std::uint8_t code) {
@@ -104,10 +114,19 @@ halmoe_status halmoe_weights_from_nvfp4(const DLTensor* codes, const DLTensor* s
 
 halmoe_status halmoe_weights_from_int4(const DLTensor* codes, const DLTensor* scales,
                                        const DLTensor* zeros, halmoe_weights** weights) {
-  return create_quantized(weights, [&](const Reader& read) {
-    return QuantizedTensor::from_int4(read.tensor("codes", codes), read.tensor("scales", scales),
-                                      read.optional_tensor("zeros", zeros));
-  });
+  return halmoe_weights_from_int4_groups(codes, scales, zeros, 0, weights);
+}
+
+halmoe_status halmoe_weights_from_int4_groups(const DLTensor* codes, const DLTensor* scales,
+                                              const DLTensor* zeros, std::int64_t group_size,
+                                              halmoe_weights** weights) {
+  return create_integers(QuantizedTensor::from_int4, codes, scales, zeros, group_size, weights);
+}
+
+halmoe_status halmoe_weights_from_int8(const DLTensor* codes, const DLTensor* scales,
+                                       const DLTensor* zeros, std::int64_t group_size,
+                                       halmoe_weights** weights) {
+  return create_integers(QuantizedTensor::from_int8, codes, scales, zeros, group_size, weights);
 }
 
 halmoe_status halmoe_weights_from_list(const halmoe_weights* const* matrices, std::size_t count,

@@ -11,8 +11,9 @@ using namespace internal;
 
 constexpr Checker kCheck = Checker("QuantizedTensor").anywhere();
 
-void check_bytes(const char* name, const ConstTensor& tensor, const char* meaning) {
-  if (tensor.dtype() != DType::u8)
+void check_bytes(const char* name, const ConstTensor& tensor, const char* meaning,
+                 DType dtype = DType::u8) {
+  if (tensor.dtype() != dtype)
     kCheck.fail(ErrorKind::type, name, " is ", tensor.dtype(), ", but must be ", meaning);
   kCheck.view(name, tensor);
 }
@@ -35,9 +36,16 @@ Dims with_last_axis(Dims shape, int64_t size) {
   return shape;
 }
 
-/// The shape of the weights, of which each byte holds `per_byte`.
-Dims check_codes(const char* name, const ConstTensor& codes, QuantFormat format, int per_byte) {
-  check_bytes(name, codes, per_byte == 1 ? "the uint8 bits of e4m3fn" : "uint8");
+/// Codes, or zero points.
+void check_levels(const char* name, const ConstTensor& tensor, QuantFormat format) {
+  if (format == QuantFormat::int8) return check_bytes(name, tensor, "int8", DType::i8);
+  check_bytes(name, tensor, format == QuantFormat::fp8 ? "the uint8 bits of e4m3fn" : "uint8");
+}
+
+/// Returns the shape of the weights.
+Dims check_codes(const char* name, const ConstTensor& codes, QuantFormat format) {
+  const int per_byte = 8 / layouts::format_of(format).codes.bits;
+  check_levels(name, codes, format);
   check_matrices(name, codes);
   const Matrix rows = Matrix::of(codes);
   kCheck.require(element_count(codes.shape()) == 0 || rows.columns == 1 || rows.has_dense_rows(),
@@ -68,6 +76,16 @@ int64_t implied_side(int64_t size, int64_t count, const Dims& shape, const Dims&
   return side;
 }
 
+int64_t implied_group_size(const Dims& shape, const Dims& scales) {
+  const int64_t depth = last_axis(shape);
+  if (depth == 0) return 1;
+  const int64_t groups = scales.empty() ? 0 : last_axis(scales);
+  kCheck.require(groups > 0 && depth % groups == 0, "scales has shape ", scales,
+                 ", but must be [..., N, K/g] for weights of shape ", shape,
+                 ". If g does not divide K, pass group_size");
+  return depth / groups;
+}
+
 /// gpt-oss keeps each scale's 16 bytes on an axis of their own.
 ConstTensor with_blocks_joined(const ConstTensor& codes, const ConstTensor& scales) {
   if (codes.rank() < 3 || codes.rank() != scales.rank() + 1) return codes;
@@ -95,7 +113,7 @@ QuantizedTensor::QuantizedTensor(const ConstTensor& codes, QuantFormat format, c
 
 QuantizedTensor QuantizedTensor::from_fp8(const ConstTensor& values, const ConstTensor& scales,
                                           std::optional<ScaleBlock> block) {
-  const Dims shape = check_codes("values", values, QuantFormat::fp8, 1);
+  const Dims shape = check_codes("values", values, QuantFormat::fp8);
   if (scales.dtype() == DType::u8) {
     kCheck.view("scales", scales);
   } else {
@@ -116,12 +134,12 @@ QuantizedTensor QuantizedTensor::from_mxfp4(const ConstTensor& codes, const Cons
   check_bytes("scales", scales, "the uint8 bits of e8m0");
   const ConstTensor rows = with_blocks_joined(codes, scales);
   return {
-      rows, QuantFormat::mxfp4, check_codes("codes", rows, QuantFormat::mxfp4, 2), scales, {1, 32}};
+      rows, QuantFormat::mxfp4, check_codes("codes", rows, QuantFormat::mxfp4), scales, {1, 32}};
 }
 
 QuantizedTensor QuantizedTensor::from_nvfp4(const ConstTensor& codes, const ConstTensor& scales,
                                             const ConstTensor& global_scale) {
-  const Dims shape = check_codes("codes", codes, QuantFormat::nvfp4, 2);
+  const Dims shape = check_codes("codes", codes, QuantFormat::nvfp4);
   check_bytes("scales", scales, "the uint8 bits of e4m3fn");
   kCheck.floats("global_scale", global_scale);
   QuantizedTensor tensor(codes, QuantFormat::nvfp4, shape, scales, {1, 16});
@@ -137,23 +155,33 @@ QuantizedTensor QuantizedTensor::from_nvfp4(const ConstTensor& codes, const Cons
   return tensor;
 }
 
-QuantizedTensor QuantizedTensor::from_int4(const ConstTensor& codes, const ConstTensor& scales,
-                                           const std::optional<ConstTensor>& zeros) {
-  const Dims shape = check_codes("codes", codes, QuantFormat::int4, 2);
+QuantizedTensor QuantizedTensor::from_integers(QuantFormat format, const ConstTensor& codes,
+                                               const ConstTensor& scales,
+                                               const std::optional<ConstTensor>& zeros,
+                                               std::optional<int64_t> group_size) {
+  const Dims shape = check_codes("codes", codes, format);
   kCheck.floats("scales", scales);
-  const int64_t depth = last_axis(shape);
-  const int64_t groups = scales.rank() == 0 ? 0 : last_axis(scales.shape());
-  kCheck.require(depth == 0 || (groups > 0 && depth % groups == 0), "scales has shape ",
-                 scales.shape(), ", but must be [..., N, K/g] for weights of shape ", shape,
-                 ", where g divides K");
-  const ScaleBlock block{1, depth == 0 ? 1 : depth / groups};
-  QuantizedTensor tensor(codes, QuantFormat::int4, shape, scales, block);
+  const ScaleBlock block{1, group_size ? *group_size : implied_group_size(shape, scales.shape())};
+  kCheck.count("group_size", block.columns, 1);
+  QuantizedTensor tensor(codes, format, shape, scales, block);
   if (zeros) {
-    check_bytes("zeros", *zeros, "uint8");
+    check_levels("zeros", *zeros, format);
     check_scale_shape("zeros", *zeros, shape, block);
   }
   tensor.zeros_ = zeros;
   return tensor;
+}
+
+QuantizedTensor QuantizedTensor::from_int4(const ConstTensor& codes, const ConstTensor& scales,
+                                           const std::optional<ConstTensor>& zeros,
+                                           std::optional<int64_t> group_size) {
+  return from_integers(QuantFormat::int4, codes, scales, zeros, group_size);
+}
+
+QuantizedTensor QuantizedTensor::from_int8(const ConstTensor& codes, const ConstTensor& scales,
+                                           const std::optional<ConstTensor>& zeros,
+                                           std::optional<int64_t> group_size) {
+  return from_integers(QuantFormat::int8, codes, scales, zeros, group_size);
 }
 
 }  // namespace halmoe

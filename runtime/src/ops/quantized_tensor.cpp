@@ -44,7 +44,7 @@ ConstTensor entry_of(const ConstTensor& tensor, int64_t index) {
 
 Dims internal::stored_shape(const Checker& check, const char* subject, const Dims& shape,
                             QuantFormat format) {
-  check.require(format <= QuantFormat::int4, "format is unknown");
+  check.require(format <= layouts::kLastFormat, "format is unknown");
   const layouts::Format& layout = layouts::format_of(format);
   for (const int64_t size : shape) {
     check.require(size >= 0 && size <= kMaxExtent, subject, shape,
@@ -60,7 +60,7 @@ Dims internal::stored_shape(const Checker& check, const char* subject, const Dim
 }
 
 std::string_view name_of(QuantFormat format) {
-  return format <= QuantFormat::int4 ? layouts::format_of(format).name : "unknown";
+  return format <= layouts::kLastFormat ? layouts::format_of(format).name : "unknown";
 }
 
 Dims quantized_shape(const Dims& shape, QuantFormat format) {

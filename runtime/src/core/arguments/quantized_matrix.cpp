@@ -8,6 +8,7 @@ QuantizedMatrix QuantizedMatrix::of(const QuantizedTensor& tensor, int64_t index
     return Matrix::of(all, offset_of_entry(all, axes, index));
   };
   QuantizedMatrix matrix{matrix_of(tensor.data()), tensor.format(), tensor.shape()[axes + 1], {}};
+  matrix.bytes.dtype = DType::u8;
   if (!tensor.scales()) return matrix;
 
   ScalesApart& apart = matrix.apart.emplace();
@@ -16,6 +17,8 @@ QuantizedMatrix QuantizedMatrix::of(const QuantizedTensor& tensor, int64_t index
   static constexpr std::uint8_t kMiddleCode = 8;
   apart.zeros = Matrix::dense(&kMiddleCode, DType::u8, apart.scales.rows, apart.scales.columns);
   apart.zeros.row_stride = apart.zeros.column_stride = 0;
+  if (tensor.format() == QuantFormat::int8)
+    apart.zeros = Matrix::zeros(DType::i8, apart.scales.rows, apart.scales.columns);
   if (tensor.zeros()) apart.zeros = matrix_of(*tensor.zeros());
   apart.global_scale = Matrix::ones(1, 1);
   if (const auto& global = tensor.global_scale()) {

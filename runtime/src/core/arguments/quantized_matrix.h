@@ -8,9 +8,13 @@ namespace halmoe::internal {
 
 /// The factors of a whole matrix, where they lie apart from its codes.
 struct ScalesApart {
+  /// Weight (n, k) has the scale at (n / block.rows, k / block.columns). The last blocks of either
+  /// axis may be short.
   Matrix scales;
-  Matrix zeros;         ///< As `scales`. One element repeats if the tensor has none.
-  Matrix global_scale;  ///< One element.
+  /// As `scales`, for weight = (code - zero) * scale. They are int8 for the int8 format, and else
+  /// uint8. If the tensor has none, one element repeats: 0 for int8, and else 8.
+  Matrix zeros;
+  Matrix global_scale;  ///< One element, which is 1 in every format but nvfp4.
   ScaleBlock block;
   /// Where in the whole matrix the view starts.
   int64_t first_row = 0;
@@ -18,7 +22,8 @@ struct ScalesApart {
 };
 
 struct QuantizedMatrix {
-  Matrix bytes;  ///< Dense rows of blocks, or of codes.
+  /// Dense rows of blocks, or of codes, always as uint8. int8's codes are in two's complement.
+  Matrix bytes;
   QuantFormat format;
   int64_t values;  ///< In a row.
   std::optional<ScalesApart> apart;

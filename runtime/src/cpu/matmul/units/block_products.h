@@ -15,7 +15,7 @@ struct StagedRows {
   int64_t words;
 
   static StagedRows in_slices(const Matrix& x, const Matrix& notes) {
-    return {x, notes, DType::f32, kSliceValues, kSliceWords};
+    return {x, notes, DType::f32, kSliceValues, kSliceValues};
   }
   static StagedRows rounded(const Matrix& x, const Matrix& notes, Encoding encoding) {
     return {x, notes, DType::u32, kStepValues,
@@ -29,7 +29,7 @@ struct StagedRows {
   }
 };
 
-/// What a row's totals are multiplied by: generators/algorithms/block_matmul.h says why.
+/// What a row's totals are multiplied by: generators/algorithms/int8_levels.h says why.
 inline float total_factor(const Format& format) {
   return format.scales.has_offset() ? 1.0f : static_cast<float>(-format.codes.zero);
 }

@@ -118,7 +118,7 @@ void BlockPanels::pack(const Executor& serial, const Blocks& weights) const {
 
 void BlockPanels::pack_whole_panels(const Executor& serial, const Matrix& bytes,
                                     bool are_scales_apart) const {
-  const Encoding of_codes = encoding_ == Encoding::fp8 ? Encoding::fp8 : Encoding::int4;
+  const Encoding of_codes = format_of(encoding_).codes.bits == 8 ? encoding_ : Encoding::int4;
   const auto plane = [&](Factor which) {
     return are_scales_apart ? Buffer(nullptr, DType::u8, {{width_}, {0, width_}, {0, 0}})
                             : factor(which);
@@ -148,7 +148,7 @@ void BlockPanels::pack_scales(const Executor& serial, const ScalesApart& apart) 
   const auto fill = [&](Factor which, const Matrix& numbers, ScaleBlock shared) {
     const DType to = stored_type(scales.numbers[which]);
     launch(serial,
-           kernels::pack_numbers(serial.features(), to == DType::f32 ? numbers.dtype : to, to),
+           kernels::pack_numbers(serial.features(), to == DType::u16 ? to : numbers.dtype, to),
            numbers.buffer(), shared.rows, shared.columns, apart.first_row, apart.first_value,
            values_of(type_, which), width_, columns_, factor(which));
   };

@@ -14,7 +14,7 @@ WeightType type_of(const QuantizedMatrix& whole) {
   // A weight counts for two bytes, which leaves room for the scales, and for AMX's decoded tile.
   WeightType type{kNarrowBlocks, 2, encoding_of(whole.format),
                   format_of(whole.format).block_values};
-  if (whole.format == QuantFormat::q8_0) type.kind = kWideBlocks;
+  if (format_of(whole.format).codes.bits == 8) type.kind = kWideBlocks;
   if (!whole.apart) return type;
 
   if (whole.format == QuantFormat::fp8) type.kind = kFloatBlocks;

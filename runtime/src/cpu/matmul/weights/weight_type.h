@@ -14,7 +14,7 @@ enum WeightKind : std::uint8_t {
   kBf16InPlace = 1 << 1,
   kPairPanels = 1 << 2,
   kNarrowBlocks = 1 << 3,  ///< Quantised to under 8 bits
-  kWideBlocks = 1 << 4,    ///< q8_0
+  kWideBlocks = 1 << 4,    ///< q8_0 and int8
   kFloatBlocks = 1 << 5,   ///< FP8
   /// Quantised, with rows or groups that are no whole steps of a block panel.
   kRaggedBlocks = 1 << 6,

@@ -2,7 +2,7 @@
 
 #include "kernels/matmul_blocks.h"
 #include "kernels/matmul_stored.h"
-#include "kernels/scale_rows.h"
+#include "kernels/slice_rows.h"
 #include "runtime/src/cpu/matmul/units/block_products.h"
 #include "runtime/src/cpu/matmul/units/fma/fma.h"
 
@@ -12,12 +12,11 @@ namespace {
 constexpr Blocking kBlocking{
     .row_block = 48, .has_long_rows = true, .note_rows = 3, .large_task_rows = 1};
 
-void scale_rows(const Executor& serial, const WeightType& weights, const Matrix& x,
+void slice_rows(const Executor& serial, const WeightType& /*weights*/, const Matrix& x,
                 const Matrix& notes) {
-  if (!weights.encoding || x.empty()) return;
-  const Format& format = format_of(*weights.encoding);
-  launch(serial, kernels::scale_rows(serial.features()), x.buffer(), factor_per_byte(format.codes),
-         total_factor(format), StagedRows::in_slices(x, notes).of({0, x.rows}));
+  if (x.empty()) return;
+  launch(serial, kernels::slice_rows(serial.features()), x.buffer(),
+         StagedRows::in_slices(x, notes).of({0, x.rows}));
 }
 
 void multiply_by_blocks(const Executor& serial, const Piece& piece, const WeightView& weights) {
@@ -40,14 +39,14 @@ void multiply_by_stored_blocks(const Executor& serial, const Piece& piece,
 constexpr MatmulPath kOnBlockPanels{.name = kName,
                                     .serves = kNarrowBlocks | kWideBlocks | kFloatBlocks,
                                     .blocking = kBlocking,
-                                    .stage = scale_rows,
+                                    .stage = slice_rows,
                                     .packing = &kIntoBlockPanels,
                                     .multiply = multiply_by_blocks};
 
 constexpr MatmulPath kOnBlocksInPlace{.name = kName,
                                       .serves = kNarrowBlocks | kWideBlocks,
                                       .blocking = kBlocking,
-                                      .stage = scale_rows,
+                                      .stage = slice_rows,
                                       .can_read = can_read_blocks,
                                       .multiply = multiply_by_stored_blocks};
 
