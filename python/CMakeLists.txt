@@ -13,6 +13,9 @@ target_link_libraries(_native PRIVATE halmoe::halmoe ${CMAKE_DL_LIBS})
 target_link_options(_native PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 install(TARGETS _native LIBRARY DESTINATION halmoe COMPONENT python EXCLUDE_FROM_ALL)
 
+get_property(back_ends GLOBAL PROPERTY halmoe_ggml_back_ends)
+add_custom_target(halmoe_wheel DEPENDS _native ${back_ends})
+
 # With this folder of the build on PYTHONPATH, the package imports without being installed.
 set(package "${CMAKE_CURRENT_BINARY_DIR}/halmoe")
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${package}")

@@ -8,9 +8,6 @@ tools=$PWD/.venv
 # PyTorch is several gigabytes, so every clone shares one copy.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/halmoe
 test_env=${HALMOE_TEST_ENV:-$cache/py}
-# llama.cpp comes from the source package of this release of llama-cpp-python.
-llama_cpp_python=0.3.38
-llama_cpp=$cache/llama.cpp-of-$llama_cpp_python
 
 # Makes the virtual environment $1 hold the requirements in the file $2.
 provide() {
@@ -25,18 +22,9 @@ provide() {
 provide "$tools" scripts/requirements-build.txt
 export PATH=$tools/bin:$PATH
 
-provide_llama_cpp() {
-  [ -d "$llama_cpp" ] && return
-  echo "Fetching llama.cpp into $llama_cpp"
-  mkdir -p "$cache"
-  local place
-  place=$(mktemp -d -p "$cache")
-  "$tools/bin/python" -m pip download --quiet --no-deps --no-binary llama-cpp-python -d "$place" \
-    "llama-cpp-python==$llama_cpp_python"
-  tar -xf "$place"/*.tar.gz -C "$place" --strip-components 2 --wildcards '*/vendor/llama.cpp'
-  rm -f "$place/llama.cpp/.git"  # It points outside the folder.
-  mv -T "$place/llama.cpp" "$llama_cpp"
-  rm -r "$place"
+# Prints a CMake list of ggml folders, one for each back-end API, the newest first.
+provide_ggml() {
+  cmake -Dpython="$tools/bin/python" -Dinto="$cache" -P integrations/ggml/Sources.cmake
 }
 
 # Its arguments go to CMake.
@@ -48,6 +36,7 @@ configure_with_python() {
 }
 
 configure_everything() {
-  provide_llama_cpp
-  configure_with_python -DHALMOE_GGML_SOURCE_DIR="$llama_cpp/ggml"
+  local folders
+  folders=$(provide_ggml)
+  configure_with_python -DHALMOE_GGML_SOURCE_DIR="$folders"
 }

@@ -9,6 +9,7 @@
 #include "integrations/ggml/buffers.h"
 #include "integrations/ggml/faults.h"
 #include "integrations/ggml/fused_layer.h"
+#include "integrations/ggml/policy.h"
 #include "integrations/ggml/products.h"
 #include "integrations/ggml/summary.h"
 #include "integrations/ggml/tile_config.h"
@@ -23,6 +24,12 @@ const ggml_tensor* source_that(bool (*has_property)(const ggml_tensor*), const g
   return found != std::end(node->src) ? *found : nullptr;
 }
 
+/// llama.cpp asks about each weight before it allocates any, with a buffer of no size or use.
+bool is_on_offer(const ggml_tensor* w) {
+  return w->buffer != nullptr && w->buffer->size == 0 &&
+         w->buffer->usage == GGML_BACKEND_BUFFER_USAGE_ANY;
+}
+
 class Backend {
  public:
   static Backend& of(ggml_backend_t backend) { return *static_cast<Backend*>(backend->context); }
@@ -30,15 +37,19 @@ class Backend {
   void set_threads(int threads) { threads_ = std::clamp(threads, 1, kMaxThreads); }
 
   /// The scheduler shows each split before it allocates any, and llama.cpp has it do so at once.
-  void prepare(const ggml_cgraph* graph, const ggml_backend_graph_optimize_params& allocation) {
+#if GGML_BACKEND_API_VERSION >= 3
+  void prepare(const ggml_cgraph* graph, const ggml_backend_graph_optimize_params* allocation) {
     for (const Step& step : plan(graph)) {
       if (!step.layer) continue;
       for (const ggml_tensor* input : inputs_of(*step.layer)) {
-        allocation.add_alloc_dep(allocation.user_data, const_cast<ggml_tensor*>(input),
-                                 graph->nodes[step.end - 1]);
+        allocation->add_alloc_dep(allocation->user_data, const_cast<ggml_tensor*>(input),
+                                  graph->nodes[step.end - 1]);
       }
     }
   }
+#else
+  void prepare(const ggml_cgraph* graph) { plan(graph); }
+#endif
 
   ggml_status compute(const ggml_cgraph* graph) noexcept {
     std::vector<Step> steps;
@@ -69,7 +80,7 @@ class Backend {
     const ggml_tensor* result = graph->nodes[step.end - 1];
     if (ggml_is_empty(result)) return;
     const KeptTileConfig tiles;
-    if (step.layer) return run_layer(contexts(), *step.layer, joined_biases_);
+    if (step.layer) return run_layer(contexts(), *step.layer, workspace_);
     run_product(contexts(), result);
   }
 
@@ -96,7 +107,7 @@ class Backend {
 
   int threads_ = GGML_DEFAULT_N_THREADS;
   std::map<int, Contexts> contexts_;
-  std::vector<float> joined_biases_;
+  LayerWorkspace workspace_;
   ggml_backend_ptr cpu_;
   Summary summary_;
 };
@@ -110,9 +121,12 @@ constexpr ggml_backend_i kBackend{
         },
     .graph_compute = [](ggml_backend_t backend,
                         ggml_cgraph* graph) { return Backend::of(backend).compute(graph); },
+    .event_record = [](ggml_backend_t, ggml_backend_event_t) {},
+    .event_wait = [](ggml_backend_t,
+                     ggml_backend_event_t event) { ggml_backend_event_synchronize(event); },
     .graph_optimize =
-        [](ggml_backend_t backend, ggml_cgraph* graph, ggml_backend_graph_optimize_params* params) {
-          guarded("planning a graph", [&] { Backend::of(backend).prepare(graph, *params); });
+        [](ggml_backend_t backend, ggml_cgraph* graph, auto... allocation) {
+          guarded("planning a graph", [&] { Backend::of(backend).prepare(graph, allocation...); });
         }};
 
 }  // namespace
@@ -122,6 +136,7 @@ ggml_backend_t make_backend(ggml_backend_dev_t device) {
                         0xb1, 0xf4, 0x7c, 0x19, 0xe2, 0x85, 0x3d, 0xa6};
   ggml_backend_t backend = nullptr;
   guarded("starting the back end", [&] {
+    forget_offered_weights();
     auto state = std::make_unique<Backend>();
     backend = new ggml_backend{.guid = &guid, .iface = kBackend, .device = device};
     backend->context = state.release();
@@ -137,7 +152,11 @@ bool supports(const ggml_tensor* node) {
   // Whatever reads packed weights can run nowhere else. Here it at least fails with a message.
   if (ggml_op_is_empty(node->op) || source_that(is_packable, node) != nullptr) return true;
   bool is_supported = false;
-  guarded(node->name, [&] { is_supported = is_taken_product(node) || continues_layer(node); });
+  guarded(node->name, [&] {
+    const bool is_product = is_taken_product(node);
+    if (is_product && is_on_offer(node->src[0])) note_offered_weight(node->src[0]);
+    is_supported = is_product || continues_layer(node);
+  });
   return is_supported;
 }
 

@@ -1,31 +1,21 @@
 #include "integrations/ggml/buffers.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <cstring>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <span>
 #include <string>
 #include <unordered_map>
 
 #include "ggml-backend-impl.h"
 #include "ggml-cpp.h"
 #include "integrations/ggml/faults.h"
+#include "integrations/ggml/pages.h"
 #include "integrations/ggml/policy.h"
 #include "integrations/ggml/tensors.h"
 
 namespace halmoe::ggml {
 namespace {
-
-/// Gives the advice for the whole pages within these bytes.
-void advise(void* memory, std::size_t bytes, int advice) {
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  if (std::align(page, page, memory, bytes) != nullptr)
-    madvise(memory, bytes / page * page, advice);
-}
 
 const ggml_tensor* owner_of(const ggml_tensor* tensor) {
   return tensor->view_src != nullptr ? tensor->view_src : tensor;
@@ -38,7 +28,7 @@ class PackingBuffer {
   using Entry = std::optional<PackedWeights>;
 
   explicit PackingBuffer(ggml_backend_buffer_ptr plain) : plain_(std::move(plain)) {
-    advise(base(), plain_->size, MADV_HUGEPAGE);  // Spares the loader most of its page faults.
+    ask_for_huge_pages(base(), plain_->size);  // Spares the loader most of its page faults.
   }
 
   static PackingBuffer& of(ggml_backend_buffer_t buffer) {
@@ -57,11 +47,17 @@ class PackingBuffer {
   void pack(const ggml_tensor* tensor) {
     const std::scoped_lock lock(mutex_);
     if (packed_.contains(tensor->data)) return;
+    // llama.cpp locks only what it can read. Here that leaves the weights that stay as they are,
+    // and the packed copies.
+    if (packed_.empty() && host_locks_memory()) {
+      is_locked_ = true;
+      lock_pages(base(), plain_->size);
+    }
     // llama.cpp has not given its thread count yet. These threads end with the Context.
-    Context context;
+    Context context({.allocator = is_locked_ ? locking_allocator() : Allocator{}});
     packed_.emplace(tensor->data,
                     PackedWeights(context, weights_at(tensor->data, tensor), {Precision::int8}));
-    advise(tensor->data, ggml_nbytes(tensor), MADV_DONTNEED);
+    release_pages(tensor->data, ggml_nbytes(tensor));
   }
 
   void write(ggml_tensor* tensor, const void* data, std::size_t offset, std::size_t bytes) {
@@ -83,6 +79,7 @@ class PackingBuffer {
   ggml_backend_buffer_ptr plain_;
   /// By the address of the data, since ggml may pass a copy of the tensor's struct.
   std::unordered_map<const void*, Entry> packed_;
+  bool is_locked_ = false;
   std::mutex mutex_;
 };
 
@@ -95,16 +92,6 @@ void get_tensor(ggml_backend_buffer_t /*buffer*/, const ggml_tensor* tensor, voi
   }
   std::memcpy(data, static_cast<const std::byte*>(tensor->data) + offset, bytes);
 }
-
-constexpr ggml_backend_buffer_i kPackingBuffer{
-    .free_buffer = [](ggml_backend_buffer_t buffer) { delete &PackingBuffer::of(buffer); },
-    .get_base = [](ggml_backend_buffer_t buffer) { return PackingBuffer::of(buffer).base(); },
-    .set_tensor =
-        [](ggml_backend_buffer_t buffer, ggml_tensor* tensor, const void* data, std::size_t offset,
-           std::size_t bytes) { PackingBuffer::of(buffer).write(tensor, data, offset, bytes); },
-    .get_tensor = get_tensor,
-    .clear = [](ggml_backend_buffer_t buffer,
-                std::uint8_t value) { PackingBuffer::of(buffer).clear(value); }};
 
 ggml_backend_buffer_t allocate_plain(ggml_backend_buffer_type_t /*type*/, std::size_t bytes) {
   return ggml_backend_buft_alloc_buffer(ggml_backend_cpu_buffer_type(), bytes);
@@ -120,30 +107,40 @@ ggml_backend_buffer_type packed_type{
               .alloc_buffer = allocate_plain,
               .get_alignment = alignment}};
 
-/// ggml allocates a model's weights as a list, and the results of a graph by size.
-ggml_backend_buffer_t allocate_list(ggml_backend_buffer_type_t /*type*/, ggml_tensor** tensors,
-                                    int count) {
-  ggml_backend_buffer_ptr plain(
-      ggml_backend_buft_alloc_buffer_n(ggml_backend_cpu_buffer_type(), tensors, count));
+/// A buffer's use is not known as it is allocated. ggml marks one for a graph's results before it
+/// places a tensor in it, and one for weights only afterwards.
+ggml_status init_tensor(ggml_backend_buffer_t buffer, ggml_tensor* /*tensor*/) {
+  if (buffer->usage != GGML_BACKEND_BUFFER_USAGE_COMPUTE) buffer->buft = &packed_type;
+  return GGML_STATUS_SUCCESS;
+}
+
+constexpr ggml_backend_buffer_i kPackingBuffer{
+    .free_buffer = [](ggml_backend_buffer_t buffer) { delete &PackingBuffer::of(buffer); },
+    .get_base = [](ggml_backend_buffer_t buffer) { return PackingBuffer::of(buffer).base(); },
+    .init_tensor = init_tensor,
+    .set_tensor =
+        [](ggml_backend_buffer_t buffer, ggml_tensor* tensor, const void* data, std::size_t offset,
+           std::size_t bytes) { PackingBuffer::of(buffer).write(tensor, data, offset, bytes); },
+    .get_tensor = get_tensor,
+    .clear = [](ggml_backend_buffer_t buffer,
+                std::uint8_t value) { PackingBuffer::of(buffer).clear(value); }};
+
+ggml_backend_buffer_t allocate(ggml_backend_buffer_type_t type, std::size_t bytes) {
+  ggml_backend_buffer_ptr plain(allocate_plain(type, bytes));
   if (!plain || !packs_weights()) return plain.release();
 
-  ggml_backend_buffer_t inner = plain.get();
   ggml_backend_buffer_t buffer = nullptr;
-  guarded("allocating weights", [&] {
+  guarded("allocating a buffer", [&] {
     auto state = std::make_unique<PackingBuffer>(std::move(plain));
-    buffer = ggml_backend_buffer_init(&packed_type, kPackingBuffer, nullptr, inner->size);
+    buffer = ggml_backend_buffer_init(type, kPackingBuffer, nullptr, bytes);
     buffer->context = state.release();
   });
-  for (ggml_tensor* tensor : std::span(tensors, count)) {
-    if (tensor->buffer == inner) tensor->buffer = buffer;
-  }
   return buffer;
 }
 
 ggml_backend_buffer_type host_type{
     .iface = {.get_name = [](ggml_backend_buffer_type_t) { return "halmoe"; },
-              .alloc_buffer = allocate_plain,
-              .alloc_buffer_n = allocate_list,
+              .alloc_buffer = allocate,
               .get_alignment = alignment,
               .is_host = [](ggml_backend_buffer_type_t) { return true; }}};
 
@@ -166,6 +163,7 @@ bool is_packable(const ggml_tensor* tensor) {
   const ggml_tensor* owner = owner_of(tensor);
   // Single matrices of floats are left alone: they are norms and biases, which ggml must read.
   return owner->buffer != nullptr && owner->buffer->iface.get_tensor == get_tensor &&
+         owner->buffer->buft == &packed_type &&
          owner->buffer->usage == GGML_BACKEND_BUFFER_USAGE_WEIGHTS && is_weight_matrix(owner) &&
          (ggml_is_quantized(owner->type) || owner->ne[2] > 1);
 }

@@ -1,6 +1,6 @@
 // The back end's memory. Its buffer type is host memory, so that ggml's CPU back end reads its
-// results without a copy. Weights that are to be packed get a buffer of a second type, which is
-// not, because ggml could no longer read them. They are packed only when a graph multiplies by
+// results without a copy. A buffer of weights that are to be packed changes to a second type, which
+// is not, because ggml could no longer read them. They are packed only when a graph multiplies by
 // them, so until then the host may write them in parts and read them back.
 #pragma once
 

@@ -1,5 +1,8 @@
 #include "integrations/ggml/fused_layer.h"
 
+#include <algorithm>
+#include <cstring>
+
 #include "ggml-backend.h"
 #include "halmoe/layer.h"
 #include "integrations/ggml/buffers.h"
@@ -31,6 +34,12 @@ ConstTensor join_biases(const Projection& gate, const Projection& up, std::vecto
   return {joined.data(), DType::f32, {experts, 2 * width}};
 }
 
+bool overlap(const ggml_tensor* a, const ggml_tensor* b) {
+  const auto start = [](const ggml_tensor* t) { return reinterpret_cast<std::uintptr_t>(t->data); };
+  return a->data != nullptr && b->data != nullptr && start(a) < start(b) + ggml_nbytes(b) &&
+         start(b) < start(a) + ggml_nbytes(a);
+}
+
 ConstTensor routing_weights_of(const Layer& layer, const Dims& shape) {
   if (layer.routing_weights != nullptr) return view_of(layer.routing_weights, {2, 1});
   static constexpr float kOne = 1;
@@ -51,7 +60,7 @@ std::vector<const ggml_tensor*> inputs_of(const Layer& layer) {
   return inputs;
 }
 
-void run_layer(Contexts& contexts, const Layer& layer, std::vector<float>& joined_biases) {
+void run_layer(Contexts& contexts, const Layer& layer, LayerWorkspace& workspace) {
   MoeOptions options{.gating = layer.gating,
                      .activation = layer.activation,
                      .alpha = layer.alpha,
@@ -59,15 +68,25 @@ void run_layer(Contexts& contexts, const Layer& layer, std::vector<float>& joine
                      .precision = Precision::int8};
   if (layer.up) options.up = weights_of(layer.up->matrices());
   if (layer.gate_up.bias != nullptr) {
-    options.gate_up_bias = layer.up ? join_biases(layer.gate_up, *layer.up, joined_biases)
+    options.gate_up_bias = layer.up ? join_biases(layer.gate_up, *layer.up, workspace.joined_biases)
                                     : view_of(layer.gate_up.bias, {1, 0});
   }
   if (layer.down.bias != nullptr) options.down_bias = view_of(layer.down.bias, {1, 0});
 
+  // Before API 3, a back end cannot ask ggml's allocator to keep the result apart from the inputs.
+  const bool lies_on_input = std::ranges::any_of(
+      inputs_of(layer), [&](const ggml_tensor* input) { return overlap(input, layer.out); });
+  Tensor out = view_of(layer.out, {1, 0});
+  if (lies_on_input) {
+    workspace.out.resize(std::max<std::size_t>(workspace.out.size(), ggml_nelements(layer.out)));
+    out = Tensor(workspace.out.data(), DType::f32, out.shape());
+  }
+
   const ConstTensor ids = view_of(layer.gate_up.ids(), {1, 0});
   moe(context_for(contexts, layer.gate_up.product), view_of(layer.gate_up.input(), {2, 0}), ids,
       routing_weights_of(layer, ids.shape()), weights_of(layer.gate_up.matrices()),
-      weights_of(layer.down.matrices()), view_of(layer.out, {1, 0}), options);
+      weights_of(layer.down.matrices()), out, options);
+  if (lies_on_input) std::memcpy(layer.out->data, out.data(), ggml_nbytes(layer.out));
 }
 
 }  // namespace halmoe::ggml

@@ -12,7 +12,12 @@ namespace halmoe::ggml {
 /// allocator may give its memory to the result.
 std::vector<const ggml_tensor*> inputs_of(const Layer& layer);
 
-/// `joined_biases` is workspace, which the caller keeps between calls.
-void run_layer(Contexts& contexts, const Layer& layer, std::vector<float>& joined_biases);
+/// The caller keeps it between calls.
+struct LayerWorkspace {
+  std::vector<float> joined_biases;
+  std::vector<float> out;
+};
+
+void run_layer(Contexts& contexts, const Layer& layer, LayerWorkspace& workspace);
 
 }  // namespace halmoe::ggml

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "ggml-backend-impl.h"
 #include "ggml-impl.h"
 #include "integrations/ggml/products.h"
 #include "integrations/ggml/tensors.h"
@@ -11,18 +12,16 @@
 namespace halmoe::ggml {
 namespace {
 
-// Where a GLU node keeps its parameters.
-constexpr int kIsSwapped = 1;
-constexpr int kAlpha = 2;
-constexpr int kLimit = 3;
-
 template <class Op>
 using Activations = std::initializer_list<std::pair<Op, Activation>>;
 
 constexpr Activations<ggml_glu_op> kGated{
-    {GGML_GLU_OP_SWIGLU, Activation::silu},        {GGML_GLU_OP_SWIGLU_CLAMP, Activation::silu},
-    {GGML_GLU_OP_SWIGLU_OAI, Activation::gpt_oss}, {GGML_GLU_OP_GEGLU, Activation::gelu_tanh},
-    {GGML_GLU_OP_GEGLU_ERF, Activation::gelu},     {GGML_GLU_OP_REGLU, Activation::relu}};
+#if GGML_BACKEND_API_VERSION >= 3
+    {GGML_GLU_OP_SWIGLU_CLAMP, Activation::silu},
+#endif
+    {GGML_GLU_OP_SWIGLU, Activation::silu},       {GGML_GLU_OP_SWIGLU_OAI, Activation::gpt_oss},
+    {GGML_GLU_OP_GEGLU, Activation::gelu_tanh},   {GGML_GLU_OP_GEGLU_ERF, Activation::gelu},
+    {GGML_GLU_OP_REGLU, Activation::relu}};
 constexpr Activations<ggml_unary_op> kUngated{{GGML_UNARY_OP_SILU, Activation::silu},
                                               {GGML_UNARY_OP_GELU, Activation::gelu_tanh},
                                               {GGML_UNARY_OP_GELU_ERF, Activation::gelu},
@@ -129,9 +128,13 @@ class Matcher {
 
   bool gated_activation(const ggml_tensor* glu) {
     const ggml_glu_op op = ggml_get_glu_op(glu);
-    if (op == GGML_GLU_OP_SWIGLU_OAI) layer.alpha = ggml_get_op_params_f32(glu, kAlpha);
-    if (op == GGML_GLU_OP_SWIGLU_OAI || op == GGML_GLU_OP_SWIGLU_CLAMP)
-      layer.limit = ggml_get_op_params_f32(glu, kLimit);
+    if (op == GGML_GLU_OP_SWIGLU_OAI) {
+      layer.alpha = ggml_get_op_params_f32(glu, kGluAlpha);
+      layer.limit = ggml_get_op_params_f32(glu, kGluLimit);
+    }
+#if GGML_BACKEND_API_VERSION >= 3
+    if (op == GGML_GLU_OP_SWIGLU_CLAMP) layer.limit = ggml_get_op_params_f32(glu, kGluLimit);
+#endif
     return activation(kGated, op);
   }
 
@@ -139,7 +142,7 @@ class Matcher {
     const ggml_tensor* gate = glu->src[0];
     const ggml_tensor* up = glu->src[1];
     if (up == nullptr)
-      return ggml_get_op_params_i32(glu, kIsSwapped) == 0 && projection(gate, layer.gate_up);
+      return ggml_get_op_params_i32(glu, kGluIsSwapped) == 0 && projection(gate, layer.gate_up);
     if (is_half(gate, 0) && is_half(up, 1) && gate->src[0] == up->src[0]) {
       layer.nodes.insert(layer.nodes.end(), {gate, up});
       return projection(gate->src[0], layer.gate_up);

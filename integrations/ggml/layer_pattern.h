@@ -15,6 +15,11 @@
 
 namespace halmoe::ggml {
 
+// Where a GLU node keeps its parameters.
+inline constexpr int kGluIsSwapped = 1;
+inline constexpr int kGluAlpha = 2;
+inline constexpr int kGluLimit = 3;
+
 struct Projection {
   const ggml_tensor* product = nullptr;
   const ggml_tensor* bias = nullptr;  ///< May be null.

@@ -1,4 +1,5 @@
-// What the back end takes and whether it packs: from the environment, and from the other devices.
+// What the back end takes and whether it packs: from the environment, the other devices, and the
+// size of the model.
 #pragma once
 
 #include "ggml.h"
@@ -8,8 +9,18 @@ namespace halmoe::ggml {
 /// Reads HALMOE_GGML_PACK and HALMOE_GGML_DENSE, and throws if either is not 0 or 1.
 void read_environment();
 
-/// Packed weights can be neither mapped nor sent to a GPU, so by default a GPU rules them out.
-bool packs_weights();
+/// Packed weights cannot be sent to a GPU, so by default a discrete one that takes prompts rules
+/// them out.
+bool prefers_packing();
+
+/// Counts a weight of the model that is being loaded. The same name never counts twice.
+void note_offered_weight(const ggml_tensor* w);
+/// For when that load is over.
+void forget_offered_weights();
+
+/// Whether the weights on offer are to be packed. They could not be mapped from the file then, so
+/// by default they must fit in memory.
+bool packs_weights() noexcept;
 
 /// By default only with packing: in place, they decode slower than on ggml's repacked weights.
 bool takes_dense_products();

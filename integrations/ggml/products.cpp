@@ -39,7 +39,7 @@ bool is_taken_product(const ggml_tensor* node) {
     return false;
   }
   if (w->buffer != nullptr && !can_address(ggml_backend_buffer_get_type(w->buffer))) return false;
-  return is_packable(w) || packs_weights() || !is_wanted_by_gpu(node);
+  return is_packable(w) || prefers_packing() || !is_wanted_by_gpu(node);
 }
 
 Context& context_for(Contexts& contexts, const ggml_tensor* product) {

@@ -3,26 +3,15 @@
 #include <algorithm>
 
 #include "ggml-impl.h"
-#include "integrations/ggml/fused_layer.h"
 #include "integrations/ggml/products.h"
 
 namespace halmoe::ggml {
 namespace {
 
-bool overlap(const ggml_tensor* a, const ggml_tensor* b) {
-  const auto start = [](const ggml_tensor* t) { return reinterpret_cast<std::uintptr_t>(t->data); };
-  return a->data != nullptr && b->data != nullptr && start(a) < start(b) + ggml_nbytes(b) &&
-         start(b) < start(a) + ggml_nbytes(a);
-}
-
 /// The step for a layer that ends at this node, if that can be fused.
 std::optional<Step> layer_ending_at(const ggml_cgraph* graph, int last) {
   std::optional<Layer> layer = match_layer(graph->nodes[last]);
   if (!layer) return std::nullopt;
-  // Only a graph that was allocated without ggml's scheduler can have such an overlap.
-  for (const ggml_tensor* input : inputs_of(*layer)) {
-    if (overlap(input, layer->out)) return std::nullopt;
-  }
 
   std::vector<int> positions(layer->nodes.size());
   std::vector<ggml_op> ops(positions.size());

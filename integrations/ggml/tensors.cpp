@@ -1,7 +1,10 @@
 #include "integrations/ggml/tensors.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <array>
+#include <string>
 #include <variant>
 
 namespace halmoe::ggml {
@@ -46,6 +49,15 @@ Dims strides_of(const ggml_tensor* tensor, std::span<const int> axes, std::size_
   return strides;
 }
 
+/// ggml's name of the type, but for its case, and the bytes of a row.
+std::pair<std::string_view, std::size_t> facts_of(const WeightType& type, std::int64_t row) {
+  if (const auto* format = std::get_if<QuantFormat>(&type.in_halmoe))
+    return {name_of(*format), quantized_shape({1, row}, *format)[1]};
+  const DType dtype = std::get<DType>(type.in_halmoe);
+  const std::string_view of_16_bits = dtype == DType::f16 ? "f16" : "bf16";
+  return {dtype == DType::f32 ? "f32" : of_16_bits, row * size_of(dtype)};
+}
+
 }  // namespace
 
 bool is_viewable_as(const ggml_tensor* tensor, ggml_type type) {
@@ -62,6 +74,19 @@ Tensor view_of(const ggml_tensor* tensor, std::initializer_list<int> axes) {
 bool is_weight_matrix(const ggml_tensor* tensor) {
   return find_type(tensor) != kWeightTypes.end() && tensor->ne[3] == 1 && !ggml_is_empty(tensor) &&
          tensor->nb[0] == ggml_type_size(tensor->type) && is_viewable_as(tensor, tensor->type);
+}
+
+std::optional<std::string_view> weight_type_that_differs() {
+  constexpr std::int64_t kWholeBlocks = 256;
+  for (const WeightType& type : kWeightTypes) {
+    const auto [name, row_bytes] = facts_of(type, kWholeBlocks);
+    const char* host_name = ggml_type_name(type.in_ggml);
+    if (host_name == nullptr || strcasecmp(host_name, std::string(name).c_str()) != 0 ||
+        ggml_row_size(type.in_ggml, kWholeBlocks) != row_bytes) {
+      return name;
+    }
+  }
+  return std::nullopt;
 }
 
 Weights weights_at(const void* data, const ggml_tensor* tensor) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "ggml-backend-impl.h"
 #include "tests/ggml/layer_graph.h"
 
 namespace halmoe::ggml_test {
@@ -25,9 +26,14 @@ ggml_tensor* of_one(ggml_context* context, ggml_tensor* x, ggml_tensor* /*up*/) 
 ggml_tensor* gpt_oss(ggml_context* context, ggml_tensor* gate, ggml_tensor* up) {
   return ggml_swiglu_oai(context, gate, up, 1.3f, 1.5f);
 }
+#if GGML_BACKEND_API_VERSION >= 3
 ggml_tensor* clamped(ggml_context* context, ggml_tensor* gate, ggml_tensor* up) {
   return ggml_swiglu_clamp(context, gate, up, 1.5f);
 }
+#endif
+
+/// Before, ggml has no id that skips a slot.
+constexpr bool kSkips = GGML_BACKEND_API_VERSION >= 3;
 
 ggml_tensor* squared_relu(ggml_context* context, ggml_tensor* x, ggml_tensor* /*up*/) {
   return ggml_sqr(context, ggml_relu(context, x));
@@ -44,7 +50,9 @@ constexpr std::array kFusedForms{
     LayerForm{"merged, with views", Gate::merged_with_views},
     LayerForm{"merged, with biases", Gate::merged, of_one<ggml_swiglu>, 3, true},
     LayerForm{.name = "gpt-oss", .activation = gpt_oss, .has_biases = true},
+#if GGML_BACKEND_API_VERSION >= 3
     LayerForm{.name = "clamped", .activation = clamped},
+#endif
     LayerForm{.name = "GEGLU", .activation = ggml_geglu_split},
     LayerForm{.name = "exact GEGLU", .activation = ggml_geglu_erf_split},
     LayerForm{.name = "REGLU", .activation = ggml_reglu_split},
@@ -55,7 +63,7 @@ constexpr std::array kFusedForms{
     LayerForm{"exact GELU", Gate::none, of_one<ggml_gelu_erf>},
     LayerForm{.name = "one slot", .slots = 1},
     LayerForm{.name = "one slot, weighed first", .slots = 1, .weighs_first = true},
-    LayerForm{.name = "skipped slots", .has_biases = true, .skips_some = true}};
+    LayerForm{.name = "skipped slots", .has_biases = true, .skips_some = kSkips}};
 
 constexpr std::array kUnfusedForms{
     LayerForm{.name = "weighed first", .weighs_first = true},
@@ -66,7 +74,7 @@ constexpr std::array kUnfusedForms{
     LayerForm{.name = "a scale for each expert", .extra = Extra::expert_scales},
     LayerForm{.name = "LoRA", .extra = Extra::lora},
     LayerForm{.name = "an inner output", .has_biases = true, .extra = Extra::output_of_slots},
-    LayerForm{.name = "an inner reader", .skips_some = true, .extra = Extra::reader_of_slots}};
+    LayerForm{.name = "an inner reader", .skips_some = kSkips, .extra = Extra::reader_of_slots}};
 
 class Graphs : public testing::TestWithParam<ggml_type> {
  protected:

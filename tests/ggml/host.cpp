@@ -66,7 +66,7 @@ bool Library::has_logged(const std::string& text) const {
   return log.find(text) != std::string::npos;
 }
 
-Model::Model(ggml_backend_dev_t device)
+Model::Model(ggml_backend_dev_t device, bool is_pipelined)
     : device_(device),
       nodes_(ggml_init(
           {.mem_size = 512 * ggml_tensor_overhead() + ggml_graph_overhead(), .no_alloc = true})),
@@ -76,7 +76,7 @@ Model::Model(ggml_backend_dev_t device)
     if (each != nullptr) backends.push_back(backends_.emplace_back(backend_on(each)).get());
   }
   scheduler_.reset(ggml_backend_sched_new(backends.data(), nullptr, std::ssize(backends),
-                                          GGML_DEFAULT_GRAPH_SIZE, false, true));
+                                          GGML_DEFAULT_GRAPH_SIZE, is_pipelined, true));
 }
 
 ggml_tensor* Model::leaf(ggml_type type, int ne0, int ne1, int ne2) {
@@ -86,8 +86,11 @@ ggml_tensor* Model::leaf(ggml_type type, int ne0, int ne1, int ne2) {
 
 void Model::allocate(ggml_tensor* tensor, ggml_backend_buffer_type_t type,
                      ggml_backend_buffer_usage usage) {
-  buffers_.emplace_back(ggml_backend_buft_alloc_buffer_n(type, &tensor, 1));
-  if (buffers_.back()) ggml_backend_buffer_set_usage(buffers_.back().get(), usage);
+  ggml_backend_buffer_t buffer =
+      buffers_.emplace_back(ggml_backend_buft_alloc_buffer(type, ggml_nbytes(tensor))).get();
+  EXPECT_EQ(ggml_backend_tensor_alloc(buffer, tensor, ggml_backend_buffer_get_base(buffer)),
+            GGML_STATUS_SUCCESS);
+  ggml_backend_buffer_set_usage(buffer, usage);
 }
 
 ggml_tensor* Model::matrices(ggml_type type, int depth, int rows, int experts) {

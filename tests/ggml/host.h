@@ -38,7 +38,7 @@ class Library {
 class Model {
  public:
   /// Without a device, it runs on ggml's CPU back end alone.
-  explicit Model(ggml_backend_dev_t device = nullptr);
+  explicit Model(ggml_backend_dev_t device = nullptr, bool is_pipelined = false);
 
   /// [experts, rows, depth], scaled to keep products near 1. It lies in the device's buffer if that
   /// accepts a trial product, as in llama.cpp.

@@ -7,11 +7,13 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <fstream>
 #include <set>
 #include <span>
 
 #include "ggml-backend-impl.h"
 #include "gguf.h"
+#include "integrations/ggml/host_options.h"
 #include "tests/ggml/layer_graph.h"
 
 namespace halmoe::ggml_test {
@@ -52,10 +54,39 @@ std::set<std::filesystem::path> threads_of_process() {
   return {begin(tasks), end(tasks)};
 }
 
+std::size_t locked_bytes() {
+  std::ifstream status("/proc/self/status");
+  std::size_t kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmLck:") status >> kibibytes;
+  }
+  return kibibytes << 10;
+}
+
+/// Offers experts of this many bytes, as llama.cpp's loader does, and asks if it may map them.
+bool maps_on_offer(ggml_backend_dev_t device, const char* name, std::int64_t bytes) {
+  const Model unrelated;
+  ggml_context* context = unrelated.context();
+  ggml_tensor* w = ggml_new_tensor_3d(context, GGML_TYPE_F32, 1024, 256, bytes >> 20);
+  const ggml_backend_buffer_ptr empty(
+      ggml_backend_buft_alloc_buffer(ggml_backend_dev_buffer_type(device), 0));
+  ggml_set_name(w, name)->buffer = empty.get();
+  EXPECT_TRUE(ggml_backend_dev_supports_op(
+      device, ggml_mul_mat_id(context, w, ggml_new_tensor_1d(context, GGML_TYPE_F32, 1024),
+                              ggml_new_tensor_1d(context, GGML_TYPE_I32, 1))));
+  ggml_backend_dev_props properties{};
+  ggml_backend_dev_get_props(device, &properties);
+  return properties.caps.buffer_from_host_ptr;
+}
+
 /// A device that says what a GPU says: it wants the products of 32 tokens or more.
 class FakeGpu {
  public:
-  FakeGpu() { ggml_backend_register(&registry_); }
+  explicit FakeGpu(bool is_integrated = false) {
+    if (is_integrated)
+      device_.iface.get_type = [](ggml_backend_dev_t) { return GGML_BACKEND_DEVICE_TYPE_IGPU; };
+    ggml_backend_register(&registry_);
+  }
   FakeGpu(const FakeGpu&) = delete;
   FakeGpu& operator=(const FakeGpu&) = delete;
   ~FakeGpu() { ggml_backend_unload(&registry_); }
@@ -129,6 +160,7 @@ TEST(Scheduling, AResultMayLieOnItsInput) {
     if (node->op == GGML_OP_RESHAPE) out->data = node->data;
   }
   ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS) << library.log;
+  EXPECT_TRUE(library.has_logged(": 1 fused expert layers, 0 other")) << library.log;
   expect_result_of_plain_layer(model);
 }
 
@@ -205,6 +237,42 @@ TEST(Memory, WeightsInPlaceMayBeMapped) {
   }
 }
 
+TEST(Memory, AModelThatDoesNotFitIsMapped) {
+  const std::int64_t ram = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  {
+    const Library library;
+    // llama.cpp may offer each weight twice, once to fit the model to its devices.
+    for (int again = 0; again < 200; ++again)
+      ASSERT_FALSE(maps_on_offer(library.device(), "small", std::max(ram >> 7, 2L << 20)));
+    EXPECT_TRUE(maps_on_offer(library.device(), "large", ram));
+    EXPECT_TRUE(library.has_logged("the weights stay in place")) << library.log;
+
+    const Model loaded(library.device());
+    EXPECT_FALSE(maps_on_offer(library.device(), "of the next model", 2 << 20));
+  }
+  const Library library{{"HALMOE_GGML_PACK", "1"}};
+  EXPECT_FALSE(maps_on_offer(library.device(), "large", ram));
+}
+
+TEST(Memory, PackedWeightsAreLockedIfTheHostLocksItsOwn) {
+  for (const bool locks : {false, true}) {
+    const std::vector<std::byte> embedding(1 << 20);
+    if (locks && mlock(embedding.data(), embedding.size()) != 0)
+      GTEST_SKIP() << "this machine forbids locking memory";
+    const std::size_t before = locked_bytes();
+    {
+      const Library library;
+      Model model(library.device());
+      ggml_tensor* w = model.matrices(GGML_TYPE_F32, kModelWidth, 256, kExperts);
+      add_product(model, w);
+      ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+      EXPECT_NEAR(locked_bytes() - before, locks ? ggml_nbytes(w) : 0, ggml_nbytes(w) / 8.0);
+    }
+    EXPECT_EQ(locked_bytes(), before);
+    munlockall();
+  }
+}
+
 TEST(Threads, AreThoseOfGgml) {
   const Library library;
   Model model(library.device());
@@ -257,6 +325,50 @@ TEST(BesideAGpu, PackingCanBeAskedFor) {
   add_plain_layer(model);
   ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
   EXPECT_TRUE(library.has_logged(" 0.00 MiB in place")) << library.log;
+  expect_result_of_plain_layer(model);
+}
+
+TEST(BesideAGpu, ThatTakesNoPromptsWeightsArePacked) {
+  for (const bool is_integrated : {true, false}) {
+    const Library library{{"LLAMA_ARG_DEVICE", is_integrated ? "" : "none"}};
+    const FakeGpu gpu(is_integrated);
+    Model model(library.device());
+    add_plain_layer(model);
+    ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+    EXPECT_TRUE(library.has_logged(": 1 fused")) << library.log;
+    EXPECT_TRUE(library.has_logged(" 0.00 MiB in place")) << library.log;
+  }
+}
+
+TEST(BesideAGpu, TheOptionsSayWhetherItTakesPrompts) {
+  using Words = std::vector<std::string>;
+  for (const Words& words : {Words{"-dev", "none"},
+                             {"--device", "CUDA0", "--device", "none"},
+                             {"--no-op-offload"},
+                             {"--no_op_offload", "-m", "a.gguf"},
+                             {"-nopo", "1"}}) {
+    EXPECT_FALSE(ggml::offloads_products(words)) << testing::PrintToString(words);
+  }
+  for (const Words& words : {Words{"-p", "none"},
+                             {"--device"},
+                             {"--device", "CUDA0"},
+                             {"--no-op-offload", "--op-offload"},
+                             {"--no-op-offload", "0"},
+                             {"-nopo", "1,0"}}) {
+    EXPECT_TRUE(ggml::offloads_products(words)) << testing::PrintToString(words);
+  }
+  EXPECT_TRUE(ggml::command_line().front().ends_with("_tests"));
+}
+
+TEST(BesideAGpu, ItLetsLlamaCppPipeline) {
+  const Library library;
+  ggml_backend_dev_props properties{};
+  ggml_backend_dev_get_props(library.device(), &properties);
+  EXPECT_TRUE(properties.caps.async && properties.caps.events);
+  Model model(library.device(), /*is_pipelined=*/true);
+  add_plain_layer(model);
+  for (int copy = 0; copy < 3; ++copy) ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  EXPECT_GT(ggml_backend_sched_get_n_copies(model.scheduler()), 1);
   expect_result_of_plain_layer(model);
 }
 

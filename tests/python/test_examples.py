@@ -84,6 +84,7 @@ def test_generate_agrees_with_eager(options, checkpoint, monkeypatch, capsys):
 
 
 def test_the_self_check_passes_and_can_fail(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["halmoe"])
     runpy.run_module("halmoe", run_name="__main__")
     printed = capsys.readouterr().out
     for fact in (

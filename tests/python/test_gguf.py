@@ -162,7 +162,7 @@ def test_the_chat_needs_only_the_file(tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert f"]\n{expected}\n[prompt of 4 at " in printed
     figures = (
-        r"\[prompt of (\d+) at [\d.]+ tokens/s, reply of \d.*; weights .* peak memory [\d.]+ GiB"
+        r"\[prompt of (\d+).* at [\d.]+ tokens/s, reply of \d.*; weights .* peak memory [\d.]+ GiB"
     )
     first, second = map(int, re.findall(figures, printed))
     assert second > 2 * first
@@ -173,13 +173,13 @@ def test_the_chat_needs_only_the_file(tmp_path, monkeypatch, capsys):
 def test_the_chat_goes_on_after_a_line_that_it_cannot_take(tmp_path, monkeypatch, capsys):
     _, metadata, tensors = tiny_gguf("granitemoe")
     write_gguf(tmp_path / "tiny.gguf", "granitemoe", metadata | {"context_length": 16}, tensors)
-    lines = "café\n".encode("latin-1") + b"hi" * 6400 + b"\nhi\nhi\n"
+    lines = "café\n".encode("latin-1") + b"hi" * 6400 + b"\nhi\n" + b"hi" * 10
     run_chat(monkeypatch, lines, tmp_path, "--gguf-file=tiny.gguf")
     printed = capsys.readouterr().out
     assert "skipped a line that is not utf-8" in printed
     assert "question of 6403 tokens: the model's context is 16" in printed
     assert "forgot the 2 oldest messages" in printed
-    assert re.findall(r"prompt of (\d+) .* reply of (\d+)", printed) == [("4", "12")] * 2
+    assert re.findall(r"prompt of (\d+) .* reply of (\d+)", printed) == [("4", "12"), ("13", "3")]
 
 
 @pytest.mark.parametrize("architecture", ["gpt-oss", "granitemoe", "qwen2moe"])
