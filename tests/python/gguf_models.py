@@ -60,6 +60,8 @@ _ROPE_KEYS = {
     "rope.freq_base": "rope_theta",
     "rope.scaling.factor": "factor",
     "rope.scaling.original_context_length": "original_max_position_embeddings",
+    "rope.scaling.yarn_beta_fast": "beta_fast",
+    "rope.scaling.yarn_beta_slow": "beta_slow",
     "rope.dimension_sections": "mrope_section",
 }
 #: The names under which the gguf package's table knows these.
@@ -154,13 +156,13 @@ def _named_views(model, architecture, is_merged):
         yield from ((f"blk.{layer}.ffn_{p}_exps.{suffix}", view) for p, view in parts.items())
 
 
-def tiny_gguf(architecture, formats=None, is_merged=False):
+def tiny_gguf(architecture, formats=None, is_merged=False, **changes):
     """A float model, and the metadata and tensors of a file with its values.
 
     `formats` is by a part of a tensor's name. Other matrices are Q8_0, but for the routers.
     """
     kind, settings = ARCHITECTURES[architecture]
-    config = transformers.AutoConfig.for_model(kind, **(_SIZES | settings))
+    config = transformers.AutoConfig.for_model(kind, **(_SIZES | settings | changes))
     model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager")
     tensors = {}
     for name, view in _named_views(model, architecture, is_merged):
@@ -173,12 +175,12 @@ def tiny_gguf(architecture, formats=None, is_merged=False):
     return model.eval(), metadata_of(config), tensors
 
 
-def write_gguf(path, architecture, metadata, tensors, **splitting):
-    writer = gguf.GGUFWriter(path, architecture, **splitting)
+def write_gguf(path, architecture, metadata, tensors, vocabulary=VOCABULARY, **options):
+    writer = gguf.GGUFWriter(path, architecture, **options)
     for key, value in metadata.items():
         writer.add_key_value(f"{architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
     writer.add_tokenizer_model("gpt2")
-    writer.add_token_list(VOCABULARY)
+    writer.add_token_list(vocabulary)
     writer.add_token_types([3] * 3 + [1] * (len(VOCABULARY) - 3))
     writer.add_token_merges(["h i"])
     writer.add_eos_token_id(0)

@@ -50,9 +50,10 @@ def _in_bytes(nibbles):
     return (nibbles[..., 0::2] + 16 * nibbles[..., 1::2]).to(torch.uint8)
 
 
-def _in_words(nibbles, order=range(8)):
-    """Nibble i of word j holds column 8j + order[i]."""
-    words = sum(nibbles[..., column::8] << 4 * i for i, column in enumerate(order))
+def _in_words(codes, order=None, bits=4):
+    """Code i of word j is that of column nj + order[i], where a word holds n."""
+    count = 32 // bits
+    words = sum(codes[..., c::count] << bits * i for i, c in enumerate(order or range(count)))
     return words.to(torch.int32).contiguous()
 
 
@@ -106,51 +107,62 @@ def nvfp4(is_modelopt):
     return layout
 
 
-def _int4_parts(rows, columns, group, dtype):
-    codes = torch.randint(16, (rows, columns))
-    scales = _draw(5e-3, 1.5e-2, rows, columns // group).to(dtype)
-    return codes, scales, torch.randint(5, 11, scales.shape)
+def _integer_parts(rows, columns, group, dtype, bits=4):
+    codes, middle = torch.randint(2**bits, (rows, columns)), 2 ** (bits - 1)
+    scales = (_draw(4e-2, 0.12, rows, math.ceil(columns / group)) / middle).to(dtype)
+    return codes, scales, middle + torch.randint(-3, 3, scales.shape)
 
 
-def _int4_values(codes, scales, zeros):
-    group = codes.shape[1] // scales.shape[1]
+def _integer_values(codes, scales, zeros, group):
     return (codes - _spread(zeros, 1, group, codes.shape)) * _spread(scales, 1, group, codes.shape)
 
 
-def compressed_int4(group, is_symmetric):
+def compressed_integers(group, is_symmetric, bits=4):
     def layout(rows, columns):
-        codes, scales, zeros = _int4_parts(rows, columns, group or columns, torch.bfloat16)
-        parts = {"weight_packed": _in_words(codes), "weight_scale": scales}
+        size = group or columns
+        codes, scales, zeros = _integer_parts(rows, columns, size, torch.bfloat16, bits)
+        parts = {"weight_packed": _in_words(codes, bits=bits), "weight_scale": scales}
         parts["weight_shape"] = torch.tensor([rows, columns])
         if is_symmetric:
-            return parts, _int4_values(codes, scales, torch.full_like(zeros, 8))
-        parts["weight_zero_point"] = _in_words(zeros.T).T.contiguous()
-        return parts, _int4_values(codes, scales, zeros)
+            zeros.fill_(2 ** (bits - 1))
+        else:
+            parts["weight_zero_point"] = _in_words(zeros.T, bits=bits).T.contiguous()
+        return parts, _integer_values(codes, scales, zeros, size)
 
     return layout
 
 
-def gptq(group, zero_offset):
+def gptq(group, is_first_form, bits=4):
     def layout(rows, columns):
-        codes, scales, zeros = _int4_parts(rows, columns, group or columns, torch.float16)
-        stored_zeros = zeros - zero_offset
-        stored_zeros[0, 0], stored_zeros[1, 0] = 0, 15
+        size = group or columns
+        codes, scales, zeros = _integer_parts(rows, columns, size, torch.float16, bits)
+        zeros[0, 0], zeros[2, 0] = 0, 2**bits - 1
+        ones = _in_words(torch.ones_like(zeros.T), bits=bits)
         parts = {
-            "qweight": _in_words(codes).T.contiguous(),
+            "qweight": _in_words(codes, bits=bits).T.contiguous(),
             "scales": scales.T.contiguous(),
-            "qzeros": _in_words(stored_zeros.T),
-            "g_idx": torch.arange(columns, dtype=torch.int32) // (group or columns),
+            # GPTQModel subtracts from each whole word.
+            "qzeros": _in_words(zeros.T, bits=bits) - is_first_form * ones,
+            "g_idx": torch.arange(columns, dtype=torch.int32) // size,
         }
-        return parts, _int4_values(codes, scales, stored_zeros + zero_offset)
+        return parts, _integer_values(codes, scales, zeros, size)
 
     return layout
 
 
 def awq(rows, columns):
-    codes, scales, zeros = _int4_parts(rows, columns, 64, torch.float16)
+    codes, scales, zeros = _integer_parts(rows, columns, 64, torch.float16)
     order = [0, 2, 4, 6, 1, 3, 5, 7]
     parts = {"qweight": _in_words(codes.T, order), "qzeros": _in_words(zeros.T, order)}
-    return parts | {"scales": scales.T.contiguous()}, _int4_values(codes, scales, zeros)
+    return parts | {"scales": scales.T.contiguous()}, _integer_values(codes, scales, zeros, 64)
+
+
+def with_zero_points(layout):
+    def written(rows, columns):
+        parts, weight = layout(rows, columns)
+        return parts | {"weight_zero_point": torch.zeros(rows, 1).to(torch.float8_e4m3fn)}, weight
+
+    return written
 
 
 def _compressed(format, **weights):
@@ -184,6 +196,22 @@ LAYOUTS = {
         _BLOCKS | {"weight_block_size": [1, 32]},
         fp8("weight_scale_inv", (1, 32), dtype=torch.uint8),
     ),
+    "mxfp8 in capitals": (
+        "mixtral",
+        {"quant_method": "MXFP8"},
+        fp8("weight_scale", (1, 32), dtype=torch.uint8),
+    ),
+    "fp8 of Mistral": ("mixtral", {"quant_method": "fp8"}, fp8("qscale_weight", (None, None), ())),
+    "fp8 with zero points": (
+        "mixtral",
+        _compressed("float-quantized", type="float", num_bits=8, strategy="channel"),
+        with_zero_points(fp8("weight_scale", (1, None))),
+    ),
+    "fp8 blocks of ModelOpt": (
+        "mixtral",
+        {"quant_method": "modelopt", "quant_algo": "FP8_PB_WO"},
+        fp8("weight_scale", (128, 128)),
+    ),
     "mxfp4 of gpt-oss": ("gpt_oss", {"quant_method": "mxfp4"}, None),
     "mxfp4 of DeepSeek": ("mixtral", _BLOCKS, deepseek_mxfp4),
     "mxfp4 compressed": ("qwen3_moe", _float4("mxfp4", 32), compressed_mxfp4),
@@ -198,18 +226,24 @@ LAYOUTS = {
         nvfp4(True),
     ),
     "nvfp4 compressed": ("qwen3_moe", _float4("nvfp4", 16), nvfp4(False)),
-    "int4": ("deepseek_v3", _int4(group_size=32, strategy="group"), compressed_int4(32, True)),
+    "int4": ("deepseek_v3", _int4(group_size=32, strategy="group"), compressed_integers(32, True)),
     "int4 with zeros": (
         "qwen3_moe",
         _int4(group_size=64, strategy="group", symmetric=False),
-        compressed_int4(64, False),
+        compressed_integers(64, False),
     ),
-    "int4 rows": ("mixtral", _int4(strategy="channel"), compressed_int4(None, True)),
-    "gptq": ("qwen3_moe", _GPTQ | {"group_size": 128}, gptq(128, 1)),
+    "int4 rows": ("mixtral", _int4(strategy="channel"), compressed_integers(None, True)),
+    "gptq": ("qwen3_moe", _GPTQ | {"group_size": 128}, gptq(128, True)),
     "gptq v2 rows": (
         "mixtral",
         _GPTQ | {"group_size": -1, "checkpoint_format": "gptq_v2"},
-        gptq(None, 0),
+        gptq(None, False),
+    ),
+    "gptq 8 bits": ("mixtral", _GPTQ | {"group_size": 64, "bits": 8}, gptq(64, True, 8)),
+    "packed int8 with zeros": (
+        "qwen3_moe",
+        _compressed("pack-quantized", type="int", num_bits=8, group_size=64, symmetric=False),
+        compressed_integers(64, False, 8),
     ),
     "awq": (
         "qwen3_moe",
@@ -236,21 +270,25 @@ def edit_config(folder, edit):
     (folder / "config.json").write_text(json.dumps(config))
 
 
-def write_checkpoint(folder, name, **settings):
-    """Returns transformers' own model of the checkpoint's values."""
+def write_checkpoint(folder, name, exceptions=None, **settings):
+    """Returns transformers' own model of the checkpoint's values.
+
+    `exceptions` has other layouts, or None for floats, by a part of a tensor's name.
+    """
     kind, quantization_config, layout = LAYOUTS[name]
     float_model(kind, **settings).save_pretrained(folder)
     published = {}
 
     def put_values(tensors):
         for key, tensor in tensors.items():
+            own = next((it for part, it in (exceptions or {}).items() if part in key), layout)
             if layout is None and re.search(r"experts\.\w+_proj$", key):
                 codes, exponents, weight = mxfp4_parts(*tensor.mT.shape)
                 published[f"{key}_blocks"] = codes.unflatten(-1, (-1, 16))
                 published[f"{key}_scales"] = exponents
                 tensors[key] = weight.mT.contiguous()
-            elif layout is not None and re.search(r"(_proj\w*|\.w\d)\.weight$", key):
-                parts, tensors[key] = layout(*tensor.shape)
+            elif own is not None and re.search(r"(_proj\w*|\.w\d)\.weight$", key):
+                parts, tensors[key] = own(*tensor.shape)
                 published.update({key.removesuffix("weight") + k: v for k, v in parts.items()})
             else:
                 published[key] = tensor

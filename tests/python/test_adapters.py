@@ -6,8 +6,11 @@ import peft
 import pytest
 import torch
 import transformers
+from gguf_models import tiny_gguf, write_gguf
 from published import TOKENS, float_model, logit_error, write_checkpoint
 from reference import relative_error
+from safetensors.torch import load_file, save_file
+from tiny_models import multimodal_model
 
 from halmoe.transformers import from_pretrained, prepare
 
@@ -75,11 +78,76 @@ def test_what_would_change_a_packed_weight_is_refused(tmp_path):
         with pytest.raises(RuntimeError, match="the experts cannot take an adapter"):
             attempt(from_pretrained(tmp_path))
     with pytest.raises(RuntimeError, match="modules_to_save"):
-        adapted(from_pretrained(tmp_path), modules_to_save=["lm_head"])
-    with pytest.raises(RuntimeError, match="cannot be read, changed or merged"):
-        adapted(from_pretrained(tmp_path)).merge_and_unload()
+        adapted(from_pretrained(tmp_path), modules_to_save=["mlp"])
     with pytest.raises(RuntimeError, match="would lack them"):
         adapted(from_pretrained(tmp_path, dense=False)).merge_and_unload().state_dict()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"modules_to_save": ["lm_head"]},
+        {"target_modules": ["q_proj", "lm_head"]},
+        {"trainable_token_indices": [5, 6]},
+        {"use_dora": True},
+        {},
+    ],
+)
+def test_an_adapter_that_also_saved_the_head_is_applied_whole(settings, tmp_path):
+    eager = write_checkpoint(tmp_path, "int4 rows")
+    eager.lm_head.weight.data.neg_()
+    expected = adapted(eager, **settings)
+    expected.save_pretrained(tmp_path / "adapter", save_embedding_layers=True)
+    for loaded in (
+        peft.PeftModel.from_pretrained(from_pretrained(tmp_path), tmp_path / "adapter"),
+        from_pretrained(tmp_path / "adapter"),
+    ):
+        assert logit_error(loaded, expected) < 1e-4
+
+
+def test_an_adapter_that_cannot_be_applied_whole_is_refused(tmp_path):
+    adapted(write_checkpoint(tmp_path, "int4 rows")).save_pretrained(tmp_path / "adapter")
+    path = tmp_path / "adapter/adapter_model.safetensors"
+    extra = {"base_model.model.score.weight": torch.ones(2)}
+    save_file({name: t.clone() for name, t in load_file(path).items()} | extra, path)
+    with pytest.raises(ValueError, match=r"no place for the adapter's score\.weight"):
+        from_pretrained(tmp_path / "adapter")
+    lora().save_pretrained(tmp_path / "adapter")
+    with pytest.raises(ValueError, match=r"is None in adapter_config\.json"):
+        from_pretrained(tmp_path / "adapter")
+
+
+def test_an_adapter_takes_a_gguf_file_for_its_base(tmp_path):
+    eager, metadata, tensors = tiny_gguf("qwen3moe")
+    write_gguf(tmp_path / "tiny.gguf", "qwen3moe", metadata, tensors)
+    expected = adapted(eager)
+    expected.save_pretrained(tmp_path / "adapter")
+    model = from_pretrained(tmp_path / "adapter", gguf_file=tmp_path / "tiny.gguf")
+    assert logit_error(model, expected) < 1e-4
+    adapted(from_pretrained(tmp_path / "tiny.gguf")).save_pretrained(tmp_path / "adapter")
+    assert logit_error(from_pretrained(tmp_path / "adapter"), expected) < 1e-4
+
+
+@pytest.mark.parametrize("targets", [["q_proj"], r".*language_model.*\.q_proj"])
+def test_an_adapter_moves_between_the_multimodal_and_the_text_class(targets, tmp_path):
+    whole, text = tmp_path / "whole", tmp_path / "text"
+    multimodal_model("qwen3_5_moe").save_pretrained(whole)
+    transformers.AutoModelForCausalLM.from_pretrained(whole).save_pretrained(text)
+    eager = transformers.AutoModelForImageTextToText.from_pretrained(whole)
+    expected = adapted(eager, target_modules=targets)
+    expected.save_pretrained(tmp_path / "adapter")
+    loaded = peft.PeftModel.from_pretrained(from_pretrained(whole), tmp_path / "adapter")
+    assert logit_error(loaded, expected) < 1e-4
+
+    expected.peft_config["default"].base_model_name_or_path = str(text)
+    expected.save_pretrained(tmp_path / "adapter")
+    on_text = from_pretrained(tmp_path / "adapter")
+    assert logit_error(on_text, expected) < 1e-4
+    if targets == ["q_proj"]:
+        on_text.save_pretrained(tmp_path / "of_text")
+        for base, adapter in ((text, "adapter"), (whole, "of_text")):
+            loaded = peft.PeftModel.from_pretrained(from_pretrained(base), tmp_path / adapter)
+            assert logit_error(loaded, expected) < 1e-4
 
 
 def test_trainer_runs_qlora_with_checkpointing(tmp_path):

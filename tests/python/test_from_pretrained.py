@@ -48,8 +48,8 @@ def test_a_layout_gives_eagers_logits_at_its_own_bit_width(layout, tmp_path):
         warnings.simplefilter("always")
         assert logit_error(from_pretrained(tmp_path, pack=False), eager) < 1e-4
     copies = [str(warning.message) for warning in said if "pack=False" in str(warning.message)]
-    if layout.startswith(("gptq", "awq")):
-        assert [layout.split()[0].upper() in message for message in copies] == [True]
+    if layout.startswith(("gptq", "awq", "packed")):
+        assert [layout.split()[0] in message.lower() for message in copies] == [True]
     else:
         assert not copies
 
@@ -167,8 +167,25 @@ def test_quantize_converts_each_kind_of_weight(source, formats, tmp_path):
         model = prepare(copy.deepcopy(eager), quantize, dense=True)
     else:
         model = from_pretrained(tmp_path, quantize=quantize)
-    assert logit_error(model, eager) > 1e-3
+    if source == "fp8 blocks" and quantize == "q8_0":  # Only the head is wider than that.
+        eager.lm_head.weight.data = halmoe.quantize(eager.lm_head.weight.data, "q8_0").dequantize()
+        formats = {}
+    else:
+        assert logit_error(model, eager) > 1e-3
     assert logit_error(model, rounded(eager, formats)) < 1e-4
+
+
+def test_quantize_leaves_narrower_weights_and_fits_odd_widths_with_one_warning(tmp_path):
+    eager = write_checkpoint(tmp_path, "mxfp4 of gpt-oss")
+    model = from_pretrained(tmp_path, quantize={"gate_up": "q4_k", "down": "q4_k"})
+    assert logit_error(model, eager) < 1e-4
+
+    eager = float_model("mixtral", hidden_size=96, intermediate_size=40)
+    eager.save_pretrained(tmp_path)
+    with pytest.warns(UserWarning, match="take q5_0 for q4_k; .* not converted to q4_k") as said:
+        model = from_pretrained(tmp_path, quantize="q4_k")
+    assert len(said) == 1
+    assert logit_error(model, rounded(eager, {"gate_up": "q5_0", "dense": "q5_0"})) < 1e-4
 
 
 def test_dense_takes_attention_shared_experts_and_the_head_but_no_router():
@@ -176,7 +193,9 @@ def test_dense_takes_attention_shared_experts_and_the_head_but_no_router():
     settings |= {"shared_expert_intermediate_size": 40, "vocab_size": 99, "hidden_size": 64}
     config = transformers.AutoConfig.for_model("qwen2_moe", **settings)
     model = transformers.AutoModelForCausalLM.from_config(config)
-    with pytest.warns(UserWarning, match=r"1 dense layers, such as .*down_proj, are not converted"):
+    with pytest.warns(
+        UserWarning, match=r"1 weights, such as .*down_proj.weight, are not converted"
+    ):
         prepare(model, "q8_0", dense=True)
     layer = [f"self_attn.{part}_proj" for part in "qkvo"]
     layer += [f"mlp.shared_expert.{part}_proj" for part in ("gate", "up", "down")]
@@ -220,9 +239,7 @@ def test_a_loaded_model_copies_and_compiles_but_does_not_save(tmp_path):
     with pytest.raises(RuntimeError, match="would lack them"):
         model.save_pretrained(tmp_path / "saved")
     with pytest.raises(RuntimeError, match="cannot be loaded"):
-        model.load_state_dict({"lm_head.weight": eager.lm_head.weight}, strict=False)
-    with pytest.raises(RuntimeError, match="weight is packed"):
-        model.lm_head.weight.sum()
+        experts_in(model)[0].load_state_dict(experts_in(eager)[0].state_dict())
     with pytest.raises(TypeError, match="in memory only"):
         pickle.dumps(model)
 
@@ -246,7 +263,7 @@ def test_on_a_device_only_the_experts_stay_in_host_memory(layout, tmp_path):
     model = from_pretrained(tmp_path, device_map="cuda")
     assert {parameter.device.type for parameter in model.parameters()} == {"cuda"}
     assert not packed_linears(model)
-    assert not any(hasattr(experts, "down_proj") for experts in experts_in(model))
+    assert not any("experts" in name for name, _ in model.named_parameters())
     assert logit_error(model, eager) < 1e-4
 
     for each in (model, eager):

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 import transformers
-from published import edit_config, edit_tensors, float_model, write_checkpoint
+from published import edit_config, edit_tensors, float_model, logit_error, write_checkpoint
 from tiny_models import batch, experts_in
 from transformers.quantizers.quantizer_finegrained_fp8 import FineGrainedFP8HfQuantizer
 
@@ -63,7 +63,19 @@ def test_a_missing_or_wrong_tensor(layout, name, spoil, tmp_path):
     ("layout", "settings", "text"),
     [
         ("gptq", {"quant_method": "hqq"}, "quant_method is 'hqq'"),
-        ("gptq", {"bits": 8}, "bits is 8"),
+        ("gptq", {"bits": 3}, "bits is 3"),
+        ("gptq", {"sym": True}, "qzeros does not decode to 8"),
+        ("gptq", {"adapter": {"name": "lora"}}, "setting adapter"),
+        (
+            "gptq",
+            {"quant_method": "auto-round", "rotation_config": {"size": 32}},
+            "rotation_config",
+        ),
+        (
+            "gptq",
+            {"quant_method": "auto-round", "packing_format": "mlx"},
+            "packing_format is 'mlx'",
+        ),
         ("gptq", {"checkpoint_format": "marlin"}, "checkpoint_format is 'marlin'"),
         ("gptq", {"group_size": 0}, "group_size has the size 0"),
         ("gptq", None, "qweight is quantised, but quant_method is None"),
@@ -73,7 +85,7 @@ def test_a_missing_or_wrong_tensor(layout, name, spoil, tmp_path):
         ("fp8 blocks", None, "weight is FP8"),
         ("nvfp4 ModelOpt", {"quant_algo": "INT4_AWQ"}, "quant_algo is 'INT4_AWQ'"),
         ("int4", {"format": "marlin-24"}, "format is 'marlin-24'"),
-        ("int4", {"config_groups": {"a": {"weights": {"num_bits": 8}}}}, "num_bits is 8"),
+        ("int4", {"config_groups": {"a": {"weights": {"num_bits": 2}}}}, "num_bits is 2"),
         ("int4", {"transform_config": {"config_groups": {"R1": {}}}}, "transform_config"),
     ],
 )
@@ -126,6 +138,20 @@ def test_a_truncated_or_absent_file(tmp_path):
         from_pretrained(tmp_path)
 
 
+def test_a_file_of_another_kind_is_not_called_damaged(tmp_path):
+    eager = float_model("mixtral", num_hidden_layers=1)
+    eager.config.save_pretrained(tmp_path)
+    path = tmp_path / "pytorch_model.bin"
+    torch.save(eager.state_dict(), path, _use_new_zipfile_serialization=False)
+    with pytest.raises(ValueError, match="older format"):
+        from_pretrained(tmp_path)
+    assert logit_error(from_pretrained(tmp_path, weights_only=False), eager) < 1e-4
+    for name in ("pytorch_model.bin", "model.safetensors", "model.gguf"):
+        (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\nsize 9\n")
+        with pytest.raises(ValueError, match=f"{name} is a Git LFS pointer"):
+            from_pretrained(tmp_path / name if name.endswith("gguf") else tmp_path)
+
+
 @pytest.mark.parametrize(
     ("options", "text"),
     [
@@ -133,7 +159,8 @@ def test_a_truncated_or_absent_file(tmp_path):
         ({"quantize": {"up": "q8_0"}}, "has the key 'up'"),
         ({"quantize": {"down": "q9"}}, r"quantize\['down'\] is 'q9'"),
         ({"quantize": {"dense": "q8_0"}, "dense": False}, "needs dense=True"),
-        ({"quantize": "q4_k"}, "widths 256 and 128, but q4_k needs multiples of 256"),
+        ({"num_hidden_layers": 10**9}, "num_hidden_layers is 1000000000"),
+        ({"tp_size": 2}, "does not take tp_size"),
         ({"precision": "int4"}, "precision is 'int4'"),
         ({"dtype": torch.float64}, "dtype is torch.float64"),
         ({"device_map": {"lm_head": "disk"}}, "must name the CPU or one CUDA device"),

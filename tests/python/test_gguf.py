@@ -158,7 +158,7 @@ def test_the_chat_needs_only_the_file(tmp_path, monkeypatch, capsys):
     prompt = torch.tensor([[VOCABULARY.index(t) for t in ("<user>", "hi", "<end>", "<bot>")]])
     expected = tokenizer.decode(eager.generate(prompt, max_new_tokens=4)[0, 4:], True)
 
-    run_chat(monkeypatch, b"hi\r\n\nhi", tmp_path, "--gguf-file=tiny.gguf", "--max-tokens=4")
+    run_chat(monkeypatch, b"hi\r\n\nhi", tmp_path / "tiny.gguf", "--max-tokens=4")
     printed = capsys.readouterr().out
     assert f"]\n{expected}\n[prompt of 4 at " in printed
     figures = (

@@ -212,8 +212,7 @@ def test_a_quantised_model_is_eager_on_the_dequantised_weights(kind, format):
         prepare(model, quantize=format)
 
 
-def test_widths_that_fit_no_block_leave_the_model_whole():
-    model = tiny_model()
-    with pytest.raises(ValueError, match="widths 64 and 40, but q4_0 needs multiples of 32"):
-        prepare(model, quantize="q4_0")
-    assert all(hasattr(experts, "down_proj") for experts in experts_in(model))
+def test_widths_that_fit_no_block_stay_in_floats():
+    with pytest.warns(UserWarning, match=r"2 weights, such as .*down_proj, are not converted"):
+        model = prepare(tiny_model(), quantize={"down": "q4_0"})
+    assert relative_error(logits(model), logits(tiny_model(implementation="eager"))) < 1e-4

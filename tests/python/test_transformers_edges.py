@@ -144,7 +144,7 @@ def test_experts_under_an_unmerged_adapter_are_not_packed():
     expected = logits(model)
     with pytest.warns(UserWarning, match="an adapter that is not merged wraps it"):
         prepare(model)
-    assert [hasattr(experts, "down_proj") for experts in experts_in(model)] == [True, False]
+    assert ["down_proj" in experts._parameters for experts in experts_in(model)] == [True, False]
     assert relative_error(logits(model), expected) < 1e-4
 
 
@@ -173,16 +173,10 @@ def test_weights_of_a_class_that_lacks_our_operators_are_refused_by_name(activat
         experts(*batch(9))
 
 
-def narrower(experts):
-    experts.gate_up_proj.data = experts.gate_up_proj.data[:, :48]
-    experts.down_proj.data = experts.down_proj.data[..., :24]
-
-
 @torch.no_grad()
 @pytest.mark.parametrize(
     ("spoil", "reason"),
     [
-        (narrower, "widths 64 and 24"),
         (lambda experts: experts.down_proj[-1, -1].fill_(torch.nan), "finite"),
         (lambda experts: experts.gate_up_proj[-1, -1].fill_(-1e6), "q4_0"),
         (lambda experts: setattr(experts.down_proj, "data", experts.down_proj[:7]), "down"),
@@ -193,7 +187,7 @@ def test_prepare_checks_every_layer_before_it_changes_one(spoil, reason):
     spoil(experts_in(model)[-1])
     with pytest.raises(ValueError, match=rf"prepare: model\.layers\.1\..* cannot be .*{reason}"):
         prepare(model, "q4_0")
-    assert all(hasattr(experts, "down_proj") for experts in experts_in(model))
+    assert all("down_proj" in experts._parameters for experts in experts_in(model))
     assert model.config._experts_implementation == "eager"
 
 

@@ -26,6 +26,7 @@ MODELS = {
     | {"first_k_dense_replace": 0, "kv_lora_rank": 16, "q_lora_rank": 16, "v_head_dim": 16}
     | {"qk_rope_head_dim": 8, "qk_nope_head_dim": 8},
     "granitemoe": {"num_local_experts": 8},
+    "minimax_m2": {"num_local_experts": 8, "head_dim": 16},
     "lfm2_moe": {"num_experts": 8, "moe_intermediate_size": 40, "num_dense_layers": 0}
     | {"layer_types": ["conv", "full_attention"]},
     "gpt_oss": {"num_local_experts": 8, "head_dim": 16},
@@ -51,6 +52,32 @@ def tiny_model(kind="mixtral", implementation="halmoe", **settings):
     config = transformers.AutoConfig.for_model(kind, **(COMMON | MODELS[kind] | settings))
     model = transformers.AutoModelForCausalLM.from_config(
         config, experts_implementation=implementation
+    )
+    for experts in experts_in(model):
+        for parameter in experts.parameters():
+            torch.nn.init.normal_(parameter, std=0.15)
+    return model.eval()
+
+
+def multimodal_model(kind):
+    """Qwen3-VL-MoE or Qwen3.5-MoE, with its vision tower."""
+    torch.manual_seed(0)
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [3, 3, 2]}
+    text = COMMON | {"num_experts": 8, "moe_intermediate_size": 40, "head_dim": 16}
+    text |= {"rope_parameters": rope | {"partial_rotary_factor": 1.0}}
+    vision = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+    vision |= {"out_hidden_size": 64, "patch_size": 4, "num_position_embeddings": 16}
+    if kind == "qwen3_5_moe":
+        text |= {"layer_types": ["linear_attention", "full_attention"]}
+        text |= {"shared_expert_intermediate_size": 32, "linear_key_head_dim": 8}
+        text |= {"linear_value_head_dim": 8}
+    else:
+        vision |= {"deepstack_visual_indexes": [0]}
+    config = transformers.AutoConfig.for_model(
+        kind, text_config=text, vision_config=vision, image_token_id=2
+    )
+    model = transformers.AutoModelForImageTextToText.from_config(
+        config, experts_implementation="eager"
     )
     for experts in experts_in(model):
         for parameter in experts.parameters():

@@ -27,6 +27,7 @@ def load(arguments: argparse.Namespace) -> tuple[Any, Any]:
     from transformers import AutoTokenizer
 
     import halmoe.transformers
+    from halmoe.transformers._loading.adapters import tokenizer_source
 
     model = halmoe.transformers.from_pretrained(
         arguments.name,
@@ -37,8 +38,9 @@ def load(arguments: argparse.Namespace) -> tuple[Any, Any]:
         dtype=arguments.dtype,
         device_map=arguments.device,
     )
-    source = {"gguf_file": arguments.gguf_file} if arguments.gguf_file else {}
-    return model, AutoTokenizer.from_pretrained(arguments.name, **source)
+    return model, AutoTokenizer.from_pretrained(
+        **tokenizer_source(arguments.name, arguments.gguf_file)
+    )
 
 
 def context_of(config: Any) -> int:

@@ -4,15 +4,39 @@ The back end reads a model's expert weights in place. `prepare` packs them, for 
 `from_pretrained` loads a checkpoint straight into that form, at its own bit width.
 """
 
+import importlib as _importlib
+import typing as _typing
+import warnings as _warnings
+
 from transformers.integrations.moe import ExpertsInterface as _ExpertsInterface
 
-from halmoe.transformers import _advice, _backend
-from halmoe.transformers._loading import gguf_tokenizer as _gguf_tokenizer
-from halmoe.transformers._loading.pretrained import from_pretrained
-from halmoe.transformers._prepare import prepare
+from halmoe.transformers import _backend
+
+if _typing.TYPE_CHECKING:
+    from halmoe.transformers._loading.pretrained import from_pretrained
+    from halmoe.transformers._prepare import prepare
+
+# Everything but the back end uses private names of transformers, which a release may move. So the
+# rest is imported on first use, or is allowed to fail.
+_MODULES = {"from_pretrained": "_loading.pretrained", "prepare": "_prepare"}
+_EXTRAS = {"_advice": "its advice on checkpoints", "_loading.gguf_tokenizer": "GGUF tokenizers"}
 
 __all__ = ["from_pretrained", "prepare"]
 
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 _ExpertsInterface.register("halmoe", _backend.forward)
-_advice.register()
-_gguf_tokenizer.register_granite()
+for _module, _purpose in _EXTRAS.items():
+    try:
+        _importlib.import_module(f"{__name__}.{_module}").register()
+    except (ImportError, AttributeError) as _error:
+        _warnings.warn(f"halmoe could not register {_purpose}: {_error}", stacklevel=2)

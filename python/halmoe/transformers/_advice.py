@@ -1,4 +1,4 @@
-"""Points to `from_pretrained` when the back end alone is asked to run a quantised checkpoint."""
+"""Speaks up when the back end alone is asked to run a model whose experts it will not run."""
 
 from __future__ import annotations
 
@@ -11,16 +11,27 @@ from transformers.integrations.finegrained_fp8 import FP8ExpertsInterface
 _ADVICE = "Load it with halmoe.transformers.from_pretrained, which keeps their bit width."
 
 
-def _warn_while_building(parent: Any, name: str, module: Any) -> None:
+def _warn_while_building(parent: Any, name: str, child: Any) -> None:
     """Afterwards is too late: transformers forgets that a model it has widened was quantised."""
-    config = getattr(module, "__dict__", {}).get("config") if name == "experts" else None
-    is_ours = getattr(config, "_experts_implementation", None) == "halmoe"
-    if is_ours and getattr(config, "quantization_config", None):
-        warnings.warn(
-            'halmoe: with experts_implementation="halmoe", transformers widens the experts of a '
-            f"quantised checkpoint, or runs them itself. {_ADVICE}",
-            stacklevel=1,  # One place, so that it is shown once and not for each layer.
+    config = vars(parent).get("config")
+    if child is None or getattr(config, "_experts_implementation", None) != "halmoe":
+        return
+    found = [part for path, part in child.named_modules() if path.endswith(".experts")]
+    if not found:
+        return
+    if not any(hasattr(experts, "has_gate") for experts in found):
+        message = (
+            f'experts_implementation="halmoe" has no effect on {type(found[0]).__name__}, which '
+            "does not use transformers' experts interface."
         )
+    elif getattr(config, "quantization_config", None):
+        message = (
+            'with experts_implementation="halmoe", transformers widens the experts of a '
+            f"quantised checkpoint, or runs them itself. {_ADVICE}"
+        )
+    else:
+        return
+    warnings.warn(f"halmoe: {message}", stacklevel=1)  # One place, so that it is shown once.
 
 
 def _refuse_fp8(experts: Any, *unused: Any, **options: Any) -> NoReturn:

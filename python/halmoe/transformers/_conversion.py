@@ -16,15 +16,25 @@ Weight: TypeAlias = Tensor | halmoe.QuantizedTensor
 #: [E, N, K], or a list of E matrices.
 Stack: TypeAlias = Weight | list[Weight]
 
-
-def block_width(format: WrittenFormat) -> int:
-    """A weight's last axis must be a multiple of this to be written in the format."""
-    return 1 if format == "fp8" else 256 if format.endswith("_k") else 32
+#: For a width that is no multiple of 256: the format with blocks of 32 that loses no more.
+_SHORTER_BLOCKS: dict[str, WrittenFormat] = {"q4_k": "q5_0", "q5_k": "q8_0", "q6_k": "q8_0"}
 
 
-def check_values(weight: Tensor, format: WrittenFormat) -> None:
+def bits_of(format: str) -> int:
+    """Of one code. Every format's name has that as its first digit."""
+    return next(int(character) for character in format if character.isdigit())
+
+
+def fitting_format(format: WrittenFormat | None, width: int) -> WrittenFormat | None:
+    """What a weight whose last axis is `width` takes for `format`. None leaves it as it is."""
+    if format in _SHORTER_BLOCKS and width % 256:
+        format = _SHORTER_BLOCKS[format]
+    return format if format == "fp8" or width % 32 == 0 else None
+
+
+def check_values(weight: Tensor, format: WrittenFormat | None) -> None:
     """A format that takes a weight's two extremes takes all of it. NaN counts as both."""
-    if weight.numel() > 0:
+    if (format := fitting_format(format, weight.shape[-1])) and weight.numel() > 0:
         extremes = torch.stack([weight.amin(), weight.amax()])
         page_out(weight)
         halmoe.quantize(extremes[:, None].expand(2, weight.shape[-1]), format)
@@ -40,7 +50,11 @@ def widened(weight: Stack, dtype: torch.dtype) -> Tensor:
 
 
 def quantized(weight: Stack, format: WrittenFormat | None) -> Any:
-    if format is None or getattr(weight, "format", None) == format:
+    """A weight that is quantised as narrowly already, or more so, is returned as it is."""
+    first = weight[0] if isinstance(weight, list) else weight
+    format = fitting_format(format, first.shape[-1])
+    is_quantized = isinstance(first, halmoe.QuantizedTensor)
+    if format is None or (is_quantized and bits_of(first.format) <= bits_of(format)):  # type: ignore[union-attr]
         return weight
     if isinstance(weight, Tensor):
         return halmoe.quantize(aligned(weight), format)

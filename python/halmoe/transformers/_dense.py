@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections import Counter
 from typing import Any
 
@@ -13,7 +12,8 @@ from torch import Tensor
 import halmoe
 from halmoe._types import WrittenFormat
 from halmoe.torch._operator import aligned
-from halmoe.transformers._conversion import Weight, block_width, quantized
+from halmoe.transformers._conversion import Weight, fitting_format, quantized
+from halmoe.transformers._frozen import take_over
 from halmoe.transformers._linear import PackedLinear, TiedLinear
 from halmoe.transformers._mapped import page_out
 from halmoe.transformers._settings import Settings
@@ -63,33 +63,18 @@ def shared_parameters(model: torch.nn.Module) -> set[Tensor]:
 
 
 def format_for(linear: Any, settings: Settings) -> WrittenFormat | None:
-    format = settings.formats.get("dense")
-    return None if format is None or linear.in_features % block_width(format) else format
-
-
-def warn_of_odd_widths(layers: dict[str, Any], settings: Settings) -> None:
-    format = settings.formats.get("dense")
-    odd = [name for name, linear in layers.items() if format_for(linear, settings) != format]
-    if format is not None and odd:
-        warnings.warn(
-            f"halmoe: {len(odd)} dense layers, such as {odd[0]}, are not converted to {format}, "
-            f"because their width is no multiple of {block_width(format)}",
-            stacklevel=2,
-        )
+    return fitting_format(settings.formats.get("dense"), linear.in_features)
 
 
 def pack_weight(
     linear: Any, settings: Settings, weight: Weight, input_order: Tensor | None = None
 ) -> None:
-    """The module keeps its identity, and so its hooks and its place in the model."""
-    frozen = quantized(weight, format_for(linear, settings))
+    frozen = quantized(weight, settings.formats.get("dense"))
     if settings.pack:
         frozen = halmoe.PackedWeights(frozen, precision=settings.precision)
-    linear.register_buffer("_like", linear.weight.new_empty(0).detach(), persistent=False)
-    del linear.weight
-    linear.__class__ = PackedLinear
-    linear._halmoe_packed, linear._input_order = aligned(frozen), input_order
-    linear._precision = settings.precision
+    take_over(linear, PackedLinear, ["weight"])
+    linear._halmoe_packed, linear._halmoe_order = aligned(frozen), input_order
+    linear._halmoe_precision = settings.precision
 
 
 def pack_parameter(linear: Any, settings: Settings, is_shared: bool) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import halmoe
 from halmoe.torch._operator import fake, operator
-from halmoe.transformers._linear import unreadable_weight
+from halmoe.transformers._frozen import PackedDense, take_over
 
 
 @operator("dequantize_rows")
@@ -23,24 +23,20 @@ def _(blocks: Tensor, format: str, width: int) -> Tensor:
     return blocks.new_empty((*blocks.shape[:-1], width), dtype=torch.float32)
 
 
-class QuantizedEmbedding(torch.nn.Embedding):
+class QuantizedEmbedding(PackedDense, torch.nn.Embedding):  # type: ignore[override]
+    _plain_class = torch.nn.Embedding
     #: [vocabulary, bytes of a row]. It is no buffer, because it has to stay on the CPU.
     _halmoe_packed: Tensor
-    _format: str
-    #: An empty buffer, which follows `model.to`.
-    _like: Tensor
+    _halmoe_format: str
 
-    @property
-    def weight(self) -> Tensor:  # type: ignore[override]
-        return unreadable_weight((self.num_embeddings, self.embedding_dim), self._like)
+    def decoded(self) -> Tensor:
+        return _dequantize_rows(self._halmoe_packed, self._halmoe_format, self.embedding_dim)
 
     def forward(self, input: Tensor) -> Tensor:
         blocks = torch.nn.functional.embedding(input.cpu(), self._halmoe_packed)
-        return _dequantize_rows(blocks, self._format, self.embedding_dim).to(self._like)
+        return _dequantize_rows(blocks, self._halmoe_format, self.embedding_dim).to(self._like)
 
 
 def keep_quantized(embedding: Any, table: halmoe.QuantizedTensor) -> None:
-    embedding.register_buffer("_like", embedding.weight.new_empty(0).detach(), persistent=False)
-    del embedding.weight
-    embedding.__class__ = QuantizedEmbedding
-    embedding._halmoe_packed, embedding._format = table.data, table.format
+    take_over(embedding, QuantizedEmbedding, ["weight"])
+    embedding._halmoe_packed, embedding._halmoe_format = table.data, table.format

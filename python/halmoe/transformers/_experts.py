@@ -10,16 +10,13 @@ import torch
 import halmoe
 from halmoe.torch._operator import aligned
 from halmoe.transformers._backend import parameter_names, projections_of
-from halmoe.transformers._conversion import (
-    Stack,
-    block_width,
-    check_values,
-    quantized,
-)
+from halmoe.transformers._conversion import Stack, check_values, quantized
 from halmoe.transformers._errors import refusal
 from halmoe.transformers._formula import fused_options
+from halmoe.transformers._frozen import take_over
 from halmoe.transformers._in_place import ExpertsInPlace
 from halmoe.transformers._mapped import page_out
+from halmoe.transformers._packed_experts import packed_class
 from halmoe.transformers._settings import Settings
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -44,17 +41,6 @@ def obstacle(experts: Any) -> str | None:
     return None if fused_options(experts) else "it has a function or a hook of its own to run"
 
 
-def check_widths(experts: Any, settings: Settings) -> None:
-    _, model_width, expert_width = projections_of(experts).down.shape
-    for kind, width in (("gate_up", model_width), ("down", expert_width)):
-        format = settings.formats.get(kind)
-        if format is not None and width % block_width(format):
-            raise ValueError(
-                f"{type(experts).__name__} has the widths {model_width} and {expert_width}, "
-                f"but {format} needs multiples of {block_width(format)}"
-            )
-
-
 def check_parameters(experts: Any, settings: Settings) -> None:
     """Raises what `pack_parameters` would, without the memory that packing takes."""
     layer = projections_of(experts)
@@ -65,10 +51,8 @@ def check_parameters(experts: Any, settings: Settings) -> None:
     no_tokens = np.empty((0, layer.gate_up.shape[-1]), np.float32)
     no_ids, no_weights = np.empty((0, 0), np.int32), np.empty((0, 0), np.float32)
     halmoe.moe(no_tokens, no_ids, no_weights, **shapes, **(fused_options(experts) or {}))
-    check_widths(experts, settings)
     for kind in ("gate_up", "down"):
-        if kind in settings.formats:
-            check_values(getattr(layer, kind), settings.formats[kind])
+        check_values(getattr(layer, kind), settings.formats.get(kind))
 
 
 def _refuse_other_formulas(experts: Any, arguments: Any) -> None:
@@ -107,8 +91,7 @@ def pack_weights(
         experts._halmoe_packed, experts._halmoe_options = packed, formula
         experts.config._experts_implementation = "halmoe"
         experts.register_forward_pre_hook(_refuse_other_formulas)
-        for name in parameter_names(experts):
-            delattr(experts, name)
+        take_over(experts, packed_class(experts.__class__), parameter_names(experts))
 
 
 def pack_parameters(sharers: list[Any], settings: Settings) -> None:

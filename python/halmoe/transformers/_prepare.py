@@ -14,8 +14,10 @@ from halmoe.transformers._backend import parameter_names
 from halmoe.transformers._conversion import check_values
 from halmoe.transformers._errors import prefixed, refusal
 from halmoe.transformers._formula import fused_options
-from halmoe.transformers._guards import guard, is_packed
+from halmoe.transformers._frozen import is_packed
+from halmoe.transformers._guards import guard
 from halmoe.transformers._settings import Quantize, Settings, checked_settings
+from halmoe.transformers._widths import warn_of_odd_widths
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
@@ -63,11 +65,9 @@ def _checked_dense_layers(model: torch.nn.Module, settings: Settings) -> list[An
     ):
         raise refusal("they cannot be quantised now")
     layers = {name: m for name, m in _dense.dense_layers(model).items() if m.weight.is_cpu}
-    _dense.warn_of_odd_widths(layers, settings)
     for name, linear in layers.items():
-        if format := _dense.format_for(linear, settings):
-            with prefixed(f"{name} cannot be packed"):
-                check_values(linear.weight, format)
+        with prefixed(f"{name} cannot be packed"):
+            check_values(linear.weight, settings.formats.get("dense"))
     return list(layers.values())
 
 
@@ -92,6 +92,7 @@ def prepare(
         settings = checked_settings(quantize, precision, dense=dense)
         groups = _checked_experts(model, settings)
         linears = _checked_dense_layers(model, settings) if dense else []
+        warn_of_odd_widths(model, settings)
         try:
             for sharers in tqdm(groups, desc="Packing experts"):
                 _experts.pack_parameters(sharers, settings)

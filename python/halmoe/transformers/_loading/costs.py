@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from halmoe.transformers._conversion import fitting_format
 from halmoe.transformers._dense import dense_layers, format_for
 from halmoe.transformers._formula import fused_options
 from halmoe.transformers._loading.plan import Plan, experts_by_weight
@@ -39,7 +40,7 @@ def _widened_tensors(model: Any, plan: Plan, settings: Settings) -> list[tuple[S
             continue
         if experts is not None:
             kind = "down" if piece.parameter.endswith("down_proj") else "gate_up"
-            is_converted = kind in settings.formats
+            is_converted = bool(fitting_format(settings.formats.get(kind), stored.shape[-1]))
             has_k_last = stored.has_k_last or not experts.is_transposed
             is_readable = has_k_last and piece.parameter in plan.held
         else:

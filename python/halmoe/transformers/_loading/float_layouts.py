@@ -37,14 +37,19 @@ def fp8(planes: Planes, name: str, scales_name: str, scheme: Scheme) -> Stored:
         # A file may leave out the trailing axes that have one scale.
         for kept in range(0 if grid == (1, 1) else 1 if grid[1] == 1 else 2, 3):
             block_of_shape[(*experts, *grid[:kept])] = height, width
+        block_of_shape[(*experts, grid[0], 1, grid[1], 1)] = height, width  # As ModelOpt has them.
+        if grid == (1, 1):
+            block_of_shape[()] = height, width  # One for all experts.
     scales = planes.take(scales_name, FLOATS + _EXPONENTS, *block_of_shape)
     block = block_of_shape[tuple(scales.shape)]
 
     def read() -> QuantizedTensor:
-        grid = _as_floats(aligned(scales)).reshape(*experts, math.ceil(rows / block[0]), -1)
+        grid = _as_floats(aligned(scales))
+        grid = grid.expand(experts) if grid.ndim == 0 else grid
+        grid = grid.reshape(*experts, math.ceil(rows / block[0]), -1)
         return QuantizedTensor.from_fp8(values, grid, block)
 
-    return Stored(name, tuple(values.shape), (values, scales), read)
+    return Stored(name, tuple(values.shape), (values, scales), read, bits=8)
 
 
 def mxfp4(planes: Planes, name: str, scales_name: str) -> Stored:
@@ -54,7 +59,9 @@ def mxfp4(planes: Planes, name: str, scales_name: str) -> Stored:
         raise ValueError(f"{name} has the shape {list(codes.shape)}, which is not in runs of 32")
     codes = codes.flatten(2) if codes.ndim == 4 else codes
     *rows, width = codes.shape
-    scales = planes.take(scales_name, _EXPONENTS, (*rows, width // 16)).view(torch.uint8)
+    shape = (*rows, width // 16)
+    scales = planes.take(scales_name, _EXPONENTS, shape, (math.prod(shape), 1))
+    scales = scales.view(torch.uint8).reshape(shape)
 
     def read() -> QuantizedTensor:
         return QuantizedTensor.from_mxfp4(codes, scales)
@@ -64,13 +71,13 @@ def mxfp4(planes: Planes, name: str, scales_name: str) -> Stored:
 
 def nvfp4(planes: Planes, name: str, scales_name: str, global_name: str, divides: bool) -> Stored:
     """ModelOpt's global scale multiplies, and compressed-tensors' `divides`."""
-    codes = planes.take_codes(name, [torch.uint8], 2)
-    rows, width = codes.shape
-    scales = planes.take(scales_name, [torch.float8_e4m3fn], (rows, math.ceil(width / 8)))
-    global_scale = planes.take(global_name, FLOATS, (), (1,))
+    codes = planes.take_codes(name, [torch.uint8], 2, 3)
+    *rows, width = codes.shape
+    scales = planes.take(scales_name, [torch.float8_e4m3fn], (*rows, math.ceil(width / 8)))
+    global_scale = planes.take(global_name, FLOATS, (), (1,), rows[:-1])
 
     def read() -> QuantizedTensor:
-        factor = aligned(global_scale).float().reshape(())
+        factor = aligned(global_scale).float()
         return QuantizedTensor.from_nvfp4(codes, scales, 1 / factor if divides else factor)
 
-    return Stored(name, (rows, 2 * width), (codes, scales), read)
+    return Stored(name, (*rows, 2 * width), (codes, scales), read)

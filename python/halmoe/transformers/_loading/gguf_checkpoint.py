@@ -3,87 +3,87 @@
 from __future__ import annotations
 
 import re
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from halmoe import QuantizedTensor
-from halmoe._types import Format
-from halmoe.transformers._conversion import Weight, widened
+from halmoe.transformers._conversion import widened
 from halmoe.transformers._loading.files import Files
-from halmoe.transformers._loading.gguf_config import config_of
-from halmoe.transformers._loading.gguf_file import decoder, mapped_bytes, read_gguf
+from halmoe.transformers._loading.gguf_config import config_of, with_rope_factors
+from halmoe.transformers._loading.gguf_file import mapped_bytes, read_gguf
 from halmoe.transformers._loading.gguf_names import Repair, name_in_file, repair_of
+from halmoe.transformers._loading.gguf_tensors import FLOATS, Rows, stored_from
 from halmoe.transformers._loading.stored import Piece, Stored, some_of, warn
 
-_FLOATS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-_BLOCK_FORMATS = {name for names in get_args(Format) for name in get_args(names) or [names]}
-
-
-def _stored(tensor: Any, repair: Repair, half: int | None = None) -> Stored:
-    """With `half`, the gate or the up projection of a merged tensor, which has the gate first."""
-    format, plane = tensor.tensor_type.name.lower(), mapped_bytes(tensor)
-    rows = plane if half is None else plane.chunk(2, -2)[half]
-    shape = (*rows.shape[:-1], int(tensor.shape[0]))  # GGUF lists the innermost axis first.
-    if repair.rows is not None and shape[0] != len(repair.rows):
-        raise ValueError(f"{tensor.name} has {shape[0]} rows, but must have {len(repair.rows)}")
-    is_float = format in _FLOATS
-    is_lacking = not is_float and format not in _BLOCK_FORMATS
-    decode = decoder(tensor) if is_lacking else None
-
-    def read() -> Weight:
-        data = rows.view(_FLOATS[format]) if is_float else rows
-        data = data if repair.rows is None else data[repair.rows]
-        if decode is not None:
-            return decode(data)
-        return data if is_float else QuantizedTensor(data, format, shape)
-
-    return Stored(
-        tensor.name,
-        shape,
-        (plane,),
-        read,
-        is_quantized=not is_float,
-        is_gguf=True,
-        has_k_last=True,
-        copied_layout="" if repair.rows is None else "GGUF's reordered attention rows",
-        lacking_format=format if is_lacking else "",
-        columns=repair.columns,
-    )
+_ATTENTION = re.compile(r"(blk\.\d+)\.attn_([qkv])\.(weight|bias)")
 
 
 def _computed(name: str, values: Tensor) -> Stored:
-    return Stored(name, tuple(values.shape), (), values.clone, is_quantized=False)
+    return Stored(name, tuple(values.shape), (), values.clone, bits=None)
 
 
-def _floats(stored: Stored) -> Tensor:
+def _floats(rows: Rows | Stored) -> Tensor:
+    stored = stored_from(rows, Repair()) if isinstance(rows, Rows) else rows
     return widened(stored.read(), torch.float32)
 
 
 class GgufCheckpoint:
-    def __init__(self, files: Files, file: str) -> None:
-        metadata, self._tensors = read_gguf(files, file)
-        self.config = config_of(metadata, self._tensors)
-        # As transformers does. Norms are float32 in every file.
-        formats = {tensor.tensor_type.name.lower() for tensor in self._tensors.values()} - {"f32"}
-        self.dtype = _FLOATS.get(formats.pop() if len(formats) == 1 else "", torch.float32)
+    has_writable_views = has_vision_tower = False
 
-    def _take(self, name: str) -> Any:
+    def __init__(self, files: Files, file: str, is_mapped: bool) -> None:
+        metadata, tensors = read_gguf(files, file)
+        self.config = config_of(metadata, tensors)
+        self._tensors = {
+            name: Rows(tensor, mapped_bytes(tensor) if is_mapped else mapped_bytes(tensor).clone())
+            for name, tensor in tensors.items()
+        }
+        # As transformers does. Norms are float32 in every file.
+        formats = {rows.format for rows in self._tensors.values()} - {"f32"}
+        self.dtype = FLOATS.get(formats.pop() if len(formats) == 1 else "", torch.float32)
+        if "rope_freqs.weight" in self._tensors:
+            factors = _floats(self._take("rope_freqs.weight")).tolist()
+            self.config = with_rope_factors(self.config, factors)
+
+    def _take(self, name: str) -> Rows:
         if name not in self._tensors:
             raise ValueError(f"the GGUF file lacks {name}")
-        return self._tensors.pop(name)
+        rows, scale = self._tensors.pop(name), name.removesuffix("weight") + "scale"
+        if "_exps." in name and rows.data.ndim < (2 if name.endswith("bias") else 3):
+            rows = rows._replace(data=rows.data[None])  # ggml drops the axis of a lone expert.
+        if rows.format == "nvfp4" and scale in self._tensors:
+            rows = rows._replace(scale=_floats(self._tensors.pop(scale)).clone())
+        return rows
+
+    def _split_attention(self, name: str, model: Any, parameter: str) -> None:
+        """Parts fused queries, keys and values, if `name` is one of them."""
+        match = _ATTENTION.fullmatch(name)
+        if not match or (fused := f"{match[1]}.attn_qkv.{match[3]}") not in self._tensors:
+            return
+        attention, whole = model.get_submodule(parameter.rsplit(".", 2)[0]), self._take(fused)
+        heights = [getattr(attention, f"{part}_proj").out_features for part in "qkv"]
+        data = (
+            whole.data if match[3] == "weight" else whole.data.view(int(whole.tensor.shape[0]), -1)
+        )
+        if len(data) != sum(heights):
+            raise ValueError(f"{fused} has {len(data)} rows, but must have {sum(heights)}")
+        for part, rows in zip("qkv", data.split(heights), strict=True):
+            rows = rows if match[3] == "weight" else rows.flatten()
+            self._tensors.setdefault(
+                name.replace(f"_{match[2]}.", f"_{part}."), whole._replace(data=rows)
+            )
 
     def _gate_and_up(self, name: str) -> list[Stored]:
-        if name in self._tensors:
+        if name in self._tensors:  # A merged tensor has the gate first.
             merged = self._take(name)
-            return [_stored(merged, Repair(), half) for half in (0, 1)]
-        parts = [self._take(name.replace("gate_up", part)) for part in ("gate", "up")]
-        return [_stored(part, Repair()) for part in parts]
+            parts = [merged._replace(data=half) for half in merged.data.chunk(2, -2)]
+        else:
+            parts = [self._take(name.replace("gate_up", part)) for part in ("gate", "up")]
+        return [stored_from(part, Repair()) for part in parts]
 
     def _gate_up_bias(self, name: str, experts: Any) -> Stored:
         if name in self._tensors:
-            halves = list(_floats(_stored(self._take(name), Repair())).chunk(2, -1))
+            halves = list(_floats(self._take(name)).chunk(2, -1))
         else:
             halves = [_floats(half) for half in self._gate_and_up(name)]
         if halves[0].shape != halves[1].shape:
@@ -93,7 +93,7 @@ class GgufCheckpoint:
 
     def _whole(self, name: str, shape: torch.Size, config: Any) -> Stored:
         repair = repair_of(name, config)
-        stored = _stored(self._take(name), repair)
+        stored = stored_from(self._take(name), repair)
         if repair.values is not None:
             return _computed(name, repair.values(_floats(stored)))
         # The file leaves out axes of one element.
@@ -104,9 +104,9 @@ class GgufCheckpoint:
     def _report_leftovers(self, layers: int) -> None:
         """Blocks past the last layer predict further tokens. Any other is part of the formula."""
         blocks = {name: re.match(r"blk\.(\d+)\.", name) for name in self._tensors}
-        if needed := [
-            name for name, block in blocks.items() if not block or int(block[1]) < layers
-        ]:
+        needed = [name for name, block in blocks.items() if not block or int(block[1]) < layers]
+        # Input scales are for kernels that round activations to the weights' format.
+        if needed := [name for name in needed if not name.endswith(".input_scale")]:
             raise ValueError(f"halmoe does not know how to apply the GGUF file's {some_of(needed)}")
         if blocks:
             warn(f"the model has no use for the GGUF file's {some_of(list(blocks))}")
@@ -115,6 +115,7 @@ class GgufCheckpoint:
         pieces = []
         for parameter, like in model.state_dict().items():
             name = name_in_file(parameter, model.config)
+            self._split_attention(name, model, parameter)
             if name not in self._tensors and parameter in model.all_tied_weights_keys:
                 continue
             if name.endswith("gate_up_exps.weight"):

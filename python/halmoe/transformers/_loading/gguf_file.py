@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from halmoe.transformers._loading.files import Files
+from halmoe.transformers._loading.files import GGUF_PART, Files, start_of
+from halmoe.transformers._loading.gguf_ends import FOUND_TOKENS, KNOWN_TOKENS
 
 try:
     import gguf
@@ -21,11 +22,29 @@ except ImportError as error:
 
 #: A longer array is a part of the vocabulary.
 _LONGEST_SETTING = 1024
-_SPLIT = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+_KNOWN_TOKENS = {text.encode(): text for text in KNOWN_TOKENS}
+
+
+class _UnknownTypeError(Exception):
+    """The file is whole, but newer than the `gguf` package."""
 
 
 class _Reader(gguf.GGUFReader):
     """Reads the vocabulary as its length. Two arrays for each token would take a gigabyte."""
+
+    def __init__(self, path: str) -> None:
+        self.found_tokens: dict[str, int] = {}
+        super().__init__(path)
+
+    def _skip_strings(self, start: int, count: int, is_vocabulary: bool) -> int:
+        """Returns their end."""
+        content = self.data.data
+        for token in range(count):
+            end = start + 8 + struct.unpack_from("<Q", content, start)[0]
+            if is_vocabulary and (text := _KNOWN_TOKENS.get(bytes(content[start + 8 : end]))):
+                self.found_tokens[text] = token
+            start = end
+        return start
 
     def _get_field_parts(self, orig_offs: int, raw_type: int) -> Any:
         kinds = gguf.GGUFValueType
@@ -35,8 +54,8 @@ class _Reader(gguf.GGUFReader):
             if kind == kinds.STRING or (count > _LONGEST_SETTING and kind != kinds.ARRAY):
                 end = orig_offs + struct.calcsize("<IQ")
                 if kind == kinds.STRING:
-                    for _ in range(count):
-                        end += 8 + struct.unpack_from("<Q", content, end)[0]
+                    key = bytes(content[: orig_offs - 4][-32:])  # It ends before the value's type.
+                    end = self._skip_strings(end, count, key.endswith(b"tokenizer.ggml.tokens"))
                 else:
                     end += count * np.dtype(self.gguf_scalar_to_np[kinds(kind)]).itemsize
                 return end - orig_offs, [np.array([count])], [0], [kinds.UINT64]
@@ -47,7 +66,7 @@ class _Reader(gguf.GGUFReader):
         for field in fields:
             *_, shape, (kind,), (offset,) = field.parts
             if kind not in gguf.GGML_QUANT_SIZES:
-                raise ValueError(f"{field.name} has the type {kind}, which `gguf` does not know")
+                raise _UnknownTypeError(f"{field.name} has the type {kind}")
             values, size = gguf.GGML_QUANT_SIZES[kind]
             if int(start_offs) + int(offset) + int(shape.prod()) // values * size > self.data.size:
                 raise ValueError(f"it ends before the end of {field.name}")
@@ -55,23 +74,25 @@ class _Reader(gguf.GGUFReader):
 
 
 def _open(path: str) -> _Reader:
+    if re.match(rb"GGUF\0\0\0[^\0]", start_of(path)):  # The version follows the magic.
+        raise ValueError(f"{path} is big-endian, but halmoe reads only little-endian files")
     try:
-        reader = _Reader(path)
+        return _Reader(path)
+    except _UnknownTypeError as error:
+        raise ValueError(f"in {path}, {error}, which the `gguf` package does not know") from None
     except (ValueError, IndexError, KeyError, OverflowError, struct.error) as error:
         raise ValueError(f"{path} is truncated, damaged or no GGUF file: {error}") from None
-    if reader.byte_order != "I":
-        raise ValueError(f"{path} is big-endian")
-    return reader
 
 
 def read_gguf(files: Files, file: str) -> tuple[dict[str, Any], dict[str, gguf.ReaderTensor]]:
     """`file` may be any part of a split file."""
     names = [file]
-    if split := _SPLIT.search(file):
+    if split := GGUF_PART.search(file):
         stem, count = file[: split.start()], int(split[1])
         names = [f"{stem}-{part:05}-of-{count:05}.gguf" for part in range(1, count + 1)]
     readers = [_open(files.path(name)) for name in names]
     metadata = {key: field.contents() for key, field in readers[0].fields.items()}
+    metadata[FOUND_TOKENS] = readers[0].found_tokens
     if (parts := metadata.get("split.count", 1)) > len(readers):
         raise ValueError(f"{file} is one of {parts} parts, whose names must end in -0000N-of-0000M")
     tensors = {tensor.name: tensor for reader in readers for tensor in reader.tensors}

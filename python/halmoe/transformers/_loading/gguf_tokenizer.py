@@ -1,20 +1,32 @@
-"""Lets `AutoTokenizer` read Granite MoE's GGUF files, whose architecture transformers lacks."""
+"""Lets `AutoTokenizer` read the GGUF files of the architectures on which transformers fails."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from tokenizers import AddedToken
+from tokenizers import AddedToken, Regex, pre_tokenizers
 from transformers.integrations import ggml, gguf
 
 from halmoe.transformers._loading.gguf_config import config_of
 
-_ARCHITECTURE = "granitemoe"
 _CONTROL, _USER_DEFINED = 3, 4
+_SUFFIX = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+_LEAD, _SPACES = r"[^\r\n\p{L}\p{N}]?", r"\s*[\r\n]+|\s+(?!\S)|\s+"
+_UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+#: How each architecture's text is cut into words, where that is not as GPT-2 does it.
+_WORDS = {
+    "granitemoe": None,
+    "gpt-oss": rf"{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIX}?|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIX}?"
+    + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|"
+    + _SPACES,
+    "qwen35moe": f"{_SUFFIX}|{_LEAD}"
+    + r"[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|"
+    + _SPACES,
+}
 
 
-def _register_converter() -> None:
-    """Older releases choose a converter by the architecture. GPT-2's loses the special tokens."""
+def _converter(words: str | None) -> type:
+    """Older releases choose one by the architecture. GPT-2's loses the special tokens."""
 
     class Converter(ggml.GGUFGPTConverter):  # type: ignore[misc]
         def converted(self) -> Any:
@@ -26,14 +38,19 @@ def _register_converter() -> None:
                     if kind in (_CONTROL, _USER_DEFINED)
                 ]
             )
+            if words is not None:
+                split = pre_tokenizers.Split(Regex(words), "isolated")
+                in_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+                tokenizer.pre_tokenizer = pre_tokenizers.Sequence([split, in_bytes])
             return tokenizer
 
-    gguf.GGUF_TOKENIZER_ARCHS.setdefault(_ARCHITECTURE, _ARCHITECTURE)
-    ggml.GGUF_TO_FAST_CONVERTERS.setdefault(_ARCHITECTURE, Converter)
+    return Converter
 
 
-def register_granite() -> None:
-    # `AutoTokenizer` starts by building the model's configuration.
-    gguf.GGUF_CONFIG_ARCHS.setdefault(_ARCHITECTURE, config_of)
-    if hasattr(gguf, "GGUF_TOKENIZER_ARCHS"):
-        _register_converter()
+def register() -> None:
+    for architecture, words in _WORDS.items():
+        # `AutoTokenizer` starts by building the model's configuration.
+        gguf.GGUF_CONFIG_ARCHS.setdefault(architecture, config_of)
+        if hasattr(gguf, "GGUF_TOKENIZER_ARCHS") and architecture not in gguf.GGUF_TOKENIZER_ARCHS:
+            gguf.GGUF_TOKENIZER_ARCHS[architecture] = architecture
+            ggml.GGUF_TO_FAST_CONVERTERS[architecture] = _converter(words)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from halmoe.torch._operator import aligned
-from halmoe.transformers._loading.files import Files
+from halmoe.transformers._loading.files import Files, start_of
 from halmoe.transformers._loading.layouts import stored_tensors
 from halmoe.transformers._loading.places import place
 from halmoe.transformers._loading.planes import FLOATS
@@ -25,36 +28,79 @@ _ACTIVATION_SCALES = {
     "input_zero_point",
     "k_scale",
     "output_scale",
+    "qscale_act",
     "v_scale",
 }
 
 
-def _paths(files: Files, variant: str | None, use_safetensors: bool | None) -> list[str]:
+def _main_file(files: Files, config: Any, options: dict[str, Any]) -> str:
+    """The name of the one file of weights, or of the index of shards."""
+    variant, use_safetensors = options.pop("variant", None), options.pop("use_safetensors", None)
+    if (named := vars(config).pop("transformers_weights", None)) is not None:
+        if not str(named).endswith((".safetensors", ".safetensors.index.json")):
+            raise ValueError(f"transformers_weights is {named!r}, which is no safetensors file")
+        return _inside("transformers_weights", named)
     infix = f".{variant}" if variant else ""
     kinds = [("model", "safetensors")] if use_safetensors is not False else []
     kinds += [] if use_safetensors else [("pytorch_model", "bin")]
     for stem, extension in kinds:
-        if path := files.find(f"{stem}{infix}.{extension}"):
-            return [path]
-        index_name = f"{stem}.{extension}.index{infix}.json"
-        if (index := files.read_json(index_name)) is not None:
-            if not isinstance(index.get("weight_map"), dict):
-                raise ValueError(f"{index_name} has no weight_map")
-            return [files.path(shard) for shard in sorted(set(index["weight_map"].values()))]
+        for name in (f"{stem}{infix}.{extension}", f"{stem}.{extension}.index{infix}.json"):
+            if files.find(name):
+                return name
     raise FileNotFoundError(
         f"from_pretrained: {files.name} has no {kinds[0][0]}{infix}.{kinds[0][1]}, "
         "and no index of shards. For a GGUF file, pass its name as gguf_file."
     )
 
 
-def _mapped_tensors(path: str) -> dict[str, Tensor]:
+def _inside(source: str, name: Any) -> str:
+    path = PurePosixPath(str(name))
+    if not isinstance(name, str) or path.is_absolute() or ".." in path.parts:
+        raise ValueError(f"{source} names {name!r}, which is no file in the model's folder")
+    return name
+
+
+def _tensors_in(path: str, is_mapped: bool, weights_only: bool) -> dict[str, Tensor]:
+    start, is_safetensors = start_of(path), path.endswith(".safetensors")
+    if not is_safetensors and start.startswith(b"\x80"):  # A pickle, and no zip file.
+        if weights_only:
+            raise ValueError(
+                f"{path} is in PyTorch's older format, which can run code as it loads. If you "
+                "trust it, pass weights_only=False"
+            )
+        is_mapped = False
     try:
-        if not path.endswith(".safetensors"):
-            return torch.load(path, map_location="cpu", mmap=True, weights_only=True)
+        if not is_safetensors:
+            return torch.load(path, map_location="cpu", mmap=is_mapped, weights_only=weights_only)
+        if not is_mapped:
+            return safetensors.torch.load(Path(path).read_bytes())
         with safe_open(path, framework="pt") as file:
             return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, RuntimeError) as error:
+    except (SafetensorError, RuntimeError, EOFError) as error:
         raise ValueError(f"{path} is truncated or damaged: {error}") from None
+
+
+def _all_tensors(files: Files, config: Any, options: dict[str, Any]) -> dict[str, Tensor]:
+    main = _main_file(files, config, options)
+    homes: dict[str, str] = {}
+    if main.endswith(".json"):
+        files.path(main)
+        homes = (files.read_json(main) or {}).get("weight_map")  # type: ignore[assignment]
+        if not isinstance(homes, dict) or not homes:
+            raise ValueError(f"{main} has no weight_map")
+    names = sorted({_inside(main, shard) for shard in homes.values()}) or [main]
+    names += [name for name in getattr(config, "extra_files", ()) if files.find(name)]
+    reading = not options.pop("disable_mmap", None), options.pop("weights_only", True)
+    shards = {name: _tensors_in(files.path(name), *reading) for name in names}
+
+    # A shard may also hold a stale copy of a tensor that the index gives to another.
+    tensors = {key: shards[home][key] for key, home in homes.items() if key in shards[home]}
+    unlisted: dict[str, Tensor] = {}
+    for name, shard in shards.items():
+        if twice := sorted(shard.keys() & unlisted.keys()):
+            raise ValueError(f"{name} repeats {some_of(twice)} from another shard")
+        unlisted |= {key: tensor for key, tensor in shard.items() if key not in homes}
+    return tensors | unlisted
 
 
 def _take_quantization_config(files: Files, config: Any) -> dict[str, Any] | None:
@@ -72,18 +118,13 @@ def _take_quantization_config(files: Files, config: Any) -> dict[str, Any] | Non
 
 
 class HubCheckpoint:
+    has_writable_views = True
+
     def __init__(self, files: Files, config: Any, options: dict[str, Any]) -> None:
         """Takes the options that choose among the files out of `options`."""
         scheme = scheme_of(_take_quantization_config(files, config))
-        tensors: dict[str, Tensor] = {}
-        for path in _paths(
-            files, options.pop("variant", None), options.pop("use_safetensors", None)
-        ):
-            shard = _mapped_tensors(path)
-            if twice := sorted(shard.keys() & tensors.keys()):
-                raise ValueError(f"{path} repeats {some_of(twice)} from another shard")
-            tensors |= shard
-        self._tensors = stored_tensors(tensors, scheme)
+        self._tensors = stored_tensors(_all_tensors(files, config, options), scheme)
+        self.has_vision_tower = any(re.search(r"\bvis(ual|ion)", key) for key in self._tensors)
         self._key_mapping = options.get("key_mapping")
         dtypes = (t.planes[0].dtype for t in self._tensors.values() if not t.is_quantized)
         self.dtype = next((dtype for dtype in dtypes if dtype in FLOATS), torch.float32)

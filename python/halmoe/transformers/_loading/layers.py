@@ -77,5 +77,9 @@ def fill_layers(
             else:
                 _dense.pack_parameter(module, settings, module.weight in shared)
         unmap_pages(plane for pieces in own.values() for p in pieces for plane in p.stored.planes)
+    for head, embedding in model.all_tied_weights_keys.items():
+        if head in held and held[head] is held.get(embedding):
+            first, second = (model.get_submodule(n.rpartition(".")[0]) for n in (head, embedding))
+            first._halmoe_ties, second._halmoe_ties = (second,), (first,)
     _dense.untie_packed_weights(model)
     guard(model)

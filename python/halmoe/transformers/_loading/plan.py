@@ -5,17 +5,19 @@ halmoe holds back the large weights, to pack them a layer at a time. transformer
 
 from __future__ import annotations
 
+import re
 from itertools import product
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from halmoe.torch._operator import aligned
 from halmoe.transformers._backend import parameter_names
 from halmoe.transformers._dense import dense_layers
 from halmoe.transformers._experts import experts_in
 from halmoe.transformers._loading.planes import FLOATS
-from halmoe.transformers._loading.stored import Piece
+from halmoe.transformers._loading.stored import Piece, plain, some_of
 from halmoe.transformers._settings import Settings
 
 
@@ -41,10 +43,10 @@ def _check_piece(piece: Piece, like: Tensor, is_transposed: bool) -> None:
     if is_transposed and stored.has_k_last:
         shape[-2:] = shape[-1], shape[-2]
     if piece.half is not None:
-        shape[-2] //= 2
+        shape[-1 if piece.parameter.endswith("bias") else -2] //= 2
     if piece.expert is not None:
         del shape[0]
-    if not stored.is_quantized and stored.planes and not stored.is_gguf:
+    if not stored.is_quantized and stored.planes:
         dtype = stored.planes[0].dtype
         if like.is_floating_point() and dtype not in (*FLOATS, torch.float64):
             raise ValueError(f"{stored.name} is {dtype}, in no layout that halmoe reads")
@@ -69,6 +71,28 @@ def _check_complete(parameter: str, pieces: list[Piece], like: Tensor) -> None:
         raise ValueError(f"the checkpoint lacks the {part} of expert {expert} for {parameter}")
 
 
+def _check_presence(model: Any, pieces_of: dict[str, list[Piece]]) -> None:
+    """transformers would report the same, but only after it had allocated what is missing."""
+    if any(piece.needs_transformers for parts in pieces_of.values() for piece in parts):
+        return  # One of its conversions may fill several parameters.
+    excused = getattr(model, "_keys_to_ignore_on_load_missing", None) or ()
+    ties = [set(pair) for pair in model.all_tied_weights_keys.items()]
+    present = set(pieces_of).union(*(pair for pair in ties if pair & pieces_of.keys()))
+    missing = [name for name in model.state_dict() if name not in present]
+    if missing := [name for name in missing if not any(re.search(p, name) for p in excused)]:
+        raise ValueError(f"the checkpoint lacks {some_of(missing)}")
+
+
+def _joined_bias(parameter: str, pieces: list[Piece], experts: Any) -> Piece:
+    """From one for each expert, or for each half of one."""
+    halves = [
+        torch.stack([aligned(piece.stored.read()) for piece in pieces if piece.half == half])
+        for half in sorted({piece.half for piece in pieces})  # type: ignore[type-var]
+    ]
+    bias = torch.stack(halves, 1 if experts.is_concatenated else 2).flatten(1)
+    return Piece(plain(parameter, bias), parameter, parameter)
+
+
 def _quantized_embeddings(model: Any, pieces_of: dict[str, list[Piece]]) -> dict[str, list[Piece]]:
     """An embedding that can stay in its blocks, with any linear layer that is tied to it."""
     held: dict[str, list[Piece]] = {}
@@ -78,8 +102,9 @@ def _quantized_embeddings(model: Any, pieces_of: dict[str, list[Piece]]) -> dict
         if type(module) is torch.nn.Embedding and weight in pieces_of:
             stored = pieces_of[weight][0].stored
             heads = [head for head, tie in model.all_tied_weights_keys.items() if tie == weight]
-            is_blocks = stored.is_gguf and stored.is_quantized and not stored.lacking_format
-            if is_blocks and all(head in linears and head not in pieces_of for head in heads):
+            if stored.has_blocks and all(
+                head in linears and head not in pieces_of for head in heads
+            ):
                 held |= dict.fromkeys([weight, *heads], pieces_of[weight])
     return held
 
@@ -100,7 +125,12 @@ def plan_of(model: Any, pieces: list[Piece], settings: Settings) -> Plan:
         if any(piece.needs_transformers for piece in parts):
             continue
         _check_complete(parameter, parts, state[parameter])
+        if parameter.endswith("bias") and parts[0].expert is not None:
+            experts = model.get_submodule(parameter.rpartition(".")[0])
+            parts[:] = [_joined_bias(parameter, parts, experts)]
         is_dense = parameter in linears and (settings.dense or parts[0].stored.is_quantized)
         if (is_dense or parameter in experts_of) and parameter not in tied:
             held[parameter] = parts
-    return Plan(held, [piece for piece in pieces if piece.parameter not in held])
+    _check_presence(model, pieces_of)
+    others = [piece for name, parts in pieces_of.items() if name not in held for piece in parts]
+    return Plan(held, others)

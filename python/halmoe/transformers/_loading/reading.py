@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from halmoe.torch._operator import aligned
 from halmoe.transformers._conversion import Stack, Weight, widened
 from halmoe.transformers._errors import prefixed
+from halmoe.transformers._loading.mixed import in_one_format
 from halmoe.transformers._loading.planes import FLOATS
 from halmoe.transformers._loading.stored import Piece, Stored
 
@@ -36,7 +38,11 @@ def read_halves(pieces: list[Piece], experts: Any, dtype: torch.dtype) -> list[S
         weight = read_weight(piece.stored, dtype, experts.is_transposed)
         halves.setdefault(piece.half or 0, []).append(weight)
     is_stacked = pieces[0].expert is None
-    return [halves[half][0] if is_stacked else halves[half] for half in sorted(halves)]
+    name = pieces[0].parameter
+    return [
+        matrices[0] if is_stacked else in_one_format(name, matrices, dtype)
+        for _, matrices in sorted(halves.items())
+    ]
 
 
 def experts_parameter(pieces: list[Piece], experts: Any, dtype: torch.dtype) -> Tensor:
@@ -45,12 +51,17 @@ def experts_parameter(pieces: list[Piece], experts: Any, dtype: torch.dtype) -> 
     return rows.mT if experts.is_transposed else rows
 
 
-def plain_parameter(stored: Stored, dtype: torch.dtype) -> Tensor:
-    """Floats keep the file's dtype, and quantised values take `dtype`."""
+def plain_parameter(stored: Stored, dtype: torch.dtype, may_view: bool = False) -> Tensor:
+    """Floats keep the file's dtype, and quantised values take `dtype`.
+
+    Unless it `may_view` the file, the result outlives whatever happens to that.
+    """
     with prefixed(stored.name):
         weight = stored.read()
     if stored.is_quantized or not isinstance(weight, Tensor):
         values = widened(weight, dtype)
     else:
-        values = weight.clone() if stored.is_gguf else weight
+        values = (
+            weight if may_view else aligned(weight).clone(memory_format=torch.contiguous_format)
+        )
     return values if stored.columns is None else values[:, stored.columns]

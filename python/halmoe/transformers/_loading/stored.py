@@ -20,9 +20,10 @@ class Stored(NamedTuple):
     #: Views of the mapped file, which `read` draws on.
     planes: tuple[Tensor, ...]
     read: Callable[[], Weight]
-    is_quantized: bool = True
-    #: Such a file is mapped read-only, and its quantised rows are whole blocks.
-    is_gguf: bool = False
+    #: Of each code, or None for floats.
+    bits: int | None = 4
+    #: Whether `read` gives GGUF's blocks, of which each row has its own.
+    has_blocks: bool = False
     #: Whether experts are [E, N, K] even for a model that holds them as [E, K, N].
     has_k_last: bool = False
     #: The layout that `read` has to copy from. It is empty if `read` gives a view.
@@ -32,9 +33,13 @@ class Stored(NamedTuple):
     #: If set, the model's weight is `read()[:, columns]`.
     columns: Tensor | None = None
 
+    @property
+    def is_quantized(self) -> bool:
+        return self.bits is not None
+
 
 def plain(name: str, tensor: Tensor) -> Stored:
-    return Stored(name, tuple(tensor.shape), (tensor,), lambda: tensor, is_quantized=False)
+    return Stored(name, tuple(tensor.shape), (tensor,), lambda: tensor, bits=None)
 
 
 class Piece(NamedTuple):
@@ -54,6 +59,9 @@ class Piece(NamedTuple):
 class Checkpoint(Protocol):
     #: What `dtype="auto"` means if the configuration does not say.
     dtype: torch.dtype
+    #: Whether a parameter may be a view of the file, which then has to be mapped for writing.
+    has_writable_views: bool
+    has_vision_tower: bool
 
     def pieces(self, model: Any) -> list[Piece]:
         """Places every tensor in a model on the meta device, and reports those left over."""

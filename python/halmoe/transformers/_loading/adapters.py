@@ -1,0 +1,83 @@
+"""Loads a PEFT adapter's folder onto its base model, whole or not at all."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from halmoe.transformers._loading.files import Files, locate
+from halmoe.transformers._loading.stored import some_of
+
+_PREFIX = "base_model.model."
+#: A multimodal class keeps the text model one level deeper than a causal language model does.
+_INTO_TEXT_MODEL = r"^model\.(?=layers\.|embed_tokens|norm)", "model.language_model."
+_OUT_OF_TEXT_MODEL = r"^model\.language_model\.", "model."
+
+
+def _renamings(model: Any) -> tuple[tuple[str, str], tuple[str, str]]:
+    """From the other class's names to this model's, and back."""
+    is_multimodal = hasattr(getattr(model, "model", None), "language_model")
+    pair = _INTO_TEXT_MODEL, _OUT_OF_TEXT_MODEL
+    return pair if is_multimodal else pair[::-1]
+
+
+def accept_adapters_of_either_class(model: Any) -> None:
+    """`PeftModel.from_pretrained` renames an adapter's keys by this table."""
+    if model.config.get_text_config().model_type.endswith("_text"):
+        own = getattr(model, "_checkpoint_conversion_mapping", {})
+        model._checkpoint_conversion_mapping = dict([_renamings(model)[0]]) | own
+
+
+def _renamed_targets(targets: Any, model: Any) -> Any:
+    to_ours, to_theirs = _renamings(model)
+    if not isinstance(targets, str):
+        return targets and {re.sub(*to_ours, target) for target in targets}
+    names = [name for name, _ in model.named_modules()]
+    if any(re.fullmatch(targets, name) for name in names):
+        return targets
+    return {name for name in names if re.fullmatch(targets, re.sub(*to_theirs, name))} or targets
+
+
+def base_model_of(adapter_config: dict[str, Any]) -> str:
+    name = adapter_config.get("base_model_name_or_path")
+    if not name or not isinstance(name, str):
+        raise ValueError(
+            f"base_model_name_or_path is {name!r} in adapter_config.json. Load the base model, and "
+            "then call its load_adapter"
+        )
+    return name
+
+
+def tokenizer_source(name: str, gguf_file: str | None) -> dict[str, str]:
+    """`AutoTokenizer`'s arguments. An adapter that has no tokenizer uses its base model's."""
+    folder, gguf = locate(name, gguf_file)
+    files = Files(folder, {})
+    peft = files.read_json("adapter_config.json") if folder == name else None
+    if peft is not None and files.find(gguf or "tokenizer_config.json") is None:
+        folder, gguf = locate(base_model_of(peft), gguf_file)
+    return {"pretrained_model_name_or_path": folder} | ({"gguf_file": gguf} if gguf else {})
+
+
+def load_adapter(model: Any, files: Files, name: str) -> None:
+    import peft
+
+    config = peft.PeftConfig.from_pretrained(files.name, **files.hub_options)
+    for key in ("target_modules", "target_parameters", "modules_to_save"):
+        if targets := getattr(config, key, None):
+            renamed = _renamed_targets(targets, model)
+            setattr(config, key, list(renamed) if isinstance(targets, list) else renamed)
+    stored = peft.load_peft_weights(files.name, device="cpu", **files.hub_options)
+    to_ours = _renamings(model)[0]
+    weights = {
+        re.sub(*to_ours, key.removeprefix(_PREFIX)): weight.clone()
+        for key, weight in stored.items()
+    }
+    peft.inject_adapter_in_model(config, model, name)
+    model._hf_peft_config_loaded = True  # transformers' own adapter methods look for this.
+    report: Any = peft.set_peft_model_state_dict(model, weights, name)
+    # Beside an embedding that is among `modules_to_save`, PEFT stores a copy that it never reads.
+    if unused := [key for key in report.unexpected_keys if ".modules_to_save." not in key]:
+        raise ValueError(f"the model has no place for the adapter's {some_of(unused)}")
+    if missing := [key for key in report.missing_keys if name in key.split(".")]:
+        raise ValueError(f"the adapter lacks {some_of(missing)}")
+    model.eval()
