@@ -20,10 +20,9 @@ import halmoe.transformers
 MIB = 2**20
 
 
-def memory(field: str) -> int:
+def memory(field: str, table: Path = Path("/proc/self/status")) -> int:
     """In bytes. "VmRSS" is what is resident now, and "VmHWM" its peak."""
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", status)[0])
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", table.read_text())[0])
 
 
 def measured_load(files: list[Path], **options: Any) -> Any:

@@ -36,7 +36,9 @@ def error(actual: torch.Tensor, expected: torch.Tensor) -> float:
 def check_logits(folder: Path, device: str, models: dict[str, Any]) -> None:
     tokens = torch.randint(models["CPU"].config.vocab_size, (1, 36))
     exact, split = (
-        logits(from_pretrained(folder, dtype="float32", device_map=where), tokens)
+        logits(
+            from_pretrained(folder, dtype="float32", device_map=where, expert_memory="cpu"), tokens
+        )
         for where in ("cpu", device)
     )
     narrow = {name: error(logits(model, tokens), exact) for name, model in models.items()}
@@ -71,7 +73,7 @@ def main() -> None:
         write_gpt_oss(folder, arguments.layers, arguments.vocabulary)
         models = {
             "CPU": from_pretrained(folder),
-            "split": from_pretrained(folder, device_map=arguments.device),
+            "split": from_pretrained(folder, device_map=arguments.device, expert_memory="cpu"),
         }
         check_logits(folder, arguments.device, models)
         on_device = sum(weight.nbytes for weight in models["split"].parameters())

@@ -4,6 +4,7 @@ Run: scripts/python bench/random_gguf.py qwen3.gguf [--layers 4]
 """
 
 import argparse
+import functools
 from pathlib import Path
 
 import gguf
@@ -45,6 +46,14 @@ def random_tensor(name: str, shape: Shape, format: gguf.GGMLQuantizationType) ->
     deviation = 8 if name == "token_embd" else shape[-1] ** -0.5
     if format == F32:
         return deviation * random.standard_normal(shape, np.float32)
+    return random_matrices(name.rpartition(".")[2], shape, format, deviation)
+
+
+@functools.cache
+def random_matrices(
+    role: str, shape: Shape, format: gguf.GGMLQuantizationType, deviation: float
+) -> NDArray:
+    """Layers share the values of each role, so that 48 take the memory of two. Routers differ."""
     return np.resize(
         random_blocks(format, deviation), gguf.quant_shape_to_byte_shape(shape, format)
     )

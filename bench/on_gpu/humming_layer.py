@@ -43,7 +43,7 @@ _GPT_OSS = {
     " * __fdividef(fminf(a, 7.f), 1.f + __expf(-1.702f * fminf(a, 7.f)))",
 }
 
-torch.ops.load_library(Path(humming.__file__).parents[1] / "_moe_C_stable_libtorch.abi3.so")
+torch.ops.load_library(f"{Path(humming.__file__).parents[1]}/_moe_C_stable_libtorch.abi3.so")
 
 
 class _Matmul:

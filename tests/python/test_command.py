@@ -1,11 +1,13 @@
 """The command's words, and the chat. tests/ggml runs `halmoe llama-cpp` on programs with ggml."""
 
 import io
+import itertools
 import re
 import sys
 
 import pytest
 import torch
+import transformers
 from gguf_models import tiny_gguf, write_gguf
 
 import halmoe.transformers
@@ -41,14 +43,16 @@ def test_a_wrong_word_exits_with_2(words, run):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "can_be_cut"), [("granitemoe", True), ("gpt-oss", True), ("qwen35moe", False)]
+    ("architecture", "is_static"),
+    [*itertools.product(["granitemoe", "gpt-oss"], [False, True]), ("qwen35moe", False)],
 )
-def test_a_kept_cache_gives_the_logits_of_a_new_one(architecture, can_be_cut, tmp_path):
+def test_a_kept_cache_gives_the_logits_of_a_new_one(architecture, is_static, tmp_path):
+    can_be_cut = architecture != "qwen35moe"
     write_model(tmp_path, architecture)
     model = halmoe.transformers.from_pretrained(
         tmp_path, gguf_file="tiny.gguf", dtype=torch.float32
     )
-    conversation, seen = Conversation(model), []
+    conversation, seen = Conversation(model, is_static), []
     model.register_forward_hook(
         lambda _, args, kwargs, out: seen.append((kwargs["input_ids"].shape[1], out.logits[0, -1])),
         with_kwargs=True,
@@ -78,6 +82,28 @@ def test_a_kept_cache_gives_the_logits_of_a_new_one(architecture, can_be_cut, tm
     ):
         conversation.generate([*rewritten, 4, 5], max_new_tokens=3)
     ask([*rewritten, 4, 5], 0)
+
+
+def test_a_static_cache_compiles_once_and_grows(tmp_path, monkeypatch):
+    monkeypatch.setattr("halmoe._command.conversation._FIRST_LENGTH", 32)
+    torch.compiler.reset()
+    write_model(tmp_path, "qwen3moe")
+    model = halmoe.transformers.from_pretrained(tmp_path, dtype=torch.float32, dense=False)
+    graphs = []
+
+    def record(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    config = transformers.CompileConfig(fullgraph=True, mode=None, backend=record)
+    config._compile_all_devices = True
+    static, plain, prompt = Conversation(model, is_static=True), Conversation(model), [3, 4, 5]
+    for more, count in (([6], 1), ([7, 8], 1), ([9] * 20, 2)):
+        prompt += more
+        reply = static.generate(prompt, min_new_tokens=4, max_new_tokens=4, compile_config=config)
+        assert reply == plain.generate(prompt, min_new_tokens=4, max_new_tokens=4)
+        assert len(graphs) == count
+        prompt += reply
 
 
 def test_the_chat_takes_a_system_prompt_and_sampling_options(tmp_path, run):

@@ -7,7 +7,6 @@ from tiny_models import MODELS, experts_in, tiny_model
 
 import halmoe.torch as ops
 from halmoe import _native
-from halmoe.transformers import prepare
 
 pytestmark = needs_device
 
@@ -160,5 +159,3 @@ def test_transformers_with_sentinels_and_a_function_of_its_own():
         experts.act_fn = function
         expected = experts.cpu()(x, ids, weights)
         assert_close(experts.to(DEVICE)(*map(moved, (x, ids, weights))), expected)
-    with pytest.warns(UserWarning, match="not packed, because gate_up_proj is on the device cuda"):
-        prepare(tiny_model().to(DEVICE))

@@ -260,7 +260,7 @@ def test_a_loaded_model_copies_and_compiles_but_does_not_save(tmp_path):
 @pytest.mark.parametrize("layout", ["fp8 blocks", "mxfp4 of gpt-oss", "gptq"])
 def test_on_a_device_only_the_experts_stay_in_host_memory(layout, tmp_path):
     eager = write_checkpoint(tmp_path, layout)
-    model = from_pretrained(tmp_path, device_map="cuda")
+    model = from_pretrained(tmp_path, device_map="cuda", expert_memory="cpu", dense=False)
     assert {parameter.device.type for parameter in model.parameters()} == {"cuda"}
     assert not packed_linears(model)
     assert not any("experts" in name for name, _ in model.named_parameters())

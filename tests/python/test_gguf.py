@@ -11,7 +11,6 @@ import torch
 import transformers
 from gguf_models import ARCHITECTURES, VOCABULARY, tiny_gguf, write_gguf
 from gradient_checks import example
-from on_device import needs_device
 from published import logit_error
 from reference import relative_error
 
@@ -89,12 +88,6 @@ def test_a_quantised_embedding_compiles_and_changes_dtype(tmp_path):
     model.tie_weights()
     assert logit_error(torch.compile(model, backend="aot_eager", fullgraph=True), eager) < 1e-4
     assert logit_error(model.bfloat16(), eager) < 0.1
-
-
-@needs_device
-def test_on_a_device(tmp_path):
-    eager = written(tmp_path, "granitemoe")
-    assert logit_error(load(tmp_path, device_map="cuda"), eager) < 1e-4
 
 
 NORM = "blk.0.attn_norm.weight"

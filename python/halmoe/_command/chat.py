@@ -36,6 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     loading.add_arguments(parser)
     parser.add_argument("--system", metavar="TEXT", help="a system prompt")
     parser.add_argument("--max-tokens", type=_number(int, 1), default=1024, help="in one reply")
+    parser.add_argument(
+        "--no-compile", action="store_true", help="on a card: start sooner, and decode slower"
+    )
     group = parser.add_argument_group("sampling", "The defaults are the model's.")
     group.add_argument("--temperature", type=_number(float, 0), help="0 takes the likeliest token")
     group.add_argument("--top-k", type=_number(int, 0), help="0 sets no limit")
@@ -110,7 +113,7 @@ def _reply(
             times.append(time.perf_counter())
             super().put(tokens)
 
-    cached = conversation.keep_what_starts(prompt)
+    cached = conversation.keep_what_starts(prompt, options["max_new_tokens"])
     streamer = TimedStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
     tokens = conversation.generate(prompt, streamer=streamer, **options)
 
@@ -126,7 +129,7 @@ def _reply(
 def run(arguments: argparse.Namespace) -> None:
     import torch
 
-    from halmoe._command.conversation import Conversation
+    from halmoe._command.conversation import Conversation, can_be_compiled
 
     model, tokenizer = loading.load(arguments)
     if not tokenizer.chat_template:
@@ -134,7 +137,10 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.seed is not None:
         torch.manual_seed(arguments.seed)
     system = [] if arguments.system is None else [{"role": "system", "content": arguments.system}]
-    conversation, context = Conversation(model), loading.context_of(model.config)
+    is_compiled = can_be_compiled(model) and not arguments.no_compile
+    conversation, context = Conversation(model, is_compiled), loading.context_of(model.config)
+    if is_compiled:
+        print("[the first reply waits for torch.compile, for minutes unless that is cached]")
 
     print(f"[{_memory(model)}; Ctrl-C stops a reply, and Ctrl-D ends the chat]")
     history: Chat = []

@@ -7,37 +7,66 @@ from itertools import takewhile
 from typing import Any
 
 import torch
-from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import (
+    Cache,
+    DynamicCache,
+    DynamicLayer,
+    DynamicSlidingWindowLayer,
+    StaticLayer,
+)
 from transformers.generation import GenerateDecoderOnlyOutput
+
+from halmoe.transformers._caches import packed_experts_of
 
 #: Its name in `generate`'s arguments and result, which newer releases of transformers shorten.
 _CACHE = "cache" if "cache" in GenerateDecoderOnlyOutput.__dataclass_fields__ else "past_key_values"
+#: A static cache has room for this many tokens, or for the next power of two that a turn needs.
+_FIRST_LENGTH = 4096
 
 
-def _new_cache(model: Any) -> Any:
-    """None leaves it to `generate`, for layers that hold more than keys and values."""
+def _can_be_cut(model: Any) -> bool:
+    """Some layers hold more than keys and values. Their cache is left to `generate`."""
     layers = DynamicCache(config=model.config).layers
-    is_plain = all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
-    # Without the configuration no layer drops what has left its window, so each can be cut back.
-    return DynamicCache() if is_plain else None
+    return all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
+
+
+def can_be_compiled(model: Any) -> bool:
+    """Whether a step of decoding can be one CUDA graph."""
+    devices = {experts.device for experts in packed_experts_of(model)}
+    return _can_be_cut(model) and bool(devices) and "cpu" not in devices
+
+
+def _static_cache(model: Any, tokens: int) -> Any:
+    length = max(_FIRST_LENGTH, 1 << (tokens - 1).bit_length())
+    return Cache(layers=[StaticLayer(length) for _ in DynamicCache(config=model.config).layers])
 
 
 class Conversation:
-    """A chat template may rewrite earlier turns, so tokens decide what the cache still serves."""
+    """A chat template may rewrite earlier turns, so tokens decide what the cache still serves.
 
-    def __init__(self, model: Any) -> None:
+    No layer of the cache drops what has left its window, so that each can be cut back. With a cache
+    that `is_static`, `generate` compiles its steps of decoding on a card.
+    """
+
+    def __init__(self, model: Any, is_static: bool = False) -> None:
         self._model = model
+        self._is_static = is_static
         self._cache: Any = None
         self._cached: list[int] = []
-        self._can_be_cut = False
+        self._can_be_cut = _can_be_cut(model)
 
-    def keep_what_starts(self, prompt: list[int]) -> int:
+    def keep_what_starts(self, prompt: list[int], new_tokens: int) -> int:
         """Drops the rest of the cache, and returns the number of tokens that are left."""
         # The prompt's last token is always run, for its logits.
         shared = sum(takewhile(bool, map(operator.eq, self._cached, prompt[:-1])))
-        if shared == 0 or (shared < len(self._cached) and not self._can_be_cut):
-            self._cache, shared = _new_cache(self._model), 0
-            self._can_be_cut = self._cache is not None
+        if self._is_static:
+            tokens = len(prompt) + new_tokens
+            if self._cache is None or self._cache.layers[0].max_cache_len < tokens:
+                self._cache, shared = _static_cache(self._model, tokens), 0
+            for layer in self._cache.layers:
+                layer.cumulative_length.fill_(shared)
+        elif shared == 0 or (shared < len(self._cached) and not self._can_be_cut):
+            self._cache, shared = DynamicCache() if self._can_be_cut else None, 0
         elif shared < len(self._cached):
             self._cache.crop(shared - len(self._cached))
         del self._cached[shared:]
@@ -45,7 +74,7 @@ class Conversation:
 
     def generate(self, prompt: list[int], **options: Any) -> list[int]:
         """The new tokens."""
-        self.keep_what_starts(prompt)
+        self.keep_what_starts(prompt, options["max_new_tokens"])
         self._cached = []  # An interrupt would leave the layers at different lengths.
         tokens = torch.tensor([prompt], device=self._model.device)
         result = self._model.generate(

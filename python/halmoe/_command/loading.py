@@ -18,7 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--quantize", choices=get_args(WrittenFormat), help="convert the weights")
     group.add_argument("--precision", choices=get_args(Precision), help="of the activations")
     group.add_argument("--dtype", choices=["float32", "float16", "bfloat16"])
-    group.add_argument("--device", help="cuda puts all but the experts on a card")
+    group.add_argument("--device", help="cuda runs it on a card, and pages what does not fit")
+    group.add_argument(
+        "--expert-memory",
+        metavar="SIZE",
+        help="of the card, such as 6GiB; or cpu",
+    )
     group.add_argument("--no-pack", action="store_true", help="run from the mapped file")
 
 
@@ -37,6 +42,7 @@ def load(arguments: argparse.Namespace) -> tuple[Any, Any]:
         pack=not arguments.no_pack,
         dtype=arguments.dtype,
         device_map=arguments.device,
+        expert_memory=arguments.expert_memory,
     )
     return model, AutoTokenizer.from_pretrained(
         **tokenizer_source(arguments.name, arguments.gguf_file)

@@ -34,12 +34,21 @@ def _complete_key(owner: Any) -> None:
         owner._key.make_tensor()
 
 
+def _is_exporting() -> bool:
+    """It runs outside the trace, within which older releases say so for torch.compile too."""
+    return torch.compiler.is_exporting()
+
+
+# What `assume_constant_result` does, without the seconds that importing the compiler takes.
+_is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def key_of(owner: Any, beside: Tensor) -> Tensor:
     if not hasattr(owner, "_key") or owner._key.tensor is None:
         _complete_key(owner)
+    is_saved_as_shape = beside.is_cuda and _is_exporting()
     # For torch.compile it is an input, so that all layers share one graph. Other tracers may
     # refuse a tensor that they did not see made.
-    is_saved_as_shape = beside.is_cuda and torch.compiler.is_exporting()
     if torch.compiler.is_dynamo_compiling() and not is_saved_as_shape:
         return owner._key.tensor
     return _keeping(owner, key_tensor(owner._key.number, beside.device))

@@ -11,6 +11,7 @@ import warnings as _warnings
 from transformers.integrations.moe import ExpertsInterface as _ExpertsInterface
 
 from halmoe.transformers import _backend
+from halmoe.transformers._caches import cache_counts
 
 if _typing.TYPE_CHECKING:
     from halmoe.transformers._loading.pretrained import from_pretrained
@@ -21,7 +22,7 @@ if _typing.TYPE_CHECKING:
 _MODULES = {"from_pretrained": "_loading.pretrained", "prepare": "_prepare"}
 _EXTRAS = {"_advice": "its advice on checkpoints", "_loading.gguf_tokenizer": "GGUF tokenizers"}
 
-__all__ = ["from_pretrained", "prepare"]
+__all__ = ["cache_counts", "from_pretrained", "prepare"]
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -35,7 +35,7 @@ def fitting_format(format: WrittenFormat | None, width: int) -> WrittenFormat | 
 def check_values(weight: Tensor, format: WrittenFormat | None) -> None:
     """A format that takes a weight's two extremes takes all of it. NaN counts as both."""
     if (format := fitting_format(format, weight.shape[-1])) and weight.numel() > 0:
-        extremes = torch.stack([weight.amin(), weight.amax()])
+        extremes = torch.stack([weight.amin(), weight.amax()]).cpu()
         page_out(weight)
         halmoe.quantize(extremes[:, None].expand(2, weight.shape[-1]), format)
 
@@ -57,7 +57,7 @@ def quantized(weight: Stack, format: WrittenFormat | None) -> Any:
     if format is None or (is_quantized and bits_of(first.format) <= bits_of(format)):  # type: ignore[union-attr]
         return weight
     if isinstance(weight, Tensor):
-        return halmoe.quantize(aligned(weight), format)
+        return halmoe.quantize(aligned(weight.cpu()), format)
     if not isinstance(weight, list) and len(weight.shape) < 3:
         return halmoe.quantize(weight.dequantize(), format)
     return [quantized(matrix, format) for matrix in _matrices(weight)]

@@ -66,24 +66,44 @@ def format_for(linear: Any, settings: Settings) -> WrittenFormat | None:
     return fitting_format(settings.formats.get("dense"), linear.in_features)
 
 
+def gains_from_packing(
+    linear: Any, settings: Settings, device: torch.device, is_quantized: bool = False
+) -> bool:
+    """On a card, PyTorch's own layer reads floats as fast, but its bits depend on the batch."""
+    is_converted = format_for(linear, settings) is not None
+    return device.type == "cpu" or is_quantized or is_converted or settings.batch_invariant
+
+
 def pack_weight(
-    linear: Any, settings: Settings, weight: Weight, input_order: Tensor | None = None
+    linear: Any,
+    settings: Settings,
+    device: torch.device,
+    weight: Weight,
+    input_order: Tensor | None = None,
 ) -> None:
     frozen = quantized(weight, settings.formats.get("dense"))
-    if settings.pack:
-        frozen = halmoe.PackedWeights(frozen, precision=settings.precision)
+    if settings.pack or device.type != "cpu":
+        frozen = halmoe.PackedWeights(
+            frozen,
+            precision=settings.precision,
+            batch_invariant=settings.batch_invariant,
+            device=device,
+        )
     take_over(linear, PackedLinear, ["weight"])
-    linear._halmoe_packed, linear._halmoe_order = aligned(frozen), input_order
+    linear._halmoe_packed = aligned(frozen)
+    linear._halmoe_order = None if input_order is None else input_order.to(device)
     linear._halmoe_precision = settings.precision
 
 
-def pack_parameter(linear: Any, settings: Settings, is_shared: bool) -> None:
+def pack_parameter(linear: Any, settings: Settings, device: torch.device, is_shared: bool) -> None:
+    if not gains_from_packing(linear, settings, device):
+        return
     weight = linear.weight
     if is_shared and format_for(linear, settings) is None:
         weight.data = aligned(weight.data)
         linear.__class__, linear._precision = TiedLinear, settings.precision
         return
-    pack_weight(linear, settings, weight.detach())
+    pack_weight(linear, settings, device, weight.detach())
     page_out(weight)
     if is_shared:
         weight.requires_grad_(False)  # Training it would leave the packed copy behind.

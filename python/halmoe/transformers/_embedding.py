@@ -40,3 +40,15 @@ class QuantizedEmbedding(PackedDense, torch.nn.Embedding):  # type: ignore[overr
 def keep_quantized(embedding: Any, table: halmoe.QuantizedTensor) -> None:
     take_over(embedding, QuantizedEmbedding, ["weight"])
     embedding._halmoe_packed, embedding._halmoe_format = table.data, table.format
+
+
+def widen_onto(embedding: Any, table: halmoe.QuantizedTensor, device: torch.device) -> None:
+    """For a card, where a lookup that went through the host could not be captured in a graph."""
+    weight = torch.empty_like(
+        embedding.weight, device=device, memory_format=torch.contiguous_format
+    )
+    step = max(2**22 // embedding.embedding_dim, 1)  # The host never holds it all in float32.
+    for first in range(0, len(weight), step):
+        values = torch.as_tensor(table[first : first + step].dequantize())
+        weight[first : first + step] = values.to(device)
+    embedding.weight = torch.nn.Parameter(weight, requires_grad=False)

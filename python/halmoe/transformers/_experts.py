@@ -36,7 +36,7 @@ def obstacle(experts: Any) -> str | None:
             return f"{name} is a {type(weight).__name__}, not a plain parameter"
         if weight is None or weight.dtype not in _FLOATS:
             return f"{name} is not a plain float32, float16 or bfloat16 parameter"
-        if weight.device.type != "cpu":
+        if weight.device.type not in ("cpu", "cuda"):
             return f"{name} is on the device {weight.device}"
     return None if fused_options(experts) else "it has a function or a hook of its own to run"
 
@@ -45,7 +45,7 @@ def check_parameters(experts: Any, settings: Settings) -> None:
     """Raises what `pack_parameters` would, without the memory that packing takes."""
     layer = projections_of(experts)
     shapes: dict[str, Any] = {
-        part: None if weight is None else weight.new_zeros(()).expand(weight.shape)
+        part: None if weight is None else weight.new_zeros((), device="cpu").expand(weight.shape)
         for part, weight in layer._asdict().items()
     }
     no_tokens = np.empty((0, layer.gate_up.shape[-1]), np.float32)
@@ -63,13 +63,22 @@ def _refuse_other_formulas(experts: Any, arguments: Any) -> None:
 
 
 def pack_weights(
-    sharers: list[Any], settings: Settings, gate_up: Stack, down: Stack, up: Stack | None = None
+    sharers: list[Any],
+    settings: Settings,
+    placement: dict[str, Any],
+    gate_up: Stack,
+    down: Stack,
+    up: Stack | None = None,
 ) -> None:
-    """Makes modules of one formula run on these weights, which are in `moe`'s layout."""
+    """Makes modules of one formula run on these weights, which are in `moe`'s layout.
+
+    `placement` has the `device` and `cache_slots` of `halmoe.Experts`, or nothing for the CPU.
+    """
     layer, formula = projections_of(sharers[0]), fused_options(sharers[0]) or {}
     options = formula | settings.rounding
+    source = gate_up.device if isinstance(gate_up, torch.Tensor) else "cpu"
     gate_up_bias, down_bias = (
-        bias if bias is None else aligned(bias.detach())
+        bias if bias is None else aligned(bias.detach().to(source))
         for bias in (layer.gate_up_bias, layer.down_bias)
     )
     if up is not None and formula["gating"] == "interleaved":
@@ -84,7 +93,9 @@ def pack_weights(
         "down_bias": down_bias,
     }
     packed: Any = (
-        halmoe.Experts(**weights, **options) if settings.pack else ExpertsInPlace(weights, options)
+        halmoe.Experts(**weights, **options, **placement, batch_invariant=settings.batch_invariant)
+        if settings.pack
+        else ExpertsInPlace(weights, options)
     )
     for experts in sharers:
         experts._halmoe_count = layer.down.shape[0]
@@ -97,6 +108,9 @@ def pack_weights(
 def pack_parameters(sharers: list[Any], settings: Settings) -> None:
     """Packs the parameters that these modules share."""
     layer = projections_of(sharers[0])
-    pack_weights(sharers, settings, layer.gate_up.detach(), layer.down.detach())
+    # The quantisers run on the host.
+    source = "cpu" if settings.formats.keys() - {"dense"} else layer.down.device
+    gate_up, down = layer.gate_up.detach().to(source), layer.down.detach().to(source)
+    pack_weights(sharers, settings, {"device": layer.down.device}, gate_up, down)
     page_out(layer.gate_up)
     page_out(layer.down)

@@ -14,6 +14,8 @@ from halmoe.transformers._conversion import nbytes_of
 class ExpertsInPlace:
     """Takes the place of a `halmoe.Experts`, and the same arguments."""
 
+    device = "cpu"
+
     def __init__(self, weights: dict[str, Any], options: dict[str, Any]) -> None:
         self._arguments = weights | options
         self.nbytes = sum(nbytes_of(weight) for weight in weights.values() if weight is not None)

@@ -42,7 +42,8 @@ class PackedLinear(PackedDense, torch.nn.Linear):  # type: ignore[override]
     def decoded(self) -> Tensor:
         weight = self._halmoe_packed
         if isinstance(weight, halmoe.PackedWeights):
-            weight = halmoe.linear(torch.eye(self.in_features, dtype=torch.float32), weight).T
+            identity = torch.eye(self.in_features, dtype=torch.float32, device=weight.device)
+            weight = halmoe.linear(identity, weight).T
         values = widened(weight, self._like.dtype)
         return values if self._halmoe_order is None else values[:, self._halmoe_order.argsort()]
 
@@ -50,6 +51,7 @@ class PackedLinear(PackedDense, torch.nn.Linear):  # type: ignore[override]
         bias = self._parameters["bias"]  # `self.bias` would go through a slow `__getattr__`.
         if self._halmoe_order is not None:
             input = input[..., self._halmoe_order]
-        is_watched = needs_operators(input, bias) or torch.is_autocast_enabled("cpu")
+        device = "cuda" if input.is_cuda else "cpu"
+        is_watched = needs_operators(input, bias) or torch.is_autocast_enabled(device)
         linear: Any = halmoe.torch.linear if is_watched else halmoe.linear
         return linear(input, self._halmoe_packed, bias=bias, precision=self._halmoe_precision)

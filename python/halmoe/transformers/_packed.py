@@ -1,7 +1,8 @@
-"""Runs experts whose weights `prepare` or `from_pretrained` has frozen in host memory."""
+"""Runs experts whose weights `prepare` or `from_pretrained` has frozen."""
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from torch import Tensor
@@ -32,6 +33,10 @@ def _run_through_operators(packed: Any, x: Tensor, ids: Tensor, weights: Tensor)
 
 def run_packed(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     packed, count = experts._halmoe_packed, experts._halmoe_count
+    if packed.device != "cpu":
+        # On a device the layer skips sentinels itself, unless it is asked to check its ids.
+        is_checked = os.environ.get("HALMOE_CHECK") == "1"
+        return run_experts(packed, x, without_sentinels(ids, count) if is_checked else ids, weights)
     if needs_operators(x, ids, weights):
         return _run_through_operators(packed, x, without_sentinels(ids, count), weights)
     # Sentinels are rare, and masking them would add two operations to each layer of each decoding

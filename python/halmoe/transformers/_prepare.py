@@ -64,7 +64,11 @@ def _checked_dense_layers(model: torch.nn.Module, settings: Settings) -> list[An
         is_packed(module) and isinstance(module, torch.nn.Linear) for module in model.modules()
     ):
         raise refusal("they cannot be quantised now")
-    layers = {name: m for name, m in _dense.dense_layers(model).items() if m.weight.is_cpu}
+    layers = {
+        name: m
+        for name, m in _dense.dense_layers(model).items()
+        if m.weight.is_cpu or m.weight.is_cuda
+    }
     for name, linear in layers.items():
         with prefixed(f"{name} cannot be packed"):
             check_values(linear.weight, settings.formats.get("dense"))
@@ -77,8 +81,9 @@ def prepare(
     *,
     precision: Precision | None = None,
     dense: bool = False,
+    batch_invariant: bool = True,
 ) -> _Model:
-    """Pack the experts of `model` for the CPU, in place, and return it.
+    """Pack the experts of `model` where they are, on the CPU or on a card, and return it.
 
     It checks every layer, then packs one at a time and frees the originals. The packed weights are
     frozen: saving the model and any other `experts_implementation` then raise RuntimeError. A layer
@@ -86,10 +91,12 @@ def prepare(
 
     `dense` also packs the other linear layers and the output head, but no router. `quantize` is a
     format that `halmoe.quantize` writes, or a dict with one for any of "gate_up", "down" and
-    "dense". `precision` is that of `halmoe.Experts`.
+    "dense". `precision` and `batch_invariant` are those of `halmoe.Experts`.
     """
     with prefixed("prepare"), torch.no_grad():
-        settings = checked_settings(quantize, precision, dense=dense)
+        settings = checked_settings(
+            quantize, precision, dense=dense, batch_invariant=batch_invariant
+        )
         groups = _checked_experts(model, settings)
         linears = _checked_dense_layers(model, settings) if dense else []
         warn_of_odd_widths(model, settings)
@@ -99,7 +106,8 @@ def prepare(
             if linears:
                 shared = _dense.shared_parameters(model)
                 for linear in tqdm(linears, desc="Packing dense layers"):
-                    _dense.pack_parameter(linear, settings, linear.weight in shared)
+                    weight = linear.weight
+                    _dense.pack_parameter(linear, settings, weight.device, weight in shared)
         finally:  # An interrupted model must not be saved either.
             _dense.untie_packed_weights(model)
             guard(model)

@@ -19,6 +19,7 @@ class Settings(NamedTuple):
     precision: Precision | None
     dense: bool
     pack: bool
+    batch_invariant: bool
 
     @property
     def rounding(self) -> dict[str, Any]:
@@ -39,7 +40,7 @@ def _formats(quantize: Quantize, dense: bool) -> dict[str, WrittenFormat]:
             name = f"quantize[{kind!r}]" if is_mapping else "quantize"
             raise ValueError(f"{name} is {format!r}, but must be one of {choices}")
     if asked.get("dense") and not dense:
-        raise ValueError("quantize has a format for 'dense', which needs dense=True, on the CPU")
+        raise ValueError("quantize has a format for 'dense', which needs dense=True")
     return {kind: format for kind, format in asked.items() if format is not None}
 
 
@@ -48,10 +49,11 @@ def checked_settings(
     precision: Precision | None,
     *,
     dense: bool,
+    batch_invariant: bool,
     pack: bool = True,
 ) -> Settings:
     formats = _formats(quantize, dense)
     precisions = (None, *get_args(Precision))
     if precision not in precisions:
         raise ValueError(f"precision is {precision!r}, but must be one of {precisions}")
-    return Settings(formats, precision, dense, pack)
+    return Settings(formats, precision, dense, pack, batch_invariant)

@@ -17,6 +17,7 @@ from transformers import (
     GenerationConfig,
 )
 
+from halmoe.transformers._loading.card import dtype_for_quantized
 from halmoe.transformers._loading.files import Files
 from halmoe.transformers._loading.hub_checkpoint import HubCheckpoint
 from halmoe.transformers._loading.limits import check_sizes
@@ -61,8 +62,10 @@ def open_checkpoint(
     return gguf or HubCheckpoint(files, config, options), config, options
 
 
-def dtype_of(asked: Any, config: Any, checkpoint: Checkpoint) -> torch.dtype:
-    if asked in (None, "auto"):
+def dtype_of(asked: Any, config: Any, checkpoint: Checkpoint, device: torch.device) -> torch.dtype:
+    if asked in (None, "auto") and checkpoint.lacks_dtype and device.type == "cuda":
+        asked = config.dtype or dtype_for_quantized(device)
+    elif asked in (None, "auto"):
         asked = config.dtype or checkpoint.dtype
     dtype = getattr(torch, asked, None) if isinstance(asked, str) else asked
     if dtype not in (torch.float32, torch.float16, torch.bfloat16):

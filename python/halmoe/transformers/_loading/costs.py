@@ -12,18 +12,18 @@ from halmoe.transformers._dense import dense_layers, format_for
 from halmoe.transformers._formula import fused_options
 from halmoe.transformers._loading.plan import Plan, experts_by_weight
 from halmoe.transformers._loading.reading import keeps_its_dtype
+from halmoe.transformers._loading.residence import size_in_words
 from halmoe.transformers._loading.stored import Stored, some_of, warn
 from halmoe.transformers._settings import Settings
 
 
-def _size(nbytes: int) -> str:
-    unit, scale = ("GiB", 2**30) if nbytes >= 2**30 else ("MiB", 2**20)
-    return f"{nbytes / scale:.2f} {unit}"
+def bytes_in_file(tensors: list[Stored]) -> int:
+    planes = {plane.data_ptr(): plane for stored in tensors for plane in stored.planes}
+    return sum(plane.nbytes for plane in planes.values())
 
 
 def _size_in_file(tensors: list[Stored]) -> str:
-    planes = {plane.data_ptr(): plane for stored in tensors for plane in stored.planes}
-    return _size(sum(plane.nbytes for plane in planes.values()))
+    return size_in_words(bytes_in_file(tensors))
 
 
 def _widened_tensors(model: Any, plan: Plan, settings: Settings) -> list[tuple[Stored, str]]:
@@ -60,7 +60,7 @@ def warn_of_widening(model: Any, plan: Plan, settings: Settings, dtype: torch.dt
         nbytes = dtype.itemsize * sum(math.prod(stored.shape) for stored in tensors)
         warn(
             f"{some_of(list(dict.fromkeys(stored.name for stored in tensors)))} will be widened to "
-            f"{dtype}, because {' and '.join(reasons)}. That takes {_size(nbytes)}, for "
+            f"{dtype}, because {' and '.join(reasons)}. That takes {size_in_words(nbytes)}, for "
             f"{_size_in_file(tensors)} in the file."
         )
 

@@ -40,6 +40,7 @@ class GgufCheckpoint:
         }
         # As transformers does. Norms are float32 in every file.
         formats = {rows.format for rows in self._tensors.values()} - {"f32"}
+        self.lacks_dtype = not formats <= FLOATS.keys()
         self.dtype = FLOATS.get(formats.pop() if len(formats) == 1 else "", torch.float32)
         if "rope_freqs.weight" in self._tensors:
             factors = _floats(self._take("rope_freqs.weight")).tolist()

@@ -118,6 +118,7 @@ def _take_quantization_config(files: Files, config: Any) -> dict[str, Any] | Non
 
 
 class HubCheckpoint:
+    lacks_dtype = False
     has_writable_views = True
 
     def __init__(self, files: Files, config: Any, options: dict[str, Any]) -> None:

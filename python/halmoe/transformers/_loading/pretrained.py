@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -12,13 +12,14 @@ from transformers import GenerationConfig
 from halmoe._types import Precision
 from halmoe.transformers import _dense, _experts
 from halmoe.transformers._errors import prefixed
-from halmoe.transformers._loading import adapters, costs
+from halmoe.transformers._loading import adapters, card, costs
 from halmoe.transformers._loading.configuration import dtype_of, open_checkpoint, skeleton_of
 from halmoe.transformers._loading.files import Files, locate
 from halmoe.transformers._loading.layers import fill_layers
 from halmoe.transformers._loading.plan import Plan, plan_of
 from halmoe.transformers._loading.reading import plain_parameter
-from halmoe.transformers._loading.stored import some_of
+from halmoe.transformers._loading.residence import ExpertMemory, checked_expert_memory
+from halmoe.transformers._loading.stored import some_of, warn
 from halmoe.transformers._mapped import unmap_pages
 from halmoe.transformers._settings import Quantize, Settings, checked_settings
 from halmoe.transformers._widths import warn_of_odd_widths
@@ -84,15 +85,24 @@ def _restore_routing_biases(model: Any, plan: Plan) -> None:
 
 
 def _load(
-    files: Files, gguf_file: str | None, settings: Settings, device: torch.device, **options: Any
+    files: Files,
+    gguf_file: str | None,
+    settings: Settings,
+    device: torch.device,
+    expert_memory: int | Literal["cpu"] | None,
+    **options: Any,
 ) -> tuple[Any, dict[str, Any]]:
     asked_dtype, older_name = options.pop("dtype", None), options.pop("torch_dtype", None)
     remote_code = {key: options.pop(key) for key in _REMOTE_CODE_OPTIONS if key in options}
     checkpoint, config, options = open_checkpoint(files, gguf_file, options, remote_code)
-    dtype = dtype_of(asked_dtype or older_name, config, checkpoint)
+    dtype = dtype_of(asked_dtype or older_name, config, checkpoint, device)
     skeleton = skeleton_of(config, checkpoint, dtype=dtype, **remote_code)
     _check_layers(skeleton)
     plan = plan_of(skeleton, checkpoint.pieces(skeleton), settings)
+    residence = None
+    if device.type == "cuda":
+        room = card.room_on(device)
+        residence = card.choose_residence(skeleton, plan, settings, room, expert_memory)
     stored = {name: pieces[0].stored for name, pieces in plan.held.items()}
     bits = {name: s.bits for name, s in stored.items() if s.bits and not s.lacking_format}
     warn_of_odd_widths(skeleton, settings, bits)
@@ -117,7 +127,7 @@ def _load(
     _restore_routing_biases(model, plan)
     adapters.accept_adapters_of_either_class(model)
     with torch.no_grad():
-        fill_layers(model, plan.held, settings, device)
+        fill_layers(model, plan.held, settings, device, residence)
     return model.to(device), report
 
 
@@ -129,6 +139,8 @@ def from_pretrained(
     precision: Precision | None = None,
     dense: bool = True,
     pack: bool = True,
+    batch_invariant: bool = False,
+    expert_memory: ExpertMemory = None,
     **kwargs: Any,
 ) -> Any:
     """Return what `AutoModelForCausalLM.from_pretrained(name, **kwargs)` would, prepared.
@@ -141,9 +153,13 @@ def from_pretrained(
     `name` may also be a GGUF file, a folder with one model's GGUF files, "repository:file.gguf",
     or a PEFT adapter, which stands for its base model with that adapter.
 
-    `quantize`, `precision` and `dense` are those of `prepare`. `pack=False` leaves the weights
-    where the file is mapped, for models larger than memory. With `device_map="cuda"` the experts
-    stay in host memory, and everything else goes to the device, widened.
+    `quantize`, `precision`, `dense` and `batch_invariant` are those of `prepare`. `pack=False`
+    leaves the weights where the file is mapped, for models larger than memory.
+
+    With `device_map="cuda"`, experts and dense layers go to the card at their own bit width.
+    Experts that do not fit are paged from pinned host memory. `expert_memory` is how much of the
+    card they may take, in bytes or such as "6GiB". By default that is what is free, less 2 GiB.
+    With "cpu", or with `pack=False`, they run on the host.
     """
     with prefixed("from_pretrained"):
         for option in _REFUSED_OPTIONS:
@@ -151,10 +167,15 @@ def from_pretrained(
                 raise ValueError(f"it does not take {option}")
         if (asked := kwargs.pop("experts_implementation", None)) not in (None, "halmoe"):
             raise ValueError(f"experts_implementation is {asked!r}, but must be 'halmoe'")
-        device = _device_of(kwargs.pop("device_map", None))
+        device = _device_of(device_map := kwargs.pop("device_map", None))
         settings = checked_settings(
-            quantize, precision, dense=dense and device.type == "cpu", pack=pack
+            quantize, precision, dense=dense, pack=pack, batch_invariant=batch_invariant
         )
+        budget = checked_expert_memory(expert_memory)
+        if isinstance(budget, int) and not (
+            pack and (device.type == "cuda" or device_map == "auto")
+        ):
+            raise ValueError("a size for expert_memory needs device_map='cuda', and pack=True")
         wants_report = kwargs.pop("output_loading_info", False)
         adapter_name = kwargs.pop("adapter_name", "default")
         adapter_options = kwargs.pop("adapter_kwargs", None) or {}
@@ -167,7 +188,15 @@ def from_pretrained(
             name = adapters.base_model_of(peft)
             folder, gguf = locate(name, gguf_file)
             files = Files(folder, files.options_for_another())
-        model, report = _load(files, gguf, settings, device, **kwargs)
+        try:
+            model, report = _load(
+                files, gguf, settings, device, budget if pack else "cpu", **kwargs
+            )
+        except card.CardTooSmallError as error:
+            if device_map != "auto":
+                raise ValueError(f"{error}. Load it with device_map='cpu'") from None
+            warn(f"{error}, so the whole model runs on the CPU")
+            model, report = _load(files, gguf, settings, torch.device("cpu"), None, **kwargs)
         model.name_or_path = model.config.name_or_path = os.fspath(name)
         if peft is not None:
             adapters.load_adapter(model, adapter, adapter_name)

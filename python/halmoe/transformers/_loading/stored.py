@@ -62,6 +62,8 @@ class Checkpoint(Protocol):
     #: Whether a parameter may be a view of the file, which then has to be mapped for writing.
     has_writable_views: bool
     has_vision_tower: bool
+    #: Whether `dtype` only stands in, because the weights are quantised and name no float type.
+    lacks_dtype: bool
 
     def pieces(self, model: Any) -> list[Piece]:
         """Places every tensor in a model on the meta device, and reports those left over."""
