@@ -1,5 +1,8 @@
 #include "python/src/signals.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include "python/src/gil.h"
 
 namespace halmoe::python {
@@ -11,7 +14,7 @@ thread_local int paused_calls = 0;
 
 bool run_signal_handlers() {
   // Only the main thread runs handlers, so no other need wait for the GIL.
-  if (gettid() != getpid()) return false;
+  if (syscall(SYS_gettid) != getpid()) return false;  // glibc 2.28 has no gettid.
   const GilHeld gil;
   ++paused_calls;
   const bool has_raised = PyErr_CheckSignals() != 0;
