@@ -19,11 +19,11 @@ function(_halmoe_unpack_halide_wheel python result)
 endfunction()
 
 macro(_halmoe_find_halide)
-  # No version is asked for, because Halide's package accepts its own major version alone.
+  # The package accepts this major version alone. The lowering passes rely on its internals.
   block(SCOPE_FOR VARIABLES PROPAGATE Halide_FOUND Halide_VERSION)
     # In a cross build too, Halide runs on the machine that builds.
     set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE NEVER)
-    find_package(Halide QUIET COMPONENTS Halide)
+    find_package(Halide 21 QUIET COMPONENTS Halide)
   endblock()
 endmacro()
 
@@ -44,9 +44,9 @@ foreach(python IN ITEMS ${Python_EXECUTABLE} python3)
     _halmoe_find_halide()
   endif()
 endforeach()
-if(NOT Halide_FOUND OR Halide_VERSION VERSION_LESS 21)
+if(NOT Halide_FOUND)
   message(FATAL_ERROR
-    "halmoe needs Halide 21 or later: on x86-64 run `pip install halide`, or else set Halide_ROOT")
+    "halmoe needs Halide 21: on x86-64 run `pip install halide==21.0.0`, or else set Halide_ROOT")
 endif()
 
 macro(halmoe_need_googletest)

@@ -21,12 +21,10 @@ class AmxTiles {
 
   /// Keeps `sums` in tile registers. On a target without them, each instruction becomes a call to
   /// an emulator, which the program must supply.
-  void hold([[maybe_unused]] const Func& sums) const {
-#if HALIDE_VERSION_MAJOR == 21
+  void hold(const Func& sums) const {
     if (!is_on_) return;
     Pipeline(pipeline_).add_custom_lowering_pass(new passes::SelectAmx(sums.name()));
     if (!has_amx_) Pipeline(pipeline_).add_custom_lowering_pass(new passes::EmulateAmx);
-#endif
   }
 
   Var row{passes::kTileRowLoop};
@@ -35,8 +33,8 @@ class AmxTiles {
 
  private:
   Pipeline pipeline_;
-  [[maybe_unused]] bool is_on_;
-  [[maybe_unused]] bool has_amx_;
+  bool is_on_;
+  bool has_amx_;
 };
 
 }  // namespace halmoe::schedules::cpu

@@ -25,14 +25,11 @@ inline void in_registers(Func stage, const LoopLevel& level, int lanes) {
 }
 
 /// For a kernel that reads its own bytes as words, or turns blocks.
-inline void share_loads([[maybe_unused]] Pipeline pipeline) {
-#if HALIDE_VERSION_MAJOR == 21
+inline void share_loads(Pipeline pipeline) {
   pipeline.add_custom_lowering_pass(new passes::ShareLoads);
-#endif
 }
 
-/// What a kernel on quantised weights asks of the lowering passes. Under another Halide than 21 it
-/// gets none of it, and is right but slower.
+/// What a kernel on quantised weights asks of the lowering passes.
 class BlockPasses {
  public:
   /// The generator's outputs must be defined. `inputs` are the planes of panels, or stored blocks.
@@ -46,7 +43,6 @@ class BlockPasses {
   [[nodiscard]] int lanes() const { return registers_of(target_).lanes(DType::f32); }
   [[nodiscard]] int width() const { return block_panel_width(registers_of(target_)); }
 
-#if HALIDE_VERSION_MAJOR == 21
   /// The x86 baseline has no byte shuffle, and looks up one byte at a time.
   void shuffle(const Buffer<uint8_t>& table) const {
     if (target_.arch != Target::ARM && !target_.has_feature(Target::AVX2)) return;
@@ -105,14 +101,6 @@ class BlockPasses {
     add<passes::FetchRows>(stage.name(), elements, inputs_.front(), bytes);
     add<passes::DeclarePrefetch>(inputs_.front().name());
   }
-#else
-  void shuffle(const Buffer<uint8_t>& /*table*/) const {}
-  void multiply_pairs_at_full_width() const {}
-  void fuse_multiply_adds() const {}
-  void stream_panels() const {}
-  void stream_panels_through_l2() const {}
-  void fetch_next_columns(const Func& /*stage*/, int /*elements*/, double /*bytes*/) const {}
-#endif
 
  private:
   template <class Pass>

@@ -16,8 +16,6 @@ inline constexpr int kWeightStreamLead = 512;
 /// The same for a long stream that is fetched into L2.
 inline constexpr int kL2StreamLead = 6144;
 
-#if HALIDE_VERSION_MAJOR == 21
-
 /// It does nothing on a target whose Registers do not ask for it.
 class Prefetcher {
  public:
@@ -77,21 +75,5 @@ class Prefetcher {
   Pipeline pipeline_;
   Registers registers_;
 };
-
-#else
-
-/// Under another Halide, kernels give the same results with no prefetch.
-struct Prefetcher {
-  explicit Prefetcher(Internal::GeneratorBase& /*generator*/) {}
-  void ahead(const ImageParam& /*buffer*/, const Expr& /*bytes*/) const {}
-  void ahead_under_few_rows(const ImageParam& /*buffer*/, const Expr& /*bytes*/,
-                            int /*most_updates*/) const {}
-  void tiles_ahead(const ImageParam& /*buffer*/, int /*bytes*/) const {}
-  void tile_rows_ahead(const ImageParam& /*buffer*/, int /*steps*/,
-                       const Expr& /*is_wanted*/) const {}
-  void meanwhile(const Upcoming& /*upcoming*/, bool /*has_long_steps*/ = false) const {}
-};
-
-#endif
 
 }  // namespace halmoe::schedules::cpu

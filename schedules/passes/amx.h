@@ -15,8 +15,6 @@
 
 namespace halmoe::schedules::passes {
 
-#if HALIDE_VERSION_MAJOR == 21
-
 /// The arguments of tile_load and tile_store, after the tile's shape.
 enum TileArgument : std::uint8_t { kTileBuffer = 2, kTileOffset, kTileStride, kTileStored };
 
@@ -206,7 +204,5 @@ class SelectAmx : public ir::IRMutator {
   Factors factors_;
   TileNest::Lets lets_;
 };
-
-#endif
 
 }  // namespace halmoe::schedules::passes

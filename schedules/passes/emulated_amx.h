@@ -6,8 +6,6 @@
 
 namespace halmoe::schedules::passes {
 
-#if HALIDE_VERSION_MAJOR == 21
-
 class EmulateAmx : public ir::IRMutator {
  protected:
   using IRMutator::visit;
@@ -46,7 +44,5 @@ class EmulateAmx : public ir::IRMutator {
     return ir::Call::make(Int(32), "halmoe_emulated_" + call->name, arguments, ir::Call::Extern);
   }
 };
-
-#endif
 
 }  // namespace halmoe::schedules::passes

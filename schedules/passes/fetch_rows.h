@@ -6,8 +6,6 @@
 
 namespace halmoe::schedules::passes {
 
-#if HALIDE_VERSION_MAJOR == 21
-
 class FetchRows : public ir::IRMutator {
  public:
   /// `stage` is a Func that holds `elements` for each of the rows that are being read. Each time
@@ -76,7 +74,5 @@ class FetchRows : public ir::IRMutator {
   int copies_ = 0;  ///< Of the stage, in the body of an unrolled loop.
   bool is_within_ = false;
 };
-
-#endif
 
 }  // namespace halmoe::schedules::passes

@@ -12,8 +12,6 @@ struct Intrinsic {
   std::vector<Type> arguments;
 };
 
-#if HALIDE_VERSION_MAJOR == 21
-
 /// It replaces nothing: Halide picks among the declared forms of an operation by their types.
 class DeclareIntrinsic : public ir::IRMutator {
  public:
@@ -55,7 +53,5 @@ class DeclareIntrinsic : public ir::IRMutator {
 
   Intrinsic intrinsic_;
 };
-
-#endif
 
 }  // namespace halmoe::schedules::passes

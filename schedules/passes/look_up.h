@@ -6,8 +6,6 @@
 
 namespace halmoe::schedules::passes {
 
-#if HALIDE_VERSION_MAJOR == 21
-
 class SelectLookUp : public ir::IRMutator {
  public:
   /// The instruction, which must be declared too, takes a copy of the table in every 16 bytes.
@@ -40,7 +38,5 @@ class SelectLookUp : public ir::IRMutator {
   std::string intrinsic_;
   Type bytes_;
 };
-
-#endif
 
 }  // namespace halmoe::schedules::passes

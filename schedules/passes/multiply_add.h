@@ -6,8 +6,6 @@
 
 namespace halmoe::schedules::passes {
 
-#if HALIDE_VERSION_MAJOR == 21
-
 /// Replaces a + b * c, and b * c + a, on vectors of float32. Everything else stays as it is.
 class SelectMultiplyAdd : public ir::IRMutator {
  public:
@@ -34,7 +32,5 @@ class SelectMultiplyAdd : public ir::IRMutator {
  private:
   Intrinsic instruction_;
 };
-
-#endif
 
 }  // namespace halmoe::schedules::passes

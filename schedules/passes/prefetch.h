@@ -21,9 +21,6 @@ struct Upcoming {
   Expr address, run, gap, first, count;
 };
 
-// The passes rely on how this release represents loops and emits calls.
-#if HALIDE_VERSION_MAJOR == 21
-
 /// LLVM's numbers for them.
 enum class Cache : std::uint8_t { second = 2, first = 3 };
 
@@ -207,7 +204,5 @@ class FetchMeanwhile : public ir::IRMutator {
   Expr steps_{int64_t{1}};
   int loops_seen_ = 0;
 };
-
-#endif
 
 }  // namespace halmoe::schedules::passes

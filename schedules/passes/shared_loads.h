@@ -6,8 +6,6 @@
 
 namespace halmoe::schedules::passes {
 
-#if HALIDE_VERSION_MAJOR == 21
-
 /// Moves the start of such a load back to a multiple of the stride. It reads the same elements.
 class ShareLoads : public ir::IRMutator {
  protected:
@@ -33,7 +31,5 @@ class ShareLoads : public ir::IRMutator {
     return ir::Shuffle::make_slice(shared, late, stride, shuffle->type.lanes());
   }
 };
-
-#endif
 
 }  // namespace halmoe::schedules::passes

@@ -19,9 +19,6 @@ inline constexpr const char* kTileRowLoop = "tile_row";
 inline constexpr const char* kTileColumnLoop = "tile_column";
 inline constexpr const char* kTileDepthLoop = "tile_depth";
 
-// This relies on how the release represents loops.
-#if HALIDE_VERSION_MAJOR == 21
-
 /// Stops the build.
 void require_of_tile(bool condition, const char* expectation, const auto& found) {
   _halide_user_assert(condition) << "cannot select an AMX instruction: " << expectation
@@ -123,7 +120,5 @@ class TileNest {
   const Lets& lets_;
   std::vector<Loop> loops_;
 };
-
-#endif
 
 }  // namespace halmoe::schedules::passes

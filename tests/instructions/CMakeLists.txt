@@ -35,10 +35,6 @@ foreach(kernel IN LISTS gguf integers)
   halmoe_expect_instruction(${kernel} neon_dot sdot)
 endforeach()
 
-# Other releases of Halide run none of the passes.
-if(NOT Halide_VERSION MATCHES "^21\\.")
-  return()
-endif()
 halmoe_expect_instruction(matmul_blocks_int8_q8_0 avx512 "vpmaddubsw [^\n]*zmm")
 halmoe_expect_instruction(matmul_blocks_int8_q8_0 avx2 vpmaddubsw)
 foreach(isa IN ITEMS avx2 avx512)
