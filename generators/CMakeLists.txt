@@ -46,7 +46,7 @@ halmoe_kernel(round_rows SOURCE block_matmul.cpp KEYS "int group" "int limits_pa
               VARIANTS 16,0 32,0 32,1)
 halmoe_kernel(matmul_blocks SOURCE block_matmul.cpp ${by_encoding} ${integers} fp8)
 halmoe_kernel(matmul_blocks_int8 SOURCE block_matmul.cpp ${by_encoding} ${integers}
-              TARGETS ${byte_dots} ${halmoe_vector_isas})
+              TARGETS ${byte_dots} avx_vnni ${halmoe_vector_isas})
 halmoe_kernel(matmul_stored SOURCE block_matmul.cpp ${by_encoding} ${gguf}
               TARGETS avx512 avx2 neon)
 halmoe_kernel(matmul_stored_int8 SOURCE block_matmul.cpp ${by_encoding} ${gguf}

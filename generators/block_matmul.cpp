@@ -39,6 +39,8 @@ class RoundRows : public Generator<RoundRows> {
 };
 
 layouts::ByteProducts byte_products_of(const Target& target) {
+  // Its rows are rounded as for AVX2, whose kernels read the weights that are not packed.
+  if (target.has_feature(Target::AVXVNNI)) return layouts::ByteProducts::unsigned_by_signed;
   using layouts::Features;
   const auto bit = [](bool is_set, Features feature) {
     return is_set ? feature : Features::baseline;

@@ -5,16 +5,17 @@
 
 namespace halmoe::layouts {
 
-/// Named as the targets of cmake/InstructionSets.cmake are.
-enum class Features : std::uint8_t {
-  baseline = 0,
-  avx2 = 1 << 0,
-  avx512 = 1 << 1,
-  neon = 1 << 2,
-  avx512_bf16 = 1 << 3,  ///< vdpbf16ps
-  amx = 1 << 4,          ///< Tiles that multiply bfloat16
-  avx512_vnni = 1 << 5,  ///< vpdpbusd
-  neon_dot = 1 << 6,     ///< sdot
+enum class TargetRow : std::uint8_t {
+#define HALMOE_TARGET(name, ...) name,
+#include "layouts/targets.def"
+#undef HALMOE_TARGET
+};
+
+/// A bit for each row of layouts/targets.def, but none for the first.
+enum class Features : std::uint32_t {  // NOLINT(performance-enum-size): the list grows.
+#define HALMOE_TARGET(name, ...) name = (1U << static_cast<int>(TargetRow::name)) / 2,
+#include "layouts/targets.def"
+#undef HALMOE_TARGET
 };
 
 constexpr Features operator|(Features a, Features b) {

@@ -144,6 +144,7 @@ inline void matmul_blocks_int8(algorithms::Int8BlockMatmul& s, const BlockPasses
     s.pair_sum.update().atomic(true).vectorize(s.in_pair).vectorize(s.half, 2 * lanes);
     passes.multiply_pairs_at_full_width();
   }
+  passes.multiply_quads_with_avx_vnni();
   in_registers(s.codes, each_vector, lanes);
   in_registers(s.code_bytes, each_vector, 4 * lanes);
 }

@@ -78,6 +78,13 @@ class BlockPasses {
                                                     {UInt(8, 64), Int(8, 64)}});
   }
 
+  /// Halide has a function for vpdpbusd on 256 bits, but declares it for Zen 4 alone.
+  void multiply_quads_with_avx_vnni() const {
+    if (!target_.has_feature(Target::AVXVNNI)) return;
+    add<passes::DeclareIntrinsic>(passes::Intrinsic{
+        "dot_product", "dpbusdx8", Int(32, 8), {Int(32, 8), UInt(8, 32), Int(8, 32)}});
+  }
+
   /// Each plane is a stream. The factors' are the slower ones.
   void stream_panels(int code_lead = kLongStreamLead,
                      passes::Cache cache = passes::Cache::first) const {

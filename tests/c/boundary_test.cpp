@@ -282,10 +282,9 @@ TEST(Names, AreThoseOfTheLibrary) {
     for (const int32_t value : values) names += name_of(value) + std::string(" ");
     return names;
   };
-  EXPECT_EQ(joined(halmoe_isa_name,
-                   {HALMOE_ISA_BASELINE, HALMOE_ISA_AVX2, HALMOE_ISA_AVX512, HALMOE_ISA_AVX512_VNNI,
-                    HALMOE_ISA_AVX512_BF16, HALMOE_ISA_AMX, HALMOE_ISA_NEON, HALMOE_ISA_NEON_DOT}),
-            "baseline avx2 avx512 avx512_vnni avx512_bf16 amx neon neon_dot ");
+#define HALMOE_TARGET(name, c_name, ...) EXPECT_STREQ(halmoe_isa_name(HALMOE_ISA_##c_name), #name);
+#include "layouts/targets.def"
+#undef HALMOE_TARGET
   EXPECT_EQ(
       joined(halmoe_format_name,
              {HALMOE_FORMAT_Q8_0, HALMOE_FORMAT_Q4_0, HALMOE_FORMAT_MXFP4, HALMOE_FORMAT_Q4_K,

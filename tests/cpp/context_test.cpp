@@ -52,7 +52,7 @@ TEST(Context, FollowsTheEnvironment) {
     const ScopedVariable cap("HALMOE_ISA", std::string(name_of(isa)).c_str());
     EXPECT_EQ(Context().isa(), isa);
   }
-  const Isa foreign = kIsas.front() == Isa::neon ? Isa::avx2 : Isa::neon;
+  const Isa foreign = isas_of_architecture().front() == Isa::neon ? Isa::avx2 : Isa::neon;
   EXPECT_EQ(Context({.max_isa = foreign}).isa(), Context().isa());
   const ScopedVariable threads("HALMOE_NUM_THREADS", "5");
   EXPECT_EQ(Context().num_threads(), 5);

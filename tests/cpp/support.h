@@ -25,11 +25,19 @@ inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 inline constexpr std::array kFloats{f32, f16, bf16};
 inline constexpr std::array kIntegers{i8, i16, i32, i64, u8, u16, u32, u64};
 #ifdef __aarch64__
-inline constexpr std::array kIsas{Isa::neon, Isa::neon_dot};
+inline constexpr std::string_view kArchitecture = "arm";
 #else
-inline constexpr std::array kIsas{Isa::baseline,    Isa::avx2,        Isa::avx512,
-                                  Isa::avx512_vnni, Isa::avx512_bf16, Isa::amx};
+inline constexpr std::string_view kArchitecture = "x86";
 #endif
+
+inline std::vector<Isa> isas_of_architecture() {
+  std::vector<Isa> isas;
+#define HALMOE_TARGET(name, c_name, architecture, ...) \
+  if (kArchitecture == #architecture) isas.push_back(Isa::name);
+#include "layouts/targets.def"
+#undef HALMOE_TARGET
+  return isas;
+}
 
 /// A fixture whose tests run on each instruction set, with three threads.
 class OnEachIsa : public testing::TestWithParam<Isa> {
@@ -51,9 +59,9 @@ class OnEachIsa : public testing::TestWithParam<Isa> {
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define HALMOE_SUITE_ON_EACH_ISA(Suite) HALMOE_SUITE_ON_EACH_ISA_OF(Suite, OnEachIsa)
-#define HALMOE_SUITE_ON_EACH_ISA_OF(Suite, Fixture)           \
-  using Suite = Fixture;                                      \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(kIsas), \
+#define HALMOE_SUITE_ON_EACH_ISA_OF(Suite, Fixture)                            \
+  using Suite = Fixture;                                                       \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(isas_of_architecture()), \
                            [](const auto& info) { return std::string(name_of(info.param)); })
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -19,8 +19,13 @@ function(halmoe_expect_instruction kernel isa instruction)
   set(test Instructions.${kernel}_${isa}.${mnemonic})
   add_test(NAME ${test} COMMAND "${CMAKE_OBJDUMP}" --disassemble
            "${PROJECT_BINARY_DIR}/generated/kernels/halmoe_${kernel}_${isa}.o")
-  set_tests_properties(${test} PROPERTIES PASS_REGULAR_EXPRESSION "\t${instruction}"
-                       FAIL_REGULAR_EXPRESSION "\t(${absent})")
+  set(absent "\t(${absent})")
+  if(isa STREQUAL "avx_vnni")
+    # AVX-512 has instructions that start with the byte 62, and those on its mask registers.
+    string(APPEND absent "|:\t62 [^\n\t]*\t|%k[0-7]")
+  endif()
+  set_tests_properties(${test} PROPERTIES PASS_REGULAR_EXPRESSION "[\t ]${instruction}"
+                       FAIL_REGULAR_EXPRESSION "${absent}")
 endfunction()
 
 halmoe_expect_instruction(matmul_amx_only amx tdpbf16ps)
@@ -33,6 +38,9 @@ list(TRANSFORM integers PREPEND matmul_blocks_int8_)
 foreach(kernel IN LISTS gguf integers)
   halmoe_expect_instruction(${kernel} avx512_vnni vpdpbusd)
   halmoe_expect_instruction(${kernel} neon_dot sdot)
+endforeach()
+foreach(kernel IN LISTS integers)
+  halmoe_expect_instruction(${kernel} avx_vnni vpdpbusd)
 endforeach()
 
 halmoe_expect_instruction(matmul_blocks_int8_q8_0 avx512 "vpmaddubsw [^\n]*zmm")

@@ -51,7 +51,8 @@ class Kernels : public OnEachIsa {
     highest_isa = GetParam();
     halide_set_custom_can_use_target_features([](int, const std::uint64_t* features) {
       const auto needs = [&](int feature) { return (features[feature / 64] >> feature % 64) & 1; };
-      if (needs(halide_target_feature_avx512) != 0) return int{highest_isa >= Isa::avx512};
+      if (needs(halide_target_feature_avx512) != 0)
+        return int{highest_isa >= Isa::avx512 && highest_isa != Isa::avx_vnni};
       return int{needs(halide_target_feature_avx2) == 0 || highest_isa >= Isa::avx2};
     });
     halide_set_error_handler([](void*, const char* message) { last_error = message; });
@@ -80,7 +81,7 @@ class Kernels : public OnEachIsa {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, Kernels, testing::ValuesIn(kIsas),
+INSTANTIATE_TEST_SUITE_P(, Kernels, testing::ValuesIn(isas_of_architecture()),
                          [](const auto& info) { return std::string(name_of(info.param)); });
 
 testing::AssertionResult refused(int code, const Array& out, std::string_view text) {

@@ -75,7 +75,8 @@ enum {
   HALMOE_ISA_AVX512_BF16 = 5, /**< AVX-512 with dot products of bfloat16. */
   HALMOE_ISA_AMX = 6,         /**< AVX-512 with Intel's matrix units. */
   HALMOE_ISA_AVX512_VNNI = 7, /**< AVX-512 with dot products of bytes. */
-  HALMOE_ISA_NEON_DOT = 8     /**< 64-bit Arm with dot products of bytes. */
+  HALMOE_ISA_NEON_DOT = 8,    /**< 64-bit Arm with dot products of bytes. */
+  HALMOE_ISA_AVX_VNNI = 9     /**< AVX2 with dot products of bytes. */
 };
 
 /** The name of an instruction set, such as "avx2". */

@@ -22,9 +22,9 @@ std::string_view version();
 
 /// An instruction set that kernels are built for.
 ///
-/// x86-64's, lowest first, are baseline, avx2, avx512, avx512_vnni, avx512_bf16 and amx. The dot
-/// products of bfloat16 are slower than float32 on Intel's cores, so there a Context takes them
-/// only if its cap names them. 64-bit Arm's are neon and neon_dot.
+/// x86-64's, lowest first, are baseline, avx2, avx_vnni, avx512, avx512_vnni, avx512_bf16 and amx.
+/// The dot products of bfloat16 are slower than float32 on Intel's cores, so there a Context takes
+/// them only if its cap names them. 64-bit Arm's are neon and neon_dot.
 enum class Isa : std::uint8_t {
   baseline,     ///< Any x86-64 CPU.
   avx2,         ///< x86-64 with AVX2.
@@ -33,7 +33,8 @@ enum class Isa : std::uint8_t {
   avx512_bf16,  ///< AVX-512 with dot products of bfloat16.
   amx,          ///< AVX-512 with Intel's matrix units.
   avx512_vnni,  ///< AVX-512 with dot products of bytes.
-  neon_dot      ///< 64-bit Arm with dot products of bytes.
+  neon_dot,     ///< 64-bit Arm with dot products of bytes.
+  avx_vnni      ///< AVX2 with dot products of bytes.
 };
 
 /// The name of an instruction set, such as "avx2".

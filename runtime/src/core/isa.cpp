@@ -15,21 +15,20 @@ using layouts::Features;
 struct Level {
   Isa isa;
   std::string_view name;
+  std::string_view architecture;
+  Isa parent;
   Features adds;
 };
 
-/// Within an architecture, each level may use all that come before it.
-constexpr std::array kLevels{Level{Isa::baseline, "baseline", Features::baseline},
-                             Level{Isa::avx2, "avx2", Features::avx2},
-                             Level{Isa::avx512, "avx512", Features::avx512},
-                             Level{Isa::avx512_vnni, "avx512_vnni", Features::avx512_vnni},
-                             Level{Isa::avx512_bf16, "avx512_bf16", Features::avx512_bf16},
-                             Level{Isa::amx, "amx", Features::amx},
-                             Level{Isa::neon, "neon", Features::neon},
-                             Level{Isa::neon_dot, "neon_dot", Features::neon_dot}};
+constexpr std::array kLevels{
+#define HALMOE_TARGET(name, c_name, architecture, parent, ...) \
+  Level{Isa::name, #name, #architecture, Isa::parent, Features::name},
+#include "layouts/targets.def"
+#undef HALMOE_TARGET
+};
 
-bool is_of_arm(Isa isa) {
-  return isa == Isa::neon || isa == Isa::neon_dot;
+const Level* level_of(Isa isa) {
+  return std::ranges::find(kLevels, isa, &Level::isa);
 }
 
 bool is_built(Isa isa) {
@@ -49,16 +48,16 @@ std::optional<Isa> cap_from_environment(const internal::Checker& check) {
   const std::string_view text = platform::environment_variable("HALMOE_ISA");
   if (text.empty()) return std::nullopt;
   const auto* found = std::ranges::find(kLevels, text, &Level::name);
-  check.require(
-      found != kLevels.end(), "HALMOE_ISA is '", text,
-      "', but must be baseline, avx2, avx512, avx512_vnni, avx512_bf16, amx, neon or neon_dot");
+  std::string names;
+  for (const Level& level : kLevels) names.append(" ").append(level.name);
+  check.require(found != kLevels.end(), "HALMOE_ISA is '", text, "', but must be one of", names);
   return found->isa;
 }
 
 }  // namespace
 
 std::string_view name_of(Isa isa) {
-  const auto* found = std::ranges::find(kLevels, isa, &Level::isa);
+  const Level* found = level_of(isa);
   return found != kLevels.end() ? found->name : "an unknown instruction set";
 }
 
@@ -76,19 +75,27 @@ internal::InstructionSet internal::choose_isa(std::optional<Isa> cap) {
   if (!cap) cap = cap_from_environment(kCheck);
   const auto* lowest = std::ranges::find_if(kLevels, is_available);
   kCheck.require(lowest != kLevels.end(), "this build holds no instruction set that this CPU runs");
-  const bool is_capped = cap && is_of_arm(*cap) == is_of_arm(lowest->isa);
-  const auto* highest = is_capped ? std::ranges::find(kLevels, *cap, &Level::isa) : kLevels.end();
+  const Level* highest = cap ? level_of(*cap) : kLevels.end();
+  if (highest != kLevels.end() && highest->architecture != lowest->architecture)
+    highest = kLevels.end();
   kCheck.require(lowest <= highest, source, " is ", name_of(cap.value_or(lowest->isa)),
                  ", but the lowest instruction set in this build is ", lowest->name);
 
   static const bool has_fast_dot_products = platform::matrix_units().has_fast_dot_products;
-  InstructionSet chosen{lowest->isa, Features::baseline};
-  for (const Level& level : kLevels) {
+  const auto is_allowed = [&](const Level& level) {
     // Slow dot products run only for a caller who names them.
     const bool is_slow =
         level.isa == Isa::avx512_bf16 && !has_fast_dot_products && highest != &level;
-    if (&level > highest || is_slow || !is_available(level)) continue;
-    chosen = {level.isa, chosen.features | level.adds};
+    return &level <= highest && !is_slow && is_available(level);
+  };
+  const Level* best = lowest;
+  for (const Level& level : kLevels) {
+    if (is_allowed(level)) best = &level;
+  }
+  InstructionSet chosen{best->isa, best->adds};
+  for (const Level* level = best; level->parent != level->isa;) {
+    level = level_of(level->parent);
+    if (is_allowed(*level)) chosen.features = chosen.features | level->adds;
   }
   return chosen;
 }

@@ -32,9 +32,15 @@ Features vector_features() {
                           __builtin_cpu_supports("avx512vl") &&
                           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
   if (!has_avx2) return Features::baseline;
-  if (!has_avx512) return Features::avx2;
-  return Features::avx2 | Features::avx512 |
-         (__builtin_cpu_supports("avx512vnni") ? Features::avx512_vnni : Features::baseline);
+  unsigned of_leaf_7_1 = 0;
+  __get_cpuid_count(7, 1, &of_leaf_7_1, &unused, &unused, &unused);
+  constexpr unsigned kAvxVnni = 1U << 4;
+  const auto bit = [](bool is_set, Features feature) {
+    return is_set ? feature : Features::baseline;
+  };
+  return Features::avx2 | bit((of_leaf_7_1 & kAvxVnni) != 0, Features::avx_vnni) |
+         bit(has_avx512, Features::avx512) |
+         bit(has_avx512 && __builtin_cpu_supports("avx512vnni"), Features::avx512_vnni);
 #endif
 }
 
