@@ -12,7 +12,8 @@ foreach(hook IN ITEMS do_par_for cuda_initialize_kernels cuda_run cuda_finalize_
 endforeach()
 
 # halmoe_kernel(<name> SOURCE <file> [KEYS <"Type name">...] [VARIANTS <values>...]
-#               [FAST_MATH] [TARGETS <isa>... | SCALAR | CUDA] [TARGET <library>])
+#               [FAST_MATH] [TARGETS <isa>... | SCALAR | CUDA] [WITHOUT <variant>_<isa>...]
+#               [TARGET <library>])
 #
 # Compiles the generator <name> for each variant and target, into the library TARGET (halmoe by
 # default), and writes "kernels/<name>.h" with `kernels::<name>(features, keys...)`, which returns
@@ -21,6 +22,7 @@ endforeach()
 #
 # TARGETS are the instruction sets that the kernel gains from, best first; by default, each vector
 # one. The last is picked whatever the features are, so only code that may run it may ask for it.
+# WITHOUT leaves some variants to the next target.
 #
 # Kernels follow IEEE arithmetic to the letter unless FAST_MATH is given: fused multiply-add needs
 # it, but it also lets the compiler assume that nothing is NaN. SCALAR kernels gain nothing from
@@ -28,7 +30,8 @@ endforeach()
 #
 # A CUDA kernel is compiled once, to PTX, and is picked by `kernels::cuda_<name>(keys...)`.
 function(halmoe_kernel name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH;SCALAR;CUDA" "SOURCE;TARGET" "KEYS;VARIANTS;TARGETS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH;SCALAR;CUDA" "SOURCE;TARGET"
+                        "KEYS;VARIANTS;TARGETS;WITHOUT")
   _halmoe_generator_program(${arg_SOURCE} program)
   if(NOT arg_TARGET)
     set(arg_TARGET halmoe)
@@ -82,6 +85,9 @@ function(halmoe_kernel name)
   foreach(isa IN LISTS isas)
     list(GET isas -1 last_isa)
     foreach(variant IN LISTS arg_VARIANTS)
+      if("${variant}_${isa}" IN_LIST arg_WITHOUT)
+        continue()
+      endif()
       string(REPLACE "," ";" values ${variant})
       string(MAKE_C_IDENTIFIER "halmoe_${name}_${variant}_${isa}" function)
       set(parameters "")

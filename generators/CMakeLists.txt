@@ -31,7 +31,8 @@ halmoe_kernel(activate_to_bf16 SOURCE activation.cpp TARGETS avx512)
 
 # Quantised weights: layouts/block_layout.h has the table of encodings. The baseline reads no
 # blocks in place, and 4-bit codes whose scales lie apart are all packed as int4's.
-set(gguf q8_0 q4_0 mxfp4 q4_k q5_k q6_k q4_1 q5_0 q5_1 q2_k q3_k iq4_nl iq4_xs)
+set(codebooks iq3_s iq3_xxs iq2_s iq2_xs iq2_xxs iq1_m iq1_s)
+set(gguf q8_0 q4_0 mxfp4 q4_k q5_k q6_k q4_1 q5_0 q5_1 q2_k q3_k iq4_nl iq4_xs ${codebooks})
 set(integers ${gguf} nvfp4 int4 int8 int4_f16 int4_bf16)
 set(by_encoding KEYS "Encoding encoding" VARIANTS)
 set(byte_dots avx512_vnni neon_dot)
@@ -45,8 +46,10 @@ halmoe_kernel(slice_rows SOURCE block_matmul.cpp)
 halmoe_kernel(round_rows SOURCE block_matmul.cpp KEYS "int group" "int limits_pairs"
               VARIANTS 16,0 32,0 32,1)
 halmoe_kernel(matmul_blocks SOURCE block_matmul.cpp ${by_encoding} ${integers} fp8)
+# For that target, LLVM cannot narrow the words that hold their scales.
+list(TRANSFORM codebooks APPEND _avx_vnni OUTPUT_VARIABLE unselectable)
 halmoe_kernel(matmul_blocks_int8 SOURCE block_matmul.cpp ${by_encoding} ${integers}
-              TARGETS ${byte_dots} avx_vnni ${halmoe_vector_isas})
+              TARGETS ${byte_dots} avx_vnni ${halmoe_vector_isas} WITHOUT ${unselectable})
 halmoe_kernel(matmul_stored SOURCE block_matmul.cpp ${by_encoding} ${gguf}
               TARGETS avx512 avx2 neon)
 halmoe_kernel(matmul_stored_int8 SOURCE block_matmul.cpp ${by_encoding} ${gguf}

@@ -11,7 +11,7 @@ inline bool has_byte_codes(const layouts::Format& format) {
 }
 
 inline void require_code_plane(auto& codes, const layouts::Format& format, int width) {
-  const int words = has_byte_codes(format) ? layouts::kStepValues : format.codes.bits;
+  const int words = layouts::run_words(format);
   require_dense_rows(codes);
   codes.dim(0).set_extent(width).dim(1).set_extent(words).set_stride(width);
   codes.dim(2).set_stride(words * width);

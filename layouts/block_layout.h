@@ -7,6 +7,9 @@
 //
 // Scales and offsets are shared along the depth. Each is the product of two factors, either of
 // which may be absent: one for a group of 16 or 32 weights, and one for a block of up to 256.
+//
+// The codebook formats store no code for each weight, but an index into a grid for every 4 or 8.
+// generators/algorithms/grid_formats.h turns those into 4-bit codes, which have a table of levels.
 #pragma once
 
 #include <array>
@@ -22,15 +25,22 @@ enum class Codebook : std::uint8_t {
   e2m1,    ///< A 4-bit float. Its level is twice its value, plus the zero.
   iq4,     ///< Sixteen unevenly spaced levels.
   e4m3,    ///< An 8-bit float, which is no integer level at all.
+  // A code's low three bits are a rank from a grid, and its fourth bit is a flag.
+  iq3_s,    ///< Eight magnitudes. The flag is the sign.
+  iq3_xxs,  ///< Eight others, at half of ggml's, so that longer sums fit 16 bits.
+  iq2,      ///< Three magnitudes.
+  iq1,      ///< -8, 0 or 8. The flag takes 1 away, and its absence adds 1.
 };
 
 struct Codes {
   int bits;
   int zero = 0;
   Codebook book = Codebook::linear;
+  int entry_values = 0;  ///< The codes that one entry of a grid gives.
 
+  [[nodiscard]] constexpr bool has_grid() const { return entry_values > 0; }
   [[nodiscard]] constexpr bool has_table() const {
-    return book == Codebook::e2m1 || book == Codebook::iq4;
+    return book != Codebook::linear && book != Codebook::e4m3;
   }
   [[nodiscard]] constexpr int largest_level() const {
     return has_table() ? 2 * zero - (book == Codebook::iq4 ? 1 : 0) : (1 << bits) - 1;
@@ -69,6 +79,11 @@ struct BlockParts {
   int header_bytes = 16;
 };
 
+enum class Storage : std::uint8_t {
+  blocks,  ///< GGUF's, which hold their own scales.
+  apart,   ///< The scales lie in arrays of their own.
+};
+
 struct Format {
   std::string_view name;
   /// A GGUF block. Where scales lie apart, the fewest values that a row can hold, and their codes.
@@ -77,6 +92,7 @@ struct Format {
   BlockParts parts;
   Codes codes;
   Scales scales;
+  Storage storage = Storage::blocks;
 };
 
 /// The rows of the table: QuantFormat's, and two more for int4 with a 16-bit scale for every 32
@@ -99,6 +115,13 @@ enum class Encoding : std::uint8_t {
   nvfp4,
   int4,
   int8,
+  iq3_s,
+  iq3_xxs,
+  iq2_s,
+  iq2_xs,
+  iq2_xxs,
+  iq1_m,
+  iq1_s,
   int4_f16,
   int4_bf16,
 };
@@ -109,6 +132,8 @@ inline constexpr auto kFormats = [] {
   constexpr Scales kFlatWithOffset{{f16, none, f16}};
   const auto nested = [](int group) { return Scales{{i8, f32}, group}; };
   const auto nested_with_offset = [](int group) { return Scales{{u8, f32, u8, f32}, group}; };
+  constexpr Codes kIq2{4, 43, Codebook::iq2, 8};
+  constexpr Codes kIq1{4, 9, Codebook::iq1, 8};
   return std::to_array<Format>({
       // name, values, bytes, {header, body, its size}, {bits, zero}, scales
       {"q8_0", 32, 34, {0, 2, 32}, {8, 128}, kFlat},
@@ -124,17 +149,24 @@ inline constexpr auto kFormats = [] {
       {"q3_k", 256, 110, {94, 0, 96}, {3, 4}, nested(16)},
       {"iq4_nl", 32, 18, {0, 2}, kIq4Codes, kFlat},
       {"iq4_xs", 256, 136, {0, 8, 128}, kIq4Codes, nested(32)},
-      {"fp8", 1, 1, {0, 0, 32}, {8, 0, Codebook::e4m3}, {{none, f32}}},
-      {"nvfp4", 16, 8, {}, kE2m1Codes, {{half_e4m3, f32}, 16}},
-      {"int4", 2, 1, {}, {4}, {{none, f32, none, u8}, 32, true}},
+      {"fp8", 1, 1, {0, 0, 32}, {8, 0, Codebook::e4m3}, {{none, f32}}, Storage::apart},
+      {"nvfp4", 16, 8, {}, kE2m1Codes, {{half_e4m3, f32}, 16}, Storage::apart},
+      {"int4", 2, 1, {}, {4}, {{none, f32, none, u8}, 32, true}, Storage::apart},
       // Its codes and its zeros are packed with 128 added.
-      {"int8", 1, 1, {0, 0, 32}, {8}, {{none, f32, none, u8}, 32, true}},
-      {"int4_f16", 2, 1, {}, {4}, {{f16, none, u8}, 32, true}},
-      {"int4_bf16", 2, 1, {}, {4}, {{bf16, none, u8}, 32, true}},
+      {"int8", 1, 1, {0, 0, 32}, {8}, {{none, f32, none, u8}, 32, true}, Storage::apart},
+      {"iq3_s", 256, 110, {0, 2, 108}, {4, 15, Codebook::iq3_s, 4}, nested(32)},
+      {"iq3_xxs", 256, 98, {0, 2, 96}, {4, 31, Codebook::iq3_xxs, 4}, nested(32)},
+      {"iq2_s", 256, 82, {0, 2, 80}, kIq2, nested(16)},
+      {"iq2_xs", 256, 74, {0, 2, 72}, kIq2, nested(16)},
+      {"iq2_xxs", 256, 66, {0, 2, 64}, kIq2, nested(32)},
+      {"iq1_m", 256, 56, {0, 0, 56}, kIq1, nested(16)},
+      {"iq1_s", 256, 50, {0, 2, 48}, kIq1, nested(32)},
+      {"int4_f16", 2, 1, {}, {4}, {{f16, none, u8}, 32, true}, Storage::apart},
+      {"int4_bf16", 2, 1, {}, {4}, {{bf16, none, u8}, 32, true}, Storage::apart},
   });
 }();
 
-inline constexpr QuantFormat kLastFormat = QuantFormat::int8;
+inline constexpr QuantFormat kLastFormat = QuantFormat::iq1_s;
 
 constexpr Encoding encoding_of(QuantFormat format) {
   static_assert(static_cast<int>(kLastFormat) + 1 == static_cast<int>(Encoding::int4_f16));
@@ -149,9 +181,8 @@ constexpr const Format& format_of(QuantFormat format) {
   return format_of(encoding_of(format));
 }
 
-/// Whether GGUF has the format, as blocks that hold their own scales.
 constexpr bool has_blocks(Encoding encoding) {
-  return encoding < Encoding::fp8;
+  return format_of(encoding).storage == Storage::blocks;
 }
 
 }  // namespace halmoe::layouts

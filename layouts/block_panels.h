@@ -11,6 +11,10 @@
 // b bits, quad q lies in word q % b, from bit q / b * b. 3, 5 and 6 bits take two parts.
 //
 // FP8 codes are bytes, (position, depth, step, panel), which convert a vector at a time.
+//
+// A codebook format would grow by up to 2.7 times as codes, so its panels hold its blocks as they
+// are: codes(position, word, block, panel), with the words of the body and then one of the header.
+// The factors stay among them.
 #pragma once
 
 #include "layouts/block_layout.h"
@@ -23,6 +27,21 @@ inline constexpr int kStepQuads = kStepValues / 4;
 
 /// A block's factors serve 2^shift steps, up to this many values.
 inline constexpr int kLongestBlock = 256;
+
+/// The depth of one index along the third axis of the codes: a step, or a codebook format's block.
+constexpr int run_values(const Format& format) {
+  return format.codes.has_grid() ? format.block_values : kStepValues;
+}
+
+/// The words that a column has for it, or under FP8 the bytes.
+constexpr int run_words(const Format& format) {
+  if (format.codes.has_grid()) return (format.block_bytes + 3) / 4;
+  return format.codes.book == Codebook::e4m3 ? kStepValues : format.codes.bits;
+}
+
+constexpr bool has_plane(const Format& format, Factor factor) {
+  return format.scales.has(factor) && !format.codes.has_grid();
+}
 
 /// A step's levels take half of the registers.
 constexpr int block_panel_width(const Registers& registers) {

@@ -1,58 +1,10 @@
 // One reader for each stored format. layouts/block_layout.h and block_panels.h have the terms.
 #pragma once
 
-#include <functional>
-
-#include "generators/algorithms/small_floats.h"
-#include "layouts/block_panels.h"
+#include "generators/algorithms/grid_formats.h"
 
 namespace halmoe::algorithms {
-
-using layouts::Encoding;
-using layouts::Format;
-using layouts::format_of;
-using layouts::kStepQuads;
-using layouts::kStepValues;
-
-/// The 32-bit words of one block, wherever it lies.
-struct StoredBlock {
-  std::function<Expr(const Expr&)> header, body;
-};
-
-/// One quad of a step, and the factors of one of its groups as panels store them. Readers leave a
-/// byte in 32 bits: a shift of bytes would bring GFNI into the kernels for VNNI.
-struct Coded {
-  Expr quad;
-  std::array<Expr, layouts::kFactors.size()> factors;
-};
-
-/// Where in a block to read.
-struct BlockPlace {
-  Expr step, quad, group;
-};
-
-/// `bits` bits of each byte, from `first` up.
-inline Expr field_of(const Expr& word, const Expr& first, int bits) {
-  return (word >> cast<uint32_t>(first)) & Expr(((1U << bits) - 1) * 0x01010101);
-}
-
 namespace readers {
-
-inline Expr bits_of(const Expr& word, const Expr& first, int bits) {
-  return (word >> cast<uint32_t>(first)) & Expr((1U << bits) - 1);
-}
-
-inline Expr byte_of(const std::function<Expr(const Expr&)>& words, const Expr& index) {
-  return bits_of(words(index / 4), index % 4 * 8, 8);
-}
-
-inline Expr low_half(const Expr& word) {
-  return cast<uint16_t>(word);
-}
-
-inline Expr high_half(const Expr& word) {
-  return cast<uint16_t>(word >> 16);
-}
 
 /// 16 bytes, of which byte j holds codes j and j + 16.
 inline Expr nibbles(const StoredBlock& b, const BlockPlace& at) {
@@ -161,6 +113,20 @@ inline Coded read_block(Encoding encoding, const StoredBlock& b, const BlockPlac
       return readers::q3_k(b, at);
     case iq4_xs:
       return readers::iq4_xs(b, at);
+    case iq3_s:
+      return readers::iq3_s(b, at);
+    case iq3_xxs:
+      return readers::iq3_xxs(b, at);
+    case iq2_s:
+      return readers::iq2_s(b, at);
+    case iq2_xs:
+      return readers::iq2_xs(b, at);
+    case iq2_xxs:
+      return readers::iq2_xxs(b, at);
+    case iq1_m:
+      return readers::iq1_m(b, at);
+    case iq1_s:
+      return readers::iq1_s(b, at);
     case fp8:
       return {b.body(at.quad)};
     case int8:

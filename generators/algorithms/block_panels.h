@@ -37,7 +37,7 @@ struct PackBlocks {
   Factors factors;
 };
 
-/// Packs bytes(byte, column). A factor that the blocks lack is zeros, which nobody asks for.
+/// Packs bytes(byte, column). A factor without a plane is zeros, which nobody asks for.
 inline PackBlocks pack_blocks(Encoding encoding, const Func& bytes, int lanes, int width) {
   PackBlocks s{.for_codes = {encoding, bytes, lanes}};
   const Format& format = format_of(encoding);
@@ -47,7 +47,13 @@ inline PackBlocks pack_blocks(Encoding encoding, const Func& bytes, int lanes, i
     return s.for_codes.read(column, s.step / steps, {s.step % steps, number, 0}).quad;
   };
   Expr stored;
-  if (format.codes.book == layouts::Codebook::e4m3) {
+  if (format.codes.has_grid()) {
+    const StoredBlock block = s.for_codes.block_at(column, s.step);
+    std::vector<Expr> words(layouts::run_words(format));
+    for (int word = 0; word < std::ssize(words); ++word)
+      words[word] = word < format.parts.body_bytes / 4 ? block.body(word) : block.header(0);
+    stored = mux(s.word, words);
+  } else if (format.codes.book == layouts::Codebook::e4m3) {
     stored = cast<uint8_t>(quad(s.word / 4) >> cast<uint32_t>(s.word % 4 * 8));
   } else {
     std::vector<Expr> words;
@@ -69,7 +75,7 @@ inline PackBlocks pack_blocks(Encoding encoding, const Func& bytes, int lanes, i
                             ? source.read(column, s.index / (groups * steps),
                                           {s.index / groups % steps, 0, s.index % groups})
                             : source.read(column, s.index, {0, 0, 0});
-    const Expr& number = coded.factors[factor];
+    const Expr number = format.codes.has_grid() ? Expr(0) : coded.factors[factor];
     s.factors[factor](s.position, s.index, s.panel) =
         number.defined() ? cast(type_of(format.scales.numbers[factor]), number) : cast<uint8_t>(0);
   }
@@ -104,12 +110,19 @@ struct Panels {
   Factors factors;
   Expr block_shift, last_block;
 
-  /// For FP8, the quad is a single code, and `at.quad` its depth in the step.
+  /// For FP8, the quad is a single code, and `at.quad` its depth in the step. For a codebook
+  /// format, `step` counts blocks.
   [[nodiscard]] Coded read(const Expr& column, const Expr& step, const BlockPlace& at) const {
     const Format& format = format_of(encoding);
     const auto word = [&](const Expr& index) {
       return codes(column % width, index, step, column / width);
     };
+    if (format.codes.has_grid()) {
+      const auto header = [&](const Expr& index) {
+        return word(format.parts.body_bytes / 4 + index);
+      };
+      return read_block(encoding, {header, word}, at);
+    }
     Coded coded;
     if (format.codes.book == layouts::Codebook::e4m3) {
       coded.quad = word(at.quad);

@@ -9,13 +9,17 @@ namespace halmoe::algorithms {
 
 /// The level of each 4-bit code.
 inline Buffer<uint8_t> table_of(const layouts::Codes& codes) {
-  constexpr std::array kE2m1{0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
-  constexpr std::array kIq4{-127, -104, -83, -65, -49, -35, -22, -10,
-                            1,    13,   25,  38,  53,  69,  89,  113};
-  Buffer<uint8_t> table(std::ssize(kIq4), "level_table");
-  table.for_each_element([&](int code) {
-    table(code) = (codes.book == layouts::Codebook::iq4 ? kIq4 : kE2m1).at(code) + codes.zero;
-  });
+  using enum layouts::Codebook;
+  const std::map<layouts::Codebook, std::array<int, 16>> books{
+      {e2m1, {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}},
+      {iq4, {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}},
+      {iq3_s, {1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15}},
+      {iq3_xxs, {2, 6, 10, 14, 18, 22, 26, 31, -2, -6, -10, -14, -18, -22, -26, -31}},
+      {iq2, {8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43}},
+      {iq1, {-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7}}};
+  const auto& levels = books.at(codes.book);
+  Buffer<uint8_t> table(std::ssize(levels), "level_table");
+  table.for_each_element([&](int code) { table(code) = levels.at(code) + codes.zero; });
   return table;
 }
 
@@ -80,7 +84,7 @@ inline Expr scaled_byte(const Expr& word, const Expr& index, const Expr& scale) 
          select(index == 1, scale * 0x1p-8f, index == 2, scale * 0x1p-16f, scale);
 }
 
-/// The weights of a matmul. A panel's blocks are single steps.
+/// The weights of a matmul. A panel's blocks are single steps, but for a codebook format.
 struct BlockWeights {
   const Format* format = nullptr;
   int steps_in_block = 1;
@@ -88,6 +92,8 @@ struct BlockWeights {
   Var column{"column"}, byte{"byte"}, quad{"quad"}, depth{"depth"}, group{"group"};
   Var step{"step"}, block{"block"};
   Buffer<uint8_t> table;
+  Var entry{"entry"};
+  Func entries{"entries"}, ranks{"ranks"};  ///< (column, entry, step, block), from a grid
   Func codes{"codes"}, code_bytes{"bytes_of_codes"},
       looked_up{"looked_up"};       ///< Bytes count through all columns.
   Func levels{"levels"};            ///< (column, quad, step, block), but for FP8
@@ -98,7 +104,9 @@ struct BlockWeights {
   Func scale{"scale"}, offset{"offset"},
       zero_point{"zero_point"};  ///< (column, group, step, block)
 
-  explicit BlockWeights(const Panels& panels) : format(&format_of(panels.encoding)) {
+  explicit BlockWeights(const Panels& panels)
+      : format(&format_of(panels.encoding)),
+        steps_in_block(layouts::run_values(*format) / kStepValues) {
     define(panels);
   }
 
@@ -125,8 +133,8 @@ struct BlockWeights {
           widen(DType::f16, half_levels(column, depth, step, block));
       return;
     }
-    levels(column, quad, step, block) =
-        format->codes.has_table() ? look_up(coded.quad) : coded.quad;
+    const Expr of_quad = format->codes.has_grid() ? from_grid(source, coded) : coded.quad;
+    levels(column, quad, step, block) = format->codes.has_table() ? look_up(of_quad) : of_quad;
     const Expr word = levels(column, depth / 4, step, block);
     const std::vector<Expr> its_group{column, depth / format->scales.group_values, step, block};
     if (are_floats_scaled()) {
@@ -141,6 +149,16 @@ struct BlockWeights {
       zero = zero_point(its_group);
     }
     floats(column, depth, step, block) = byte_less_zero(word, depth % 4, zero);
+  }
+
+  Expr from_grid(const auto& source, const Coded& coded) {
+    const int quads = format->codes.entry_values / 4;
+    const Buffer<uint32_t> grid = grid_of(source.encoding);
+    entries(column, entry, step, block) =
+        source.read(column, block, {step, entry * quads, 0}).entry;
+    ranks(column, entry, step, block) =
+        grid(unsafe_promise_clamped(entries(column, entry, step, block), 0, grid.dim(0).max()));
+    return grid_codes(*format, ranks(column, quad / quads, step, block), coded, quad);
   }
 
   Expr look_up(const Expr& quad_of_codes) {

@@ -7,7 +7,7 @@ namespace halmoe::algorithms {
 
 struct Dequantize {
   Var byte{"byte"}, quad{"quad"}, group{"group"}, step{"step"}, block{"block"};
-  Func scale{"scale"}, quads{"quads"}, out{"values"};
+  Func scale{"scale"}, entries{"entries"}, quads{"quads"}, out{"values"};
 };
 
 /// values(byte, quad, group, step, block) of GGUF blocks, from bytes(byte).
@@ -26,7 +26,15 @@ inline Dequantize dequantize(Encoding encoding, const Func& bytes) {
   const bool has_offset = format.scales.has_offset();
   s.scale(s.group, s.step, s.block) =
       Tuple(scale_of(format, coded), has_offset ? offset_of(format, coded) : Expr(0.0f));
-  s.quads(s.quad, s.group, s.step, s.block) = coded.quad;
+  Expr quad = coded.quad;
+  if (format.codes.has_grid()) {
+    const Buffer<uint32_t> grid = grid_of(encoding);
+    s.entries(s.quad, s.group, s.step, s.block) = coded.entry;
+    const Expr entry = s.entries(s.quad, s.group, s.step, s.block);
+    const Expr ranks = grid(unsafe_promise_clamped(entry, 0, grid.dim(0).max()));
+    quad = grid_codes(format, ranks, coded, s.quad);
+  }
+  s.quads(s.quad, s.group, s.step, s.block) = quad;
   Expr level =
       cast<int32_t>(readers::bits_of(s.quads(s.quad, s.group, s.step, s.block), 8 * s.byte, 8));
   if (format.codes.has_table()) level = cast<int32_t>(table_of(format.codes)(level & 15));

@@ -44,8 +44,9 @@ inline Expr widen_e8m0(const Expr& bits) {
 
 /// 2^(bits - 128), or NaN for 255, which ggml counts as invalid.
 inline Expr half_of_e8m0(const Expr& bits) {
-  return reinterpret<float>(
-      select(bits < 2, (bits + 1) << 21, bits == 255, Expr(0x7fc00000U), (bits - 1) << 23));
+  // The first term is the larger for subnormals. With a select, LLVM would fail under AVX-VNNI.
+  const Expr next = cast<int32_t>(bits) + 1;
+  return reinterpret<float>(max(next << 21, (next - 2) << 23) | ((next >> 8) * 0x00c00000));
 }
 
 }  // namespace halmoe::algorithms

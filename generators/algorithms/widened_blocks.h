@@ -16,16 +16,20 @@ struct WidenBlocks {
   explicit WidenBlocks(BlockWeights given) : weights(std::move(given)) {}
 
   [[nodiscard]] Expr group_of_depth() const { return depth / weights.format->scales.group_values; }
+  /// A Func of the weights at `step`, which counts through all blocks.
+  [[nodiscard]] Expr at_step(const Func& stage, const Expr& of_column, const Expr& index) const {
+    return stage(of_column, index, step % weights.steps_in_block, step / weights.steps_in_block);
+  }
 };
 
 /// out(position, depth, step, panel). This needs strict floats.
 inline WidenBlocks widen_blocks(const BlockWeights& weights, int width) {
   WidenBlocks s(weights);
   const Expr column = s.panel * width + s.column;
-  const Expr value = weights.floats(column, s.depth, 0, s.step);
+  const Expr value = s.at_step(weights.floats, column, s.depth);
   s.out(s.column, s.depth, s.step, s.panel) =
       weights.are_floats_scaled() ? value
-                                  : value * weights.scale(column, s.group_of_depth(), 0, s.step);
+                                  : value * s.at_step(weights.scale, column, s.group_of_depth());
   return s;
 }
 
@@ -40,7 +44,7 @@ inline WidenBlocks blocks_to_pairs(const BlockWeights& weights, int width) {
   WidenBlocks s(weights);
   // Rounding to bfloat16 would carry some NaNs into a zero.
   const auto with_plain_nan = [&](const Func& factor) {
-    const Expr value = factor(s.column, s.group, 0, s.step);
+    const Expr value = s.at_step(factor, s.column, s.group);
     return reinterpret<float>(
         select(magnitude_bits(value) > 0x7f800000, 0x7fc00000, reinterpret<int32_t>(value)));
   };
@@ -48,9 +52,9 @@ inline WidenBlocks blocks_to_pairs(const BlockWeights& weights, int width) {
   const Expr own = weights.offset.defined() ? with_plain_nan(weights.offset) : Expr(0.0f);
   s.offset(s.column, s.group, s.step) = own - s.scale(s.column, s.group, s.step) * excess;
 
-  Expr level = weights.floats(s.column, s.depth, 0, s.step);
+  Expr level = s.at_step(weights.floats, s.column, s.depth);
   if (is_integer) {
-    const Expr word = weights.levels(s.column, s.depth / 4, 0, s.step);
+    const Expr word = s.at_step(weights.levels, s.column, s.depth / 4);
     const Expr placed = (word << (23 - bits - s.depth % 4 * 8)) & Expr(0xffU << (23 - bits));
     level = reinterpret<float>(placed | ((127 + bits) << 23));
   }

@@ -19,4 +19,5 @@ WrittenFormat: TypeAlias = Literal["q8_0", "q4_0", "mxfp4", "q4_k", "q5_k", "q6_
 Format: TypeAlias = (
     WrittenFormat
     | Literal["q4_1", "q5_1", "q2_k", "q3_k", "iq4_nl", "iq4_xs", "nvfp4", "int4", "int8"]
+    | Literal["iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "iq1_m", "iq1_s"]
 )

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "layouts/block_layout.h"
 #include "python/src/operation.h"
 
 namespace halmoe::python {
@@ -10,20 +11,17 @@ namespace halmoe::python {
 QuantFormat Operation::format(nb::handle object) const {
   const std::string given = nb::isinstance<nb::str>(object) ? nb::str(object).c_str() : "";
   std::string names;
-  for (int row = 0; row <= static_cast<int>(QuantFormat::int8); ++row) {
+  for (int row = 0; row <= static_cast<int>(layouts::kLastFormat); ++row) {
     const std::string name(name_of(static_cast<QuantFormat>(row)));
     if (name == given) return static_cast<QuantFormat>(row);
     names += (names.empty() ? " '" : ", '") + name + "'";
   }
-  const auto starts = [&](const char* prefix) { return given.starts_with(prefix); };
-  const bool is_left_out = std::ranges::any_of(std::array{"iq1", "iq2", "iq3", "tq"}, starts);
-  fail(
-      ErrorKind::value, "format",
-      std::string("is ") + nb::repr(object).c_str() +
-          (is_left_out ? ", which is one of GGUF's codebook and ternary formats. halmoe reads none "
-                         "of them: take a file in another format, such as q2_k, q3_k or iq4_xs, "
-                         "or requantise this one"
-                       : ", but must be one of" + names));
+  fail(ErrorKind::value, "format",
+       std::string("is ") + nb::repr(object).c_str() +
+           (given.starts_with("tq")
+                ? ", which is one of GGUF's ternary formats. halmoe reads neither: take a file in "
+                  "another format, such as q2_k, or requantise this one"
+                : ", but must be one of" + names));
 }
 
 QuantizedTensor Operation::quantized(const char* argument, nb::handle object) {

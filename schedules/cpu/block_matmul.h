@@ -79,15 +79,17 @@ inline void in_panels(algorithms::BlockMatmul& s, const BlockPasses& passes, Hel
   // unrolled too, which makes their shifts constants.
   Stage alone = s.sum.update().specialize(height == 1);
   in_bands(alone, 1);
-  if (s.weights.stored && held == Held::step) alone.unroll(s.parts.y);
+  if (s.weights.stored && held == Held::step && !s.weights.entries.defined())
+    alone.unroll(s.parts.y);
   in_bands(s.sum.update(), 1);
 
   passes.fuse_multiply_adds();
 
   algorithms::BlockWeights& w = s.weights;
   decode_factors(w, LoopLevel(s.sum, s.parts.y), passes);
+  const LoopLevel each_block(s.sum, s.parts.z);
+  decode_entries(w, each_block, passes);
   if (w.stored) {
-    const LoopLevel each_block(s.sum, s.parts.z);
     turn_blocks(w.stored->header, each_block, passes.lanes(), true);
     turn_blocks(w.stored->body, each_block, passes.lanes(), w.steps_in_block == 1);
     passes.fetch_next_columns(w.scale, algorithms::groups_of_step(*w.format),

@@ -12,20 +12,22 @@ inline void pack_blocks(algorithms::PackBlocks& s, const BlockPasses& passes) {
   const int steps = algorithms::steps_of_block(encoding);
   const int lanes = passes.lanes();
   const Var block("block");
+  const Format& format = format_of(encoding);
+  const int runs = steps * kStepValues / run_values(format);
   in_vectors(s.codes, s.position, lanes)
       .unroll(s.word)
-      .split(s.step, block, s.step, steps, TailStrategy::RoundUp);
+      .split(s.step, block, s.step, runs, TailStrategy::RoundUp);
   turn_blocks(s.for_codes.body, LoopLevel(s.codes, block), lanes, steps == 1);
   turn_blocks(s.for_codes.header, LoopLevel(s.codes, block), lanes, true);
   // q5_0 and q5_1 keep their fifth bits in the header, which leaves whole pieces of four words.
-  const int code_words = steps * format_of(encoding).codes.bits / 4 * 4;
+  const int code_words = format.codes.has_grid() ? (format.parts.body_bytes + 15) / 16 * 4
+                                                 : steps * format.codes.bits / 4 * 4;
   passes.fetch_next_columns(s.for_codes.body.turns.back(), code_words,
                             algorithms::bytes_of_block(encoding));
 
   for (const Factor factor : kFactors) {
-    if (!has_blocks(encoding) || !format_of(encoding).scales.has(factor)) continue;
-    const int in_block =
-        is_of_group(factor) ? steps * algorithms::groups_of_step(format_of(encoding)) : 1;
+    if (!has_blocks(encoding) || !has_plane(format, factor)) continue;
+    const int in_block = is_of_group(factor) ? steps * algorithms::groups_of_step(format) : 1;
     Func& plane = s.factors[factor];
     in_vectors(plane, s.position, lanes)
         .split(s.index, block, s.index, in_block, TailStrategy::RoundUp);
@@ -50,6 +52,11 @@ inline void widen_blocks(algorithms::WidenBlocks& s, const BlockPasses& passes) 
     in_registers(s.weights.half_levels, LoopLevel(s.out, s.depth), 2 * passes.lanes());
   } else {
     out.reorder(lane, s.depth, s.column);
+  }
+  if (s.weights.entries.defined()) {
+    const Var block("block");
+    out.split(s.step, block, s.step, s.weights.steps_in_block, TailStrategy::RoundUp);
+    decode_entries(s.weights, LoopLevel(s.out, block), passes);
   }
   const LoopLevel each_vector(s.out, decodes_halves ? s.step : s.column);
   decode_levels(s.weights, each_vector, passes);

@@ -146,11 +146,30 @@ inline void decode_factors(algorithms::BlockWeights& w, const LoopLevel& level,
   }
 }
 
+/// A block's indices into a grid are worked out in vectors, and wait in L1. Each is then one scalar
+/// load, where taking it from a register would occupy the vector units.
+inline void decode_entries(algorithms::BlockWeights& w, const LoopLevel& each_block,
+                           const BlockPasses& passes) {
+  if (!w.entries.defined()) return;
+  in_vectors(w.entries.compute_at(each_block).store_in(MemoryType::Stack), w.column, passes.lanes())
+      .unroll(w.entry);
+}
+
 /// Computes the levels that are needed within `level`.
 inline void decode_levels(algorithms::BlockWeights& w, const LoopLevel& level,
                           const BlockPasses& passes) {
   if (!w.levels.defined()) return;
   in_registers(w.levels, level, passes.lanes());
+  if (w.ranks.defined()) {
+    // A load for each lane. Gather instructions are slow on AMD's cores, and on many of Intel's.
+    const Var lane("lane");
+    w.ranks.compute_at(level)
+        .store_in(MemoryType::Register)
+        .split(w.column, w.column, lane, passes.lanes(), TailStrategy::RoundUp)
+        .unroll(lane)
+        .unroll(w.column)
+        .unroll(w.entry);
+  }
   if (!w.table.defined()) return;
   const LoopLevel each_vector(w.levels, w.column);
   in_registers(w.codes, each_vector, passes.lanes());

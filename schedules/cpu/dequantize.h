@@ -9,7 +9,9 @@ namespace halmoe::schedules::cpu {
 inline void dequantize(algorithms::Dequantize& s) {
   s.out.unroll(s.byte).vectorize(s.quad, 4).unroll(s.quad).unroll(s.group);
   s.scale.compute_at(s.out, s.group);
-  s.quads.compute_at(s.out, s.group).vectorize(s.quad, 4).unroll(s.quad);
+  for (Func stage : {s.entries, s.quads}) {
+    if (stage.defined()) stage.compute_at(s.out, s.group).vectorize(s.quad, 4).unroll(s.quad);
+  }
 }
 
 inline void dequantize_apart(algorithms::DequantizeApart& s) {

@@ -285,15 +285,21 @@ TEST(Names, AreThoseOfTheLibrary) {
 #define HALMOE_TARGET(name, c_name, ...) EXPECT_STREQ(halmoe_isa_name(HALMOE_ISA_##c_name), #name);
 #include "layouts/targets.def"
 #undef HALMOE_TARGET
-  EXPECT_EQ(
-      joined(halmoe_format_name,
-             {HALMOE_FORMAT_Q8_0, HALMOE_FORMAT_Q4_0, HALMOE_FORMAT_MXFP4, HALMOE_FORMAT_Q4_K,
-              HALMOE_FORMAT_Q5_K, HALMOE_FORMAT_Q6_K, HALMOE_FORMAT_Q4_1, HALMOE_FORMAT_Q5_0,
-              HALMOE_FORMAT_Q5_1, HALMOE_FORMAT_Q2_K, HALMOE_FORMAT_Q3_K, HALMOE_FORMAT_IQ4_NL,
-              HALMOE_FORMAT_IQ4_XS, HALMOE_FORMAT_FP8, HALMOE_FORMAT_NVFP4, HALMOE_FORMAT_INT4,
-              HALMOE_FORMAT_INT8, HALMOE_FORMAT_INT8 + 1, -1}),
-      "q8_0 q4_0 mxfp4 q4_k q5_k q6_k q4_1 q5_0 q5_1 q2_k q3_k iq4_nl iq4_xs fp8 nvfp4 int4 "
-      "int8 unknown unknown ");
+  EXPECT_EQ(joined(halmoe_format_name, {HALMOE_FORMAT_Q8_0,      HALMOE_FORMAT_Q4_0,
+                                        HALMOE_FORMAT_MXFP4,     HALMOE_FORMAT_Q4_K,
+                                        HALMOE_FORMAT_Q5_K,      HALMOE_FORMAT_Q6_K,
+                                        HALMOE_FORMAT_Q4_1,      HALMOE_FORMAT_Q5_0,
+                                        HALMOE_FORMAT_Q5_1,      HALMOE_FORMAT_Q2_K,
+                                        HALMOE_FORMAT_Q3_K,      HALMOE_FORMAT_IQ4_NL,
+                                        HALMOE_FORMAT_IQ4_XS,    HALMOE_FORMAT_FP8,
+                                        HALMOE_FORMAT_NVFP4,     HALMOE_FORMAT_INT4,
+                                        HALMOE_FORMAT_INT8,      HALMOE_FORMAT_IQ3_S,
+                                        HALMOE_FORMAT_IQ3_XXS,   HALMOE_FORMAT_IQ2_S,
+                                        HALMOE_FORMAT_IQ2_XS,    HALMOE_FORMAT_IQ2_XXS,
+                                        HALMOE_FORMAT_IQ1_M,     HALMOE_FORMAT_IQ1_S,
+                                        HALMOE_FORMAT_IQ1_S + 1, -1}),
+            "q8_0 q4_0 mxfp4 q4_k q5_k q6_k q4_1 q5_0 q5_1 q2_k q3_k iq4_nl iq4_xs fp8 nvfp4 int4 "
+            "int8 iq3_s iq3_xxs iq2_s iq2_xs iq2_xxs iq1_m iq1_s unknown unknown ");
   EXPECT_EQ(halmoe_isa_is_available(HALMOE_ISA_DEFAULT), 0);
   for (const Isa isa : available_isas()) {
     const halmoe_context_options options{.struct_size = sizeof options,

@@ -26,6 +26,13 @@ HALVES = {
     "q6_k": {208: 1e-4},
     "iq4_nl": {0: 1e-3},
     "iq4_xs": {0: 1e-4},
+    "iq3_s": {0: 5e-4},
+    "iq3_xxs": {0: 5e-4},
+    "iq2_s": {0: 2e-3},
+    "iq2_xs": {0: 2e-3},
+    "iq2_xxs": {0: 2e-3},
+    "iq1_m": {},
+    "iq1_s": {0: 1e-2},
 }
 
 
@@ -44,6 +51,8 @@ def random_blocks(format, shape, seed):
     blocks = data.reshape(-1, gguf.GGML_QUANT_SIZES[gguf_type(format)][1])
     if format == "mxfp4":
         blocks[:, 0] = 120 + blocks[:, 0] % 4
+    if format == "iq1_m":  # This nibble has the sign and the exponent's top of its float16.
+        blocks[:, 55] = blocks[:, 55] & 0x8F | 0x10
     for first, size in HALVES[format].items():
         scales = np.random.default_rng(seed + first).normal(0, size, (len(blocks), 1))
         blocks[:, first : first + 2] = scales.astype(np.float16).view(np.uint8)

@@ -111,7 +111,6 @@ def test_a_quantized_tensor_keeps_its_framework_and_pickles():
         (ValueError, "multiple of 256", (np.zeros(36, np.uint8), "q4_k", (64,))),
         (ValueError, "takes 136 bytes", (np.zeros(144, np.uint8), "iq4_xs", (256,))),
         (ValueError, "format is 'q9'", (np.zeros(36, np.uint8), "q9", (64,))),
-        (ValueError, "'iq2_xxs', which .* requantise", (np.zeros(66, np.uint8), "iq2_xxs", (256,))),
         (ValueError, "'tq1_0', which .* requantise", (np.zeros(54, np.uint8), "tq1_0", (256,))),
         (ValueError, "from_fp8", (np.zeros((2, 32), np.uint8), "fp8", (2, 32))),
         (TypeError, "must be uint8", (np.zeros(36, np.int8), "q4_0", (64,))),

@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <stdexcept>
+
+#include "layouts/grids.h"
 
 namespace halmoe::reference {
 namespace {
@@ -37,7 +40,14 @@ const Sizes& sizes_of(QuantFormat format) {
                                                   {q2_k, {256, 84, {{80, 6}, {82, 6}}}},
                                                   {q3_k, {256, 110, {{108, 4}}}},
                                                   {iq4_nl, {32, 18, {{0, 4}}}},
-                                                  {iq4_xs, {256, 136, {{0, 0}}}}};
+                                                  {iq4_xs, {256, 136, {{0, 0}}}},
+                                                  {iq3_s, {256, 110, {{0, 3}}}},
+                                                  {iq3_xxs, {256, 98, {{0, 3}}}},
+                                                  {iq2_s, {256, 82, {{0, 4}}}},
+                                                  {iq2_xs, {256, 74, {{0, 4}}}},
+                                                  {iq2_xxs, {256, 66, {{0, 4}}}},
+                                                  {iq1_m, {256, 56, {}}},
+                                                  {iq1_s, {256, 50, {{0, 7}}}}};
   return table.at(format);
 }
 
@@ -71,6 +81,66 @@ double with_six_bit_scales(Block block, int i, int level) {
 /// Four bytes of top bits, and then the nibbles.
 int five_bits(Block bytes, int i) {
   return field(bytes + 4, i, 4, 16) + 16 * field(bytes, i, 1, 1);
+}
+
+/// `count` bits from bit `first` of the bytes.
+int bits(Block bytes, int first, int count) {
+  int value = 0;
+  for (int bit = 0; bit < count; ++bit) value |= field(bytes, first + bit, 1, 1) << bit;
+  return value;
+}
+
+/// Of weight `i`, where seven signs are stored, and an even number of eight are negative.
+int sign_of(int seven, int i) {
+  const int is_set = i % 8 < 7 ? seven >> i % 8 : std::popcount(static_cast<unsigned>(seven));
+  return 1 - 2 * (is_set % 2);
+}
+
+double grid_value_of(QuantFormat format, Block block, int i) {
+  using namespace layouts;
+  const int octet = i / 8;
+  const int step = i / 32;
+  const auto of_four = [&](int entry) { return entry >> i % 4 * 3 & 7; };
+  const auto of_eight = [&](int entry) { return entry >> i % 8 * 2 & 3; };
+  const auto two_bit = [&](int entry) { return std::array{8, 25, 43}.at(of_eight(entry)); };
+  const auto one_bit = [&](int index, int is_lower) {
+    return of_eight(kIq1Grid.at(index)) - 1 + (is_lower != 0 ? -0.125 : 0.125);
+  };
+  const double scale = half_at(block);
+  switch (format) {
+    case iq3_s:
+      return scale * (1 + 2 * bits(block + 106, 4 * step, 4)) *
+             (1 + 2 * of_four(kIq3sGrid.at(block[2 + i / 4] + 256 * bits(block + 66, i / 4, 1)))) *
+             (1 - 2 * bits(block + 74, i, 1));
+    case iq3_xxs:
+      return scale * (0.5 + bits(block + 66, 32 * step + 28, 4)) / 2 *
+             std::array{4, 12, 20, 28, 36, 44, 52, 62}.at(
+                 of_four(kIq3xxsGrid.at(block[2 + i / 4]))) *
+             sign_of(bits(block + 66, 32 * step + octet % 4 * 7, 7), i);
+    case iq2_s:
+      return scale * (0.5 + bits(block + 74, i / 16 * 4, 4)) / 4 *
+             two_bit(kIq2sGrid.at(block[2 + octet] + 256 * bits(block + 66, 2 * octet, 2))) *
+             (1 - 2 * bits(block + 34, i, 1));
+    case iq2_xs:
+      return scale * (0.5 + bits(block + 66, i / 16 * 4, 4)) / 4 *
+             two_bit(kIq2xsGrid.at(bits(block + 2, 16 * octet, 9))) *
+             sign_of(bits(block + 2, 16 * octet + 9, 7), i);
+    case iq2_xxs:
+      return scale * (0.5 + bits(block + 2, 64 * step + 60, 4)) / 4 *
+             two_bit(kIq2xxsGrid.at(block[2 + 8 * step + octet % 4])) *
+             sign_of(bits(block + 2, 64 * step + 32 + octet % 4 * 7, 7), i);
+    case iq1_m: {
+      const std::array half{static_cast<std::uint8_t>(block[49] >> 4 | (block[51] & 0xf0)),
+                            static_cast<std::uint8_t>(block[53] >> 4 | (block[55] & 0xf0))};
+      return half_at(half.data()) * (1 + 2 * bits(block + 48, i / 64 * 16 + i / 16 % 4 * 3, 3)) *
+             one_bit(block[octet] + 256 * bits(block + 32, 4 * octet, 3),
+                     bits(block + 32, 4 * octet + 3, 1));
+    }
+    default:
+      return scale * (1 + 2 * bits(block + 34, 16 * step + 12, 3)) *
+             one_bit(block[2 + octet] + 256 * bits(block + 34, 16 * step + octet % 4 * 3, 3),
+                     bits(block + 34, 16 * step + 15, 1));
+  }
 }
 
 double value_of(QuantFormat format, Block block, int i) {
@@ -111,6 +181,14 @@ double value_of(QuantFormat format, Block block, int i) {
       return half_at(block) *
              (field(block + 4, i / 32, 4, 1) + 16 * field(block + 2, i / 32, 2, 1) - 32) *
              kUneven[field(block + 8, i, 4, 16)];
+    case iq3_s:
+    case iq3_xxs:
+    case iq2_s:
+    case iq2_xs:
+    case iq2_xxs:
+    case iq1_m:
+    case iq1_s:
+      return grid_value_of(format, block, i);
     case fp8:
     case nvfp4:
     case int4:
@@ -139,6 +217,8 @@ void shrink_scales(const Array& bytes, QuantFormat format) {
   const Sizes& sizes = sizes_of(format);
   for (auto block = data.begin(); block != data.end(); block += sizes.bytes) {
     if (format == mxfp4) block[0] = 119 + block[0] % 4;
+    // The top nibble of its last byte holds its float16's sign, and three bits of the exponent.
+    if (format == iq1_m) block[55] = (block[55] & 0x8f) | 0x10;
     for (const auto& [first_byte, exponent] : sizes.halves) {
       block[first_byte + 1] = (block[first_byte + 1] & 0x87) | exponent << 2;
     }

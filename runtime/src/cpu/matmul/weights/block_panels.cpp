@@ -19,12 +19,17 @@ int64_t values_of(const WeightType& type, Factor factor) {
   return is_of_group(factor) ? format_of(encoding_of(type)).scales.group_values : type.block_depth;
 }
 
+DType word_type(const WeightType& type) {
+  return type.kind == kFloatBlocks ? DType::u8 : DType::u32;
+}
+
 /// What one column of this depth takes of a plane.
 int64_t column_bytes(const WeightType& type, int plane, int64_t depth) {
   const Format& format = format_of(encoding_of(type));
-  if (plane == std::ssize(kFactors)) return depth * format.codes.bits / 8;
+  if (plane == std::ssize(kFactors))
+    return depth / run_values(format) * run_words(format) * size_of(word_type(type));
   const auto factor = static_cast<Factor>(plane);
-  if (!format.scales.has(factor)) return 0;
+  if (!has_plane(format, factor)) return 0;
   return divide_up(depth, values_of(type, factor)) *
          size_of(stored_type(format.scales.numbers[factor]));
 }
@@ -77,22 +82,22 @@ Upcoming BlockPanels::upcoming_codes() const {
 }
 
 Buffer<4> BlockPanels::codes() const {
-  const bool is_bytes = type_.kind == kFloatBlocks;
-  const int64_t in_step = is_bytes ? kStepValues : format_of(encoding_).codes.bits;
+  const Format& format = format_of(encoding_);
   const Plane& plane = planes_[kCodePlane];
   return {plane.data,
-          is_bytes ? DType::u8 : DType::u32,
+          word_type(type_),
           {{width_},
-           {in_step, width_},
-           {depth_ / kStepValues, in_step * width_},
-           {panels(), is_bytes ? plane.panel_bytes : plane.panel_bytes / 4}}};
+           {run_words(format), width_},
+           {depth_ / run_values(format), run_words(format) * width_},
+           {panels(), plane.panel_bytes / size_of(word_type(type_))}}};
 }
 
 Buffer<3> BlockPanels::factor(Factor which) const {
   const Scales& scales = format_of(encoding_).scales;
   const DType dtype = stored_type(scales.numbers[which]);
   const Plane& plane = planes_[which];
-  if (!scales.has(which)) return {plane.data, dtype, {{width_}, {0, width_}, {0, 0}}};
+  if (!has_plane(format_of(encoding_), which))
+    return {plane.data, dtype, {{width_}, {0, width_}, {0, 0}}};
   return {plane.data,
           dtype,
           {{width_},
