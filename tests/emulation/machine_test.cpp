@@ -61,6 +61,9 @@ TEST(EmulatedMachine, MultipliesQuantisedWeightsOnTiles) {
     EXPECT_TRUE(
         runs_on_tiles(PackedWeights(context, w.tensor, {Precision::int8}), 1, Precision::int8))
         << kind;
+    const PackedWeights fastest(context, w.tensor, {Precision::int8, false});
+    EXPECT_TRUE(runs_on_tiles(fastest, 17, Precision::int8)) << kind;
+    EXPECT_FALSE(runs_on_tiles(fastest, 16, Precision::int8)) << kind;
   }
 }
 

@@ -34,7 +34,7 @@ AssertionResult failed_cleanly(const Operation& operation, const Error& error,
 double slack_for_precision(const Operation& operation, const Context& context, const Arguments& a) {
   if (!a.numbers.contains("activation") && !operation.name.starts_with("linear")) return 0;
   const std::optional<Precision> precision = precision_of(a);
-  if (!a.lists.empty() && precision == Precision::int8) return 0.2;
+  if (!a.lists.empty() && precision == Precision::int8) return 2e-2;
   return may_round(context, a["x"].dtype(), precision) ? 2 * kRoundingSlack : 0;
 }
 

@@ -36,11 +36,9 @@ Operand LayerOperands::output_projection(int64_t expert) const {
 }
 
 LayerChoices LayerOperands::choices(Features features, DType x, int64_t tokens) const {
-  const Rounding allowed = spec.rounding(x);
-  const bool is_input_invariant = input(0).is_batch_invariant() || input(1).is_batch_invariant();
-  return {choose_together(features, {input(0).type(), input(1).type()},
-                          {allowed, tokens, is_input_invariant}),
-          choose(features, down.type(), {allowed, tokens, down.is_batch_invariant()})};
+  const Demand demand{spec.rounding(x), tokens, spec.batch_invariant};
+  return {choose_together(features, {input(0).type(), input(1).type()}, demand),
+          choose(features, down.type(), demand)};
 }
 
 }  // namespace halmoe::internal::cpu

@@ -14,7 +14,6 @@ class StoredWeights {
   StoredWeights(const PackedMatrices& packed) : packed_(&packed) {}
 
   [[nodiscard]] bool is_packed() const { return packed_ != nullptr; }
-  [[nodiscard]] bool is_batch_invariant() const { return is_packed(); }
   [[nodiscard]] WeightType type() const;
 
   /// Weights are stored [N, K], with a row for each column of the product. This is K x N.
