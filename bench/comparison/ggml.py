@@ -13,6 +13,8 @@ TYPES = {
     **{"f32": 0, "f16": 1, "bf16": 30, "i32": 26},
     **{"q8_0": 8, "q4_0": 2, "mxfp4": 39, "q4_k": 12, "q5_k": 13, "q6_k": 14},
     **{"q4_1": 3, "q5_0": 6, "q5_1": 7, "q2_k": 10, "q3_k": 11, "iq4_nl": 20, "iq4_xs": 23},
+    **{"iq3_s": 21, "iq3_xxs": 18, "iq2_s": 22, "iq2_xs": 17, "iq2_xxs": 16},
+    **{"iq1_m": 29, "iq1_s": 19},
 }
 
 
@@ -26,6 +28,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "version": (c_char_p,),
     "init": (_P, InitParams),
     "free": (None, _P),
+    "quantize_requires_imatrix": (c_bool, c_int),
     "row_size": (c_size_t, c_int, c_int64),
     "quantize_chunk": (c_size_t, c_int, _P, _P, c_int64, c_int64, c_int64, _P),
     "new_tensor_3d": (_P, _P, c_int, c_int64, c_int64, c_int64),
@@ -84,8 +87,10 @@ def quantize(values: torch.Tensor, kind: str) -> tuple[torch.Tensor, torch.Tenso
     lib = library()
     rows, columns = values.shape
     blocks = torch.empty(rows, lib.ggml_row_size(TYPES[kind], columns), dtype=torch.uint8)
+    importance = torch.ones(columns)
+    weighed = importance.data_ptr() if lib.ggml_quantize_requires_imatrix(TYPES[kind]) else None
     lib.ggml_quantize_chunk(
-        TYPES[kind], values.data_ptr(), blocks.data_ptr(), 0, rows, columns, None
+        TYPES[kind], values.data_ptr(), blocks.data_ptr(), 0, rows, columns, weighed
     )
     decoded = torch.empty_like(values)
     dequantize = getattr(lib, f"dequantize_row_{kind.replace('_k', '_K')}")

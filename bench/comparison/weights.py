@@ -15,6 +15,7 @@ FLOATS = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 QUANTISED = {
     **dict.fromkeys(["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl", "mxfp4"], 32),
     **dict.fromkeys(["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs"], 256),
+    **dict.fromkeys(["iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "iq1_m", "iq1_s"], 256),
 }
 WRITTEN = ("q8_0", "q4_0", "q5_0", "mxfp4", "q4_k", "q5_k", "q6_k")
 POOL_ROWS = 256
