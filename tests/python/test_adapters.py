@@ -11,8 +11,9 @@ from published import TOKENS, float_model, logit_error, write_checkpoint
 from reference import relative_error
 from safetensors.torch import load_file, save_file
 from tiny_models import multimodal_model
+from unrounded import from_pretrained
 
-from halmoe.transformers import from_pretrained, prepare
+from halmoe.transformers import prepare
 
 
 def lora(**settings):

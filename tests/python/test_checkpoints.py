@@ -22,8 +22,7 @@ from reference import relative_error
 from safetensors.torch import load_file, save_file
 from shared_data import each_of
 from tiny_models import multimodal_model, tiny_model
-
-from halmoe.transformers import from_pretrained
+from unrounded import from_pretrained
 
 pytestmark = pytest.mark.filterwarnings("error:from_pretrained", "error:halmoe")
 

@@ -23,9 +23,11 @@ from published import (
 )
 from reference import relative_error
 from tiny_models import MODELS, experts_in, tiny_model
+from unrounded import from_pretrained
 
 import halmoe
-from halmoe.transformers import from_pretrained, prepare
+import halmoe.transformers
+from halmoe.transformers import prepare
 
 pytestmark = pytest.mark.filterwarnings("error:from_pretrained", "error:halmoe")
 
@@ -203,14 +205,37 @@ def test_dense_takes_attention_shared_experts_and_the_head_but_no_router():
     assert not packed_linears(prepare(tiny_model()))
 
 
-def test_precision_reaches_the_dense_layers(tmp_path):
+def test_quantised_layers_run_at_int8_unless_float32_is_asked_for(tmp_path):
     float_model("mixtral").save_pretrained(tmp_path)
-    x = torch.randn(5, 256)
-    exact, integer = (
-        from_pretrained(tmp_path, quantize="q4_0", precision=precision).lm_head(x)
-        for precision in (None, "int8")
-    )
-    assert 1e-4 < relative_error(integer, exact.double()) < 2e-2
+    x, ids, weights = torch.randn(5, 256), torch.arange(10).view(5, 2) % 4, torch.rand(5, 2)
+
+    def results(**options):
+        model = halmoe.transformers.from_pretrained(tmp_path, **options)
+        return model.lm_head(x), model.model.layers[0].mlp.experts(x, ids, weights)
+
+    exact, integer = (results(quantize="q4_0", precision=p) for p in ("float32", "int8"))
+    for rounded, expected in zip(integer, exact, strict=True):
+        assert 1e-4 < relative_error(rounded, expected.double()) < 2e-2
+    for options, expected in [
+        ({"quantize": "q4_0"}, integer),
+        ({"quantize": "q4_0", "dtype": "auto", "pack": False}, integer),
+        ({"quantize": "q4_0", "dtype": torch.float32}, exact),
+        ({"quantize": {"dense": "q4_0"}}, (integer[0], results(precision="float32")[1])),
+    ]:
+        for actual, wanted in zip(results(**options), expected, strict=True):
+            assert relative_error(actual, wanted.double()) < 1e-5, options
+
+
+def test_only_prepare_is_batch_invariant_by_default(tmp_path):
+    float_model("mixtral").save_pretrained(tmp_path)
+    for model, is_invariant in [
+        (from_pretrained(tmp_path), False),
+        (from_pretrained(tmp_path, batch_invariant=True), True),
+        (prepare(tiny_model(), dense=True), True),
+        (prepare(tiny_model(), dense=True, batch_invariant=False), False),
+    ]:
+        for layer in (model.lm_head, model.model.layers[0].mlp.experts):
+            assert layer._halmoe_packed.batch_invariant == is_invariant
 
 
 def test_a_tied_head_follows_its_embedding(tmp_path):

@@ -13,8 +13,7 @@ from gguf_models import ARCHITECTURES, VOCABULARY, tiny_gguf, write_gguf
 from gradient_checks import example
 from published import logit_error
 from reference import relative_error
-
-from halmoe.transformers import from_pretrained
+from unrounded import from_pretrained
 
 pytestmark = pytest.mark.filterwarnings("error:from_pretrained")
 
@@ -73,9 +72,17 @@ def test_a_split_file_with_gate_and_up_merged(pack, tmp_path):
         load(tmp_path)
 
 
+def test_a_codebook_format_keeps_its_size(tmp_path):
+    formats = dict.fromkeys(["gate_exps", "up_exps", "attn_v", "token_embd"], "IQ2_XXS")
+    eager = written(tmp_path, "qwen3moe", formats=formats)
+    model = load(tmp_path)
+    assert logit_error(model, eager) < 1e-4
+    assert model.get_memory_footprint() < 1.25 * (tmp_path / "tiny.gguf").stat().st_size
+
+
 def test_a_format_that_halmoe_lacks_is_widened_with_one_warning(tmp_path):
-    eager = written(tmp_path, "qwen3moe", formats={"up_exps": "IQ2_XXS", "attn_v": "TQ2_0"})
-    with pytest.warns(UserWarning, match="lacks iq2_xxs and .*tq2_0. That takes 0.38 MiB") as said:
+    eager = written(tmp_path, "qwen3moe", formats={"up_exps": "TQ1_0", "attn_v": "TQ2_0"})
+    with pytest.warns(UserWarning, match="lacks tq1_0 and .*tq2_0. That takes 0.38 MiB") as said:
         model = load(tmp_path)
     assert len(said) == 1
     assert logit_error(model, eager) < 1e-4

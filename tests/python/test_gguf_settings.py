@@ -9,8 +9,8 @@ import torch
 import transformers
 from gguf_models import ARCHITECTURES, VOCABULARY, tiny_gguf, write_gguf
 from published import E2M1, logit_error
+from unrounded import from_pretrained
 
-from halmoe.transformers import from_pretrained
 from halmoe.transformers._loading import files
 
 pytestmark = pytest.mark.filterwarnings("error:from_pretrained")

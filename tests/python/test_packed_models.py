@@ -10,8 +10,7 @@ import torch
 from gguf_models import tiny_gguf, write_gguf
 from published import logit_error, write_checkpoint
 from tiny_models import experts_in
-
-from halmoe.transformers import from_pretrained
+from unrounded import from_pretrained
 
 pytestmark = pytest.mark.filterwarnings("ignore:halmoe. a packed layer's weight")
 

@@ -82,17 +82,18 @@ def pack_weight(
     input_order: Tensor | None = None,
 ) -> None:
     frozen = quantized(weight, settings.formats.get("dense"))
+    precision = settings.precision_for(frozen)
     if settings.pack or device.type != "cpu":
         frozen = halmoe.PackedWeights(
             frozen,
-            precision=settings.precision,
+            precision=precision,
             batch_invariant=settings.batch_invariant,
             device=device,
         )
     take_over(linear, PackedLinear, ["weight"])
     linear._halmoe_packed = aligned(frozen)
     linear._halmoe_order = None if input_order is None else input_order.to(device)
-    linear._halmoe_precision = settings.precision
+    linear._halmoe_precision = precision
 
 
 def pack_parameter(linear: Any, settings: Settings, device: torch.device, is_shared: bool) -> None:

@@ -24,7 +24,6 @@ def _(blocks: Tensor, format: str, width: int) -> Tensor:
 
 
 class QuantizedEmbedding(PackedDense, torch.nn.Embedding):  # type: ignore[override]
-    _plain_class = torch.nn.Embedding
     #: [vocabulary, bytes of a row]. It is no buffer, because it has to stay on the CPU.
     _halmoe_packed: Tensor
     _halmoe_format: str
@@ -34,10 +33,18 @@ class QuantizedEmbedding(PackedDense, torch.nn.Embedding):  # type: ignore[overr
 
     def forward(self, input: Tensor) -> Tensor:
         blocks = torch.nn.functional.embedding(input.cpu(), self._halmoe_packed)
-        return _dequantize_rows(blocks, self._halmoe_format, self.embedding_dim).to(self._like)
+        rows = _dequantize_rows(blocks, self._halmoe_format, self.embedding_dim).to(self._like)
+        return rows * self.embed_scale.to(rows.dtype) if hasattr(self, "embed_scale") else rows
+
+
+def can_stay_quantized(module: torch.nn.Module) -> bool:
+    """Gemma's class only multiplies the rows by its `embed_scale`."""
+    kind = type(module)
+    return kind is torch.nn.Embedding or kind.__name__ == "Gemma4TextScaledWordEmbedding"
 
 
 def keep_quantized(embedding: Any, table: halmoe.QuantizedTensor) -> None:
+    embedding._halmoe_plain_class = type(embedding)
     take_over(embedding, QuantizedEmbedding, ["weight"])
     embedding._halmoe_packed, embedding._halmoe_format = table.data, table.format
 

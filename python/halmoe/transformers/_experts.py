@@ -75,7 +75,7 @@ def pack_weights(
     `placement` has the `device` and `cache_slots` of `halmoe.Experts`, or nothing for the CPU.
     """
     layer, formula = projections_of(sharers[0]), fused_options(sharers[0]) or {}
-    options = formula | settings.rounding
+    options = dict(formula)
     source = gate_up.device if isinstance(gate_up, torch.Tensor) else "cpu"
     gate_up_bias, down_bias = (
         bias if bias is None else aligned(bias.detach().to(source))
@@ -92,6 +92,7 @@ def pack_weights(
         "gate_up_bias": gate_up_bias,
         "down_bias": down_bias,
     }
+    options["precision"] = settings.precision_for(*weights.values())
     packed: Any = (
         halmoe.Experts(**weights, **options, **placement, batch_invariant=settings.batch_invariant)
         if settings.pack

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -57,7 +57,7 @@ def take_over(module: Any, kind: type[PackedModule], names: list[str]) -> None:
 class PackedDense(PackedModule):
     """A linear layer or an embedding. Reading or changing its `weight` makes it PyTorch's again."""
 
-    _plain_class: ClassVar[type[torch.nn.Module]]
+    _halmoe_plain_class: type[torch.nn.Module]
     #: The other modules that had the same parameter, and would have it again.
     _halmoe_ties: tuple[PackedDense, ...] = ()
 
@@ -103,7 +103,7 @@ class PackedDense(PackedModule):
 def _make_plain(module: PackedDense, weight: torch.nn.Parameter) -> None:
     for other in module._halmoe_ties:
         other._halmoe_ties = tuple(each for each in other._halmoe_ties if each is not module)
-    module.__class__ = module._plain_class  # type: ignore[assignment]
+    module.__class__ = module._halmoe_plain_class  # type: ignore[assignment]
     for name in [name for name in vars(module) if name.startswith("_halmoe_")]:
         delattr(module, name)
     del module._like

@@ -32,7 +32,7 @@ class TiedLinear(torch.nn.Linear):
 class PackedLinear(PackedDense, torch.nn.Linear):  # type: ignore[override]
     """Its weight is frozen, and no parameter. It remains an `nn.Linear`, which PEFT can wrap."""
 
-    _plain_class = torch.nn.Linear
+    _halmoe_plain_class = torch.nn.Linear
     #: `PackedWeights`, or else a tensor or a `QuantizedTensor` that is read where it lies.
     _halmoe_packed: Any
     _halmoe_precision: Precision | None

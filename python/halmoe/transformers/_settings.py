@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias, get_args
 
+from halmoe import QuantizedTensor
 from halmoe._types import Precision, WrittenFormat
 
 #: One format for every weight, or a format for any of "gate_up", "down" and "dense".
@@ -20,11 +21,14 @@ class Settings(NamedTuple):
     dense: bool
     pack: bool
     batch_invariant: bool
+    #: What a layer with quantised weights takes if `precision` is None.
+    quantized_precision: Precision | None = None
 
-    @property
-    def rounding(self) -> dict[str, Any]:
-        """As `Experts` and `moe` take it."""
-        return {"precision": self.precision}
+    def precision_for(self, *weights: Any) -> Precision | None:
+        """Of the layer that has these weights, or lists of them."""
+        firsts = (weight[0] if isinstance(weight, list) else weight for weight in weights)
+        is_quantized = any(isinstance(weight, QuantizedTensor) for weight in firsts)
+        return self.precision or (self.quantized_precision if is_quantized else None)
 
 
 def _formats(quantize: Quantize, dense: bool) -> dict[str, WrittenFormat]:

@@ -34,6 +34,7 @@ class GgufCheckpoint:
     def __init__(self, files: Files, file: str, is_mapped: bool) -> None:
         metadata, tensors = read_gguf(files, file)
         self.config = config_of(metadata, tensors)
+        self._architecture = metadata["general.architecture"]
         self._tensors = {
             name: Rows(tensor, mapped_bytes(tensor) if is_mapped else mapped_bytes(tensor).clone())
             for name, tensor in tensors.items()
@@ -50,7 +51,8 @@ class GgufCheckpoint:
         if name not in self._tensors:
             raise ValueError(f"the GGUF file lacks {name}")
         rows, scale = self._tensors.pop(name), name.removesuffix("weight") + "scale"
-        if "_exps." in name and rows.data.ndim < (2 if name.endswith("bias") else 3):
+        axes = {"weight": 3, "bias": 2}.get(name.rpartition(".")[2], 1)
+        if "_exps." in name and rows.data.ndim < axes:
             rows = rows._replace(data=rows.data[None])  # ggml drops the axis of a lone expert.
         if rows.format == "nvfp4" and scale in self._tensors:
             rows = rows._replace(scale=_floats(self._tensors.pop(scale)).clone())
@@ -74,6 +76,42 @@ class GgufCheckpoint:
                 name.replace(f"_{match[2]}.", f"_{part}."), whole._replace(data=rows)
             )
 
+    def _split_by_key_head(self, name: str, config: Any) -> None:
+        """Qwen3-Next's joined projections hold all their parts for one key head after another."""
+        block, _, stem = name.removesuffix(".weight").rpartition(".")
+        source = {"ssm_beta": "ssm_ba", "attn_qkv": "ssm_in"}.get(stem)
+        if self._architecture != "qwen3next" or f"{block}.{source}.weight" not in self._tensors:
+            return
+        heads, key = config.linear_num_key_heads, config.linear_key_head_dim
+        turns = config.linear_num_value_heads // heads
+        value = turns * config.linear_value_head_dim
+        heights = {"ssm_beta": [turns], "ssm_alpha": [turns]}
+        if source == "ssm_in":
+            heights = {"attn_qkv": [key, key, value], "attn_gate": [value]}
+        whole = self._take(f"{block}.{source}.weight")
+        sizes = [size for its_heights in heights.values() for size in its_heights]
+        if len(whole.data) != heads * sum(sizes):
+            raise ValueError(f"{whole.tensor.name} must have {heads * sum(sizes)} rows")
+        parts = iter(whole.data.unflatten(0, (heads, -1)).split(sizes, 1))
+        for target, its_heights in heights.items():
+            rows = torch.cat([next(parts).flatten(0, 1) for _ in its_heights])
+            self._tensors[f"{block}.{target}.weight"] = whole._replace(data=rows)
+
+    def _keys_and_values(self, name: str) -> Stored:
+        """DeepSeek's, which a file has apart for each head, with the keys' matrices transposed."""
+        keys, values = (
+            stored_from(self._take(name.replace("kv_b", part)), Repair()) for part in ("k_b", "v_b")
+        )
+        if len(keys.shape) != 3 or keys.shape[:2] != values.shape[::2]:
+            raise ValueError(f"the shapes of {keys.name} and {values.name} do not fit")
+        return Stored(
+            name,
+            (keys.shape[0] * (keys.shape[2] + values.shape[1]), keys.shape[1]),
+            (),
+            lambda: torch.cat([_floats(keys).mT, _floats(values)], 1).flatten(0, 1),
+            bits=None,
+        )
+
     def _gate_and_up(self, name: str) -> list[Stored]:
         if name in self._tensors:  # A merged tensor has the gate first.
             merged = self._take(name)
@@ -93,7 +131,7 @@ class GgufCheckpoint:
         return _computed(name, torch.stack(halves, axis).flatten(-2))
 
     def _whole(self, name: str, shape: torch.Size, config: Any) -> Stored:
-        repair = repair_of(name, config)
+        repair = repair_of(name, self._architecture, config)
         stored = stored_from(self._take(name), repair)
         if repair.values is not None:
             return _computed(name, repair.values(_floats(stored)))
@@ -115,8 +153,9 @@ class GgufCheckpoint:
     def pieces(self, model: Any) -> list[Piece]:
         pieces = []
         for parameter, like in model.state_dict().items():
-            name = name_in_file(parameter, model.config)
+            name = name_in_file(parameter, self._architecture)
             self._split_attention(name, model, parameter)
+            self._split_by_key_head(name, model.config)
             if name not in self._tensors and parameter in model.all_tied_weights_keys:
                 continue
             if name.endswith("gate_up_exps.weight"):
@@ -125,6 +164,9 @@ class GgufCheckpoint:
                 continue
             if name.endswith("gate_up_exps.bias"):
                 stored = self._gate_up_bias(name, model.get_submodule(parameter.rpartition(".")[0]))
+            elif name.endswith("attn_kv_b.weight") and name.replace("kv_b", "k_b") in self._tensors:
+                self._tensors.pop(name, None)  # Some files have both forms.
+                stored = self._keys_and_values(name)
             else:
                 stored = self._whole(name, like.shape, model.config)
             pieces.append(Piece(stored, parameter, parameter))

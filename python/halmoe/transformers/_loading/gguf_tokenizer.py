@@ -48,6 +48,12 @@ def _converter(words: str | None) -> type:
 
 
 def register() -> None:
+    # Newer releases cut text as the file says, and lack only the configuration and GLM's rule.
+    rules = getattr(gguf, "gguf_tokenizer_mapping", None)
+    if splits := getattr(rules, "GGUF_PRE_TOKENIZER_SPLITS", None):
+        splits.setdefault("glm4", splits["llama3"])
+        for name in ("gemma4", "glm4moe", "lfm2moe", "nemotron_h_moe", "olmoe", "qwen3next"):
+            gguf.GGUF_CONFIG_ARCHS.setdefault(name, config_of)
     for architecture, words in _WORDS.items():
         # `AutoTokenizer` starts by building the model's configuration.
         gguf.GGUF_CONFIG_ARCHS.setdefault(architecture, config_of)

@@ -15,6 +15,7 @@ from torch import Tensor
 from halmoe.torch._operator import aligned
 from halmoe.transformers._backend import parameter_names
 from halmoe.transformers._dense import dense_layers
+from halmoe.transformers._embedding import can_stay_quantized
 from halmoe.transformers._experts import experts_in
 from halmoe.transformers._loading.planes import FLOATS
 from halmoe.transformers._loading.stored import Piece, plain, some_of
@@ -99,7 +100,7 @@ def _quantized_embeddings(model: Any, pieces_of: dict[str, list[Piece]]) -> dict
     linears = {f"{name}.weight" for name in dense_layers(model)}
     for name, module in model.named_modules():
         weight = f"{name}.weight"
-        if type(module) is torch.nn.Embedding and weight in pieces_of:
+        if can_stay_quantized(module) and weight in pieces_of:
             stored = pieces_of[weight][0].stored
             heads = [head for head, tie in model.all_tied_weights_keys.items() if tie == weight]
             if stored.has_blocks and all(

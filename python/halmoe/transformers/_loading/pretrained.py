@@ -96,6 +96,8 @@ def _load(
     remote_code = {key: options.pop(key) for key in _REMOTE_CODE_OPTIONS if key in options}
     checkpoint, config, options = open_checkpoint(files, gguf_file, options, remote_code)
     dtype = dtype_of(asked_dtype or older_name, config, checkpoint, device)
+    if dtype != torch.float32 or (asked_dtype or older_name) in (None, "auto"):
+        settings = settings._replace(quantized_precision="int8")
     skeleton = skeleton_of(config, checkpoint, dtype=dtype, **remote_code)
     _check_layers(skeleton)
     plan = plan_of(skeleton, checkpoint.pieces(skeleton), settings)
@@ -153,8 +155,9 @@ def from_pretrained(
     `name` may also be a GGUF file, a folder with one model's GGUF files, "repository:file.gguf",
     or a PEFT adapter, which stands for its base model with that adapter.
 
-    `quantize`, `precision`, `dense` and `batch_invariant` are those of `prepare`. `pack=False`
-    leaves the weights where the file is mapped, for models larger than memory.
+    `quantize`, `precision`, `dense` and `batch_invariant` are those of `prepare`. Without a
+    `precision`, layers with quantised weights run at "int8", unless you pass `dtype=torch.float32`.
+    `pack=False` leaves the weights where the file is mapped, for models larger than memory.
 
     With `device_map="cuda"`, experts and dense layers go to the card at their own bit width.
     Experts that do not fit are paged from pinned host memory. `expert_memory` is how much of the
