@@ -31,7 +31,7 @@ def prepared(model: Any, format: Any, precision: Any) -> Any:
 
 def log_probabilities(model: Any, tokens: torch.Tensor) -> torch.Tensor:
     """Of every token of the vocabulary, at each position but the first."""
-    return model(tokens).logits[0, :-1].log_softmax(-1)
+    return model(tokens).logits[0, :-1].float().log_softmax(-1)
 
 
 @torch.no_grad()
