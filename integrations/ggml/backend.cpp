@@ -1,7 +1,7 @@
 #include "integrations/ggml/backend.h"
 
 #include <algorithm>
-#include <map>
+#include <optional>
 #include <string>
 
 #include "ggml-backend-impl.h"
@@ -9,6 +9,7 @@
 #include "integrations/ggml/buffers.h"
 #include "integrations/ggml/faults.h"
 #include "integrations/ggml/fused_layer.h"
+#include "integrations/ggml/openmp.h"
 #include "integrations/ggml/policy.h"
 #include "integrations/ggml/products.h"
 #include "integrations/ggml/summary.h"
@@ -55,7 +56,7 @@ class Backend {
     std::vector<Step> steps;
     ggml_status status = guarded("planning a graph", [&] {
       steps = plan(graph);
-      summary_.log_once(contexts().best());
+      summary_.log_once(context());
     });
     for (const Step& step : steps) {
       if (status != GGML_STATUS_SUCCESS) break;
@@ -73,15 +74,20 @@ class Backend {
   }
 
   /// llama.cpp goes back and forth between two thread counts, for prompts and for decoding.
-  Contexts& contexts() { return contexts_.try_emplace(threads_, threads_).first->second; }
+  Context& context() {
+    if (!context_ || context_->num_threads() != threads_)
+      context_.emplace(
+          ContextOptions{.num_threads = threads_, .parallel_for = on_openmp(threads_)});
+    return *context_;
+  }
 
   void run(const ggml_cgraph* graph, const Step& step) {
     if (step.kind == Step::Kind::others) return run_on_ggml(graph, step);
     const ggml_tensor* result = graph->nodes[step.end - 1];
     if (ggml_is_empty(result)) return;
     const KeptTileConfig tiles;
-    if (step.layer) return run_layer(contexts(), *step.layer, workspace_);
-    run_product(contexts(), result);
+    if (step.layer) return run_layer(context(), *step.layer, workspace_);
+    run_product(context(), result);
   }
 
   void run_on_ggml(const ggml_cgraph* graph, const Step& step) {
@@ -106,7 +112,7 @@ class Backend {
   }
 
   int threads_ = GGML_DEFAULT_N_THREADS;
-  std::map<int, Contexts> contexts_;
+  std::optional<Context> context_;
   LayerWorkspace workspace_;
   ggml_backend_ptr cpu_;
   Summary summary_;

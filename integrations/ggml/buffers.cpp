@@ -56,7 +56,8 @@ class PackingBuffer {
     // llama.cpp has not given its thread count yet. These threads end with the Context.
     Context context({.allocator = is_locked_ ? locking_allocator() : Allocator{}});
     packed_.emplace(tensor->data,
-                    PackedWeights(context, weights_at(tensor->data, tensor), {Precision::int8}));
+                    PackedWeights(context, weights_at(tensor->data, tensor),
+                                  {.precision = Precision::int8, .batch_invariant = false}));
     release_pages(tensor->data, ggml_nbytes(tensor));
   }
 

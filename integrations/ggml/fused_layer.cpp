@@ -6,7 +6,6 @@
 #include "ggml-backend.h"
 #include "halmoe/layer.h"
 #include "integrations/ggml/buffers.h"
-#include "integrations/ggml/products.h"
 #include "integrations/ggml/tensors.h"
 
 namespace halmoe::ggml {
@@ -60,7 +59,7 @@ std::vector<const ggml_tensor*> inputs_of(const Layer& layer) {
   return inputs;
 }
 
-void run_layer(Contexts& contexts, const Layer& layer, LayerWorkspace& workspace) {
+void run_layer(Context& context, const Layer& layer, LayerWorkspace& workspace) {
   MoeOptions options{.gating = layer.gating,
                      .activation = layer.activation,
                      .alpha = layer.alpha,
@@ -83,9 +82,8 @@ void run_layer(Contexts& contexts, const Layer& layer, LayerWorkspace& workspace
   }
 
   const ConstTensor ids = view_of(layer.gate_up.ids(), {1, 0});
-  moe(context_for(contexts, layer.gate_up.product), view_of(layer.gate_up.input(), {2, 0}), ids,
-      routing_weights_of(layer, ids.shape()), weights_of(layer.gate_up.matrices()),
-      weights_of(layer.down.matrices()), out, options);
+  moe(context, view_of(layer.gate_up.input(), {2, 0}), ids, routing_weights_of(layer, ids.shape()),
+      weights_of(layer.gate_up.matrices()), weights_of(layer.down.matrices()), out, options);
   if (lies_on_input) std::memcpy(layer.out->data, out.data(), ggml_nbytes(layer.out));
 }
 

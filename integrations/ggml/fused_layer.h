@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "integrations/ggml/contexts.h"
+#include "halmoe/context.h"
 #include "integrations/ggml/layer_pattern.h"
 
 namespace halmoe::ggml {
@@ -18,6 +18,6 @@ struct LayerWorkspace {
   std::vector<float> out;
 };
 
-void run_layer(Contexts& contexts, const Layer& layer, LayerWorkspace& workspace);
+void run_layer(Context& context, const Layer& layer, LayerWorkspace& workspace);
 
 }  // namespace halmoe::ggml

@@ -8,9 +8,6 @@
 namespace halmoe::ggml {
 namespace {
 
-/// Up to this many rows for each matrix, integer dot products beat decoding weights for AMX.
-constexpr std::int64_t kFewRows = 16;
-
 bool is_expert_product(const ggml_tensor* node) {
   const ggml_tensor* x = node->src[1];
   const ggml_tensor* ids = node->src[2];
@@ -42,15 +39,7 @@ bool is_taken_product(const ggml_tensor* node) {
   return is_packable(w) || prefers_packing() || !is_wanted_by_gpu(node);
 }
 
-Context& context_for(Contexts& contexts, const ggml_tensor* product) {
-  const ggml_tensor* w = product->src[0];
-  const bool has_few_rows = ggml_nrows(product) <= kFewRows * w->ne[2];
-  return has_few_rows && ggml_is_quantized(w->type) ? contexts.without_matrix_units()
-                                                    : contexts.best();
-}
-
-void run_product(Contexts& contexts, const ggml_tensor* product) {
-  Context& context = context_for(contexts, product);
+void run_product(Context& context, const ggml_tensor* product) {
   const Weights w = weights_of(product->src[0]);
   const ggml_tensor* x = product->src[1];
   LinearOptions options{.precision = Precision::int8};

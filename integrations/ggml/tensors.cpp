@@ -30,6 +30,13 @@ constexpr std::array kWeightTypes{WeightType{GGML_TYPE_F32, DType::f32},
                                   WeightType{GGML_TYPE_Q6_K, QuantFormat::q6_k},
                                   WeightType{GGML_TYPE_IQ4_NL, QuantFormat::iq4_nl},
                                   WeightType{GGML_TYPE_IQ4_XS, QuantFormat::iq4_xs},
+                                  WeightType{GGML_TYPE_IQ3_S, QuantFormat::iq3_s},
+                                  WeightType{GGML_TYPE_IQ3_XXS, QuantFormat::iq3_xxs},
+                                  WeightType{GGML_TYPE_IQ2_S, QuantFormat::iq2_s},
+                                  WeightType{GGML_TYPE_IQ2_XS, QuantFormat::iq2_xs},
+                                  WeightType{GGML_TYPE_IQ2_XXS, QuantFormat::iq2_xxs},
+                                  WeightType{GGML_TYPE_IQ1_M, QuantFormat::iq1_m},
+                                  WeightType{GGML_TYPE_IQ1_S, QuantFormat::iq1_s},
                                   WeightType{GGML_TYPE_MXFP4, QuantFormat::mxfp4}};
 
 const WeightType* find_type(const ggml_tensor* tensor) {

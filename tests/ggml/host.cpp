@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <numeric>
 #include <random>
@@ -20,13 +21,43 @@ std::vector<float> normal_numbers(std::size_t count, std::size_t seed, float dev
   return values;
 }
 
+bool has_codebook(ggml_type type) {
+  const std::string_view name = ggml_type_name(type);
+  return name.starts_with("iq") && !name.starts_with("iq4");
+}
+
+/// Random blocks whose values have this deviation. Quantising to a codebook would take minutes.
+void draw_blocks(ggml_type type, std::vector<std::byte>& bytes, std::size_t seed, float deviation) {
+  std::mt19937 random(seed);
+  std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random()); });
+  const auto set_scale = [&](std::byte* block, float scale) {
+    const ggml_fp16_t half = ggml_fp32_to_fp16(scale);
+    if (type != GGML_TYPE_IQ1_M) return static_cast<void>(std::memcpy(block, &half, sizeof half));
+    for (int nibble = 0; nibble < 4; ++nibble) {
+      std::byte& holder = block[49 + 2 * nibble];
+      holder = (holder & std::byte{15}) | static_cast<std::byte>(half >> 4 * nibble << 4);
+    }
+  };
+  std::vector<float> values(ggml_blck_size(type));
+  for (std::size_t first = 0; first < bytes.size(); first += ggml_type_size(type)) {
+    set_scale(&bytes[first], 1);
+    ggml_get_type_traits(type)->to_float(&bytes[first], values.data(), std::ssize(values));
+    const float squares = std::inner_product(values.begin(), values.end(), values.begin(), 0.0f);
+    set_scale(&bytes[first], deviation / std::sqrt(squares / static_cast<float>(values.size())));
+  }
+}
+
 /// Remembered, because ggml's quantisers take longer than all else in these tests.
 const std::vector<std::byte>& random_weights(const ggml_tensor* w, std::size_t seed) {
   static std::map<std::tuple<ggml_type, int64_t, int64_t, std::size_t>, std::vector<std::byte>> all;
   std::vector<std::byte>& bytes = all[{w->type, w->ne[0], ggml_nrows(w), seed}];
-  if (bytes.empty()) {
-    bytes.resize(ggml_nbytes(w));
-    const auto values = normal_numbers(ggml_nelements(w), seed, 1 / std::sqrt(w->ne[0]));
+  if (!bytes.empty()) return bytes;
+  bytes.resize(ggml_nbytes(w));
+  const float deviation = 1 / std::sqrt(w->ne[0]);
+  if (has_codebook(w->type)) {
+    draw_blocks(w->type, bytes, seed, deviation);
+  } else {
+    const auto values = normal_numbers(ggml_nelements(w), seed, deviation);
     ggml_quantize_chunk(w->type, values.data(), bytes.data(), 0, ggml_nrows(w), w->ne[0], nullptr);
   }
   return bytes;

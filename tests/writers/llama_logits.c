@@ -1,4 +1,5 @@
-/* Writes llama.cpp's float32 logits for each token to standard output: llama_logits FILE TOKEN... */
+/* Writes llama.cpp's float32 logits for each token to standard output: llama_logits FILE TOKEN...
+ */
 
 #include <llama.h>
 #include <stdio.h>
