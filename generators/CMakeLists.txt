@@ -59,6 +59,8 @@ halmoe_kernel(dequantize_apart SOURCE dequantize.cpp KEYS "QuantFormat format" "
               VARIANTS fp8,f32 fp8,f16 fp8,bf16 fp8,u8 int4,f32 int4,f16 int4,bf16 mxfp4,u8 nvfp4,u8
                        int8,f32 int8,f16 int8,bf16
               SCALAR)
+halmoe_kernel(unpack_codes SOURCE unpack.cpp ${by_encoding} fp8 int4 int8 SCALAR)
+halmoe_kernel(unpack_numbers SOURCE unpack.cpp KEYS "DType type" VARIANTS u8 i8 u16 f32 SCALAR)
 
 set(written q8_0 q4_0 mxfp4)
 halmoe_kernel(quantize SOURCE quantize.cpp KEYS "QuantFormat format" VARIANTS ${written})

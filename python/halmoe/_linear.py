@@ -7,7 +7,9 @@ from typing import Any, NoReturn, get_args
 from halmoe import _native
 from halmoe._keys import Key
 from halmoe._placement import CacheCounts, device_index, device_name
+from halmoe._quantized import QuantizedTensor
 from halmoe._types import Array, Device, Precision, Weights
+from halmoe._unpack import origin_of, unpack
 
 
 class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
@@ -41,7 +43,7 @@ class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
         self._shape: tuple[int, ...] = shape
         self._nbytes: int = nbytes
         self._precision: Precision | None = None if position < 0 else get_args(Precision)[position]
-        self._key = Key(self)
+        self._key, self._origin = Key(self), origin_of(w)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,6 +78,15 @@ class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
     def cache_counts(self) -> CacheCounts:
         """The hits and misses since packing, or zeros without a cache. It waits for the stream."""
         return CacheCounts(*_native.cache_counts_of(self))
+
+    def unpack(self) -> Array | QuantizedTensor:
+        """Return exactly the values that were packed, in new memory. It is not offered on CUDA.
+
+        Floats keep their dtype, and formats with scales apart their format. "q8_0" and "q4_0" come
+        as "int8" and "int4", and "mxfp4" with its scales apart. GGUF's other formats, and ragged
+        weights, come as float32.
+        """
+        return unpack(self, self._origin)
 
     def __repr__(self) -> str:
         return f"PackedWeights(shape={self._shape}, precision={self._precision!r})"

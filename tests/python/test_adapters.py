@@ -66,22 +66,14 @@ def test_prepare_leaves_an_adapters_own_layers_alone():
     assert logit_error(model, eager) < 1e-4
 
 
-def test_what_would_change_a_packed_weight_is_refused(tmp_path):
-    eager = write_checkpoint(tmp_path, "fp8 blocks")
-    on_experts = {"target_parameters": ["mlp.experts.down_proj"]}
-    adapted(eager, **on_experts).save_pretrained(tmp_path / "adapter")
-    for attempt in (
-        lambda model: adapted(model, **on_experts),
-        lambda model: adapted(model, target_modules=["q_proj", "down_proj"]),
-        lambda model: peft.PeftModel.from_pretrained(model, tmp_path / "adapter"),
-        lambda model: model.load_adapter(str(tmp_path / "adapter")),
-    ):
-        with pytest.raises(RuntimeError, match="the experts cannot take an adapter"):
-            attempt(from_pretrained(tmp_path))
+def test_what_would_widen_the_experts_is_refused(tmp_path):
+    write_checkpoint(tmp_path, "mxfp4 of gpt-oss")
     with pytest.raises(RuntimeError, match="modules_to_save"):
         adapted(from_pretrained(tmp_path), modules_to_save=["mlp"])
-    with pytest.raises(RuntimeError, match="would lack them"):
-        adapted(from_pretrained(tmp_path, dense=False)).merge_and_unload().state_dict()
+    with pytest.raises(RuntimeError, match="no adapter but LoRA on their matrices"):
+        adapted(from_pretrained(tmp_path), target_parameters=["experts.down_proj_bias"])
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        torch.save(adapted(from_pretrained(tmp_path)).state_dict(), tmp_path / "state.pt")
 
 
 @pytest.mark.parametrize(

@@ -27,13 +27,15 @@ from unrounded import from_pretrained
 pytestmark = pytest.mark.filterwarnings("error:from_pretrained", "error:halmoe")
 
 
+@pytest.mark.filterwarnings("ignore:from_pretrained. the model has no use for .*input_scale")
 @pytest.mark.parametrize("folder", each_of("checkpoints/*"))
 def test_what_a_real_quantiser_wrote(folder):
     expected, model = np.load(folder / "expected.npz"), from_pretrained(folder, dtype="float32")
     with torch.no_grad():
         actual = model(torch.from_numpy(expected["tokens"])).logits
     assert relative_error(actual, torch.from_numpy(expected["logits"]).double()) < 1e-4
-    assert model.get_memory_footprint() < 1.6 * (folder / "model.safetensors").stat().st_size
+    size = sum(path.stat().st_size for path in folder.glob("model*"))
+    assert model.get_memory_footprint() < 1.6 * size
 
 
 def assert_loads_at_its_bit_width(folder, eager, slack=1.35):
@@ -82,6 +84,27 @@ def test_modelopts_stacked_experts(algorithm, tmp_path):
     settings = {"quant_method": "modelopt", "quant_algo": algorithm}
     edit_config(tmp_path, lambda config: config.update(quantization_config=settings))
     assert_loads_at_its_bit_width(tmp_path, eager)
+
+
+def test_gptqmodel_cuts_interleaved_experts_in_the_middle(tmp_path):
+    eager, split = float_model("gpt_oss", num_hidden_layers=1), {}
+    experts, prefix = eager.model.layers[0].mlp.experts, "model.layers.0.mlp.experts"
+    matrices = [*experts.gate_up_proj.data.mT.chunk(2, 1), experts.down_proj.data.mT]
+    biases = [*experts.gate_up_proj_bias.data.chunk(2, 1), experts.down_proj_bias.data]
+    for part, stack, bias in zip(("gate", "up", "down"), matrices, biases, strict=True):
+        for expert, matrix in enumerate(stack):
+            parts, matrix[:] = gptq(128, True)(*matrix.shape)
+            parts["bias"] = bias[expert].clone()
+            split |= {f"{prefix}.{expert}.{part}_proj.{key}": t for key, t in parts.items()}
+    eager.config.quantization_config = {"quant_method": "gptq", "bits": 4}
+    eager.config.save_pretrained(tmp_path)
+    others = {key: tensor for key, tensor in eager.state_dict().items() if prefix not in key}
+    save_file(others | split, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="does not say which tool wrote it"):
+        from_pretrained(tmp_path)
+    meta = {"quantizer": ["gptqmodel:7.7.0"]}
+    edit_config(tmp_path, lambda config: config["quantization_config"].update(meta=meta))
+    assert logit_error(from_pretrained(tmp_path, dtype=torch.float32), eager) < 1e-4
 
 
 def test_the_index_decides_between_two_copies(tmp_path):

@@ -258,11 +258,11 @@ def test_quantising_a_tied_head_leaves_the_embedding_as_it_was(tmp_path):
     assert logit_error(model, rounded(eager, {"dense": "q4_0"})) < 1e-4
 
 
-def test_a_loaded_model_copies_and_compiles_but_does_not_save(tmp_path):
+def test_a_loaded_model_copies_and_compiles_but_does_not_pickle(tmp_path):
     eager = write_checkpoint(tmp_path, "int4 rows")
     model = from_pretrained(tmp_path)
     with pytest.raises(RuntimeError, match="would lack them"):
-        model.save_pretrained(tmp_path / "saved")
+        model.state_dict()
     with pytest.raises(RuntimeError, match="cannot be loaded"):
         experts_in(model)[0].load_state_dict(experts_in(eager)[0].state_dict())
     with pytest.raises(TypeError, match="in memory only"):

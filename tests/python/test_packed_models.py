@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import numpy as np
-import peft
 import pytest
 import torch
 from gguf_models import tiny_gguf, write_gguf
@@ -13,24 +12,6 @@ from tiny_models import experts_in
 from unrounded import from_pretrained
 
 pytestmark = pytest.mark.filterwarnings("ignore:halmoe. a packed layer's weight")
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def test_a_save_that_is_refused_writes_nothing(tmp_path):
-    write_checkpoint(tmp_path, "fp8 blocks")
-    before, model = contents(tmp_path), from_pretrained(tmp_path)
-    adapted = peft.get_peft_model(
-        from_pretrained(tmp_path), peft.LoraConfig(target_modules=["q_proj"])
-    )
-    for part in (model, adapted.get_base_model(), adapted.get_base_model().model):
-        with pytest.raises(RuntimeError, match="would lack them"):
-            part.save_pretrained(tmp_path)
-    assert contents(tmp_path) == before
-    with pytest.raises(TypeError, match="cannot be pickled"):
-        torch.save(adapted.state_dict(), tmp_path / "state.pt")
 
 
 def assign_data(module):

@@ -177,8 +177,9 @@ def test_a_prepared_model_refuses_what_needs_the_originals(tmp_path):
     model.save_pretrained(tmp_path)
     state, expected = model.state_dict(), logits(model)
     prepare(model)
-    with pytest.raises(RuntimeError, match="checkpoint or state_dict would lack them"):
-        model.save_pretrained(tmp_path)
+    with pytest.raises(RuntimeError, match="state_dict would lack them"):
+        model.state_dict()
+    model.save_pretrained(tmp_path)
     assert relative_error(logits(type(model).from_pretrained(tmp_path)), expected) < 1e-4
     with pytest.raises(RuntimeError, match="cannot be loaded"):
         model.load_state_dict(state, strict=False)

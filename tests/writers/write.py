@@ -3,7 +3,7 @@
 scripts/test-writers runs this in the tool's environment, where halmoe is absent.
 """
 
-import json
+import functools
 import os
 import runpy
 import sys
@@ -32,12 +32,12 @@ ARCHITECTURES = {
 }
 
 
-def save_floats(architecture, folder):
+def save_floats(architecture, folder, step):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(architecture, **SIZES | ARCHITECTURES[architecture])
     model = transformers.AutoModelForCausalLM.from_config(config)
-    for weight in model.parameters():  # Values that the tools' 16-bit types all hold.
-        weight.data = ((weight.data + 0.05 * torch.randn(weight.shape)) * 128).round() / 128
+    for weight in model.parameters():
+        weight.data = ((weight.data + 0.05 * torch.randn(weight.shape)) / step).round() * step
     model.save_pretrained(folder)
     letters = {letter: i for i, letter in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
     tokenizer = Tokenizer(models.BPE(letters, []))
@@ -53,9 +53,27 @@ def load(folder):
     )
 
 
+@torch.inference_mode()
+def in_float32(model):
+    """These tools' layers round their products to 16 bits, but at a scale of 1 they are exact."""
+    for name, layer in list(model.named_modules()):
+        if hasattr(layer, "qweight"):
+            scales, bias = layer.scales.float(), layer.bias
+            layer.scales, layer.bias = torch.ones_like(layer.scales), None
+            width = getattr(layer, "in_features", None) or layer.infeatures
+            levels = layer(torch.eye(width, dtype=torch.float16)).float()
+            plain = torch.nn.Linear(*levels.shape, bias=False)
+            plain.weight.data = (levels * scales.repeat_interleave(layer.group_size, 0)).T
+            plain.bias = None if bias is None else torch.nn.Parameter(bias.float())
+            model.set_submodule(name, plain)
+    model.model.rotary_emb = type(model.model.rotary_emb)(model.config)
+    return model
+
+
 def llmcompressor(source, folder, scheme):
     import datasets
     from compressed_tensors import ModelCompressor
+    from compressed_tensors.compressors.nvfp4 import base as nvfp4
     from llmcompressor import oneshot
     from llmcompressor.modifiers.quantization import QuantizationModifier
 
@@ -67,7 +85,9 @@ def llmcompressor(source, folder, scheme):
     processor = transformers.AutoTokenizer.from_pretrained(source)
     oneshot(model=model, recipe=recipe, dataset=data, processor=processor)
     model.save_pretrained(folder, save_compressed=True)
-    ModelCompressor.from_pretrained_model(model).decompress_model(model)
+    unpack = functools.partial(nvfp4.unpack_fp4_from_uint8, dtype=torch.float32)
+    with mock.patch.object(nvfp4, "unpack_fp4_from_uint8", unpack):
+        ModelCompressor.from_pretrained_model(model).decompress_model(model)
     for module in model.modules():
         module.quantization_enabled = False  # halmoe does not round activations as the tool does.
     return model
@@ -90,14 +110,20 @@ def auto_round(source, folder, scheme):
     with tempfile.TemporaryDirectory(dir=folder.parent) as place:
         rounder.quantize_and_save(place, format=format)
         next(Path(place).rglob("config.json")).parent.rename(folder)
-    settings = json.loads((folder / "config.json").read_text())["quantization_config"]
-    options = {"quantization_config": transformers.AutoRoundConfig(backend="torch")}
-    options = options if settings["quant_method"] == "auto-round" else {}
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, device_map="cpu", **options)
+    return read_by_auto_round(folder)
+
+
+def read_by_auto_round(folder):
+    settings = transformers.AutoRoundConfig(backend="torch")
+    return in_float32(
+        transformers.AutoModelForCausalLM.from_pretrained(
+            folder, device_map="cpu", dtype=torch.float16, quantization_config=settings
+        )
+    )
 
 
 def gptqmodel(source, folder, scheme):
-    from gptqmodel import BACKEND, GPTQModel, QuantizeConfig
+    from gptqmodel import GPTQModel, QuantizeConfig
 
     bits, symmetry = scheme.split("-")
     dynamic = {r".*experts\.1\..*": {"group_size": 32}} if symmetry == "mixed" else None
@@ -109,7 +135,14 @@ def gptqmodel(source, folder, scheme):
     rows = [{"input_ids": row, "attention_mask": torch.ones_like(row)} for row in CALIBRATION]
     model.quantize(rows, batch_size=8)
     model.save(str(folder))
-    return GPTQModel.load(str(folder), device="cpu", backend=BACKEND.GPTQ_TORCH).model
+    return read_by_gptqmodel(folder)
+
+
+def read_by_gptqmodel(folder):
+    from gptqmodel import BACKEND, GPTQModel
+
+    options = {"device": "cpu", "backend": BACKEND.GPTQ_TORCH, "dtype": torch.float16}
+    return in_float32(GPTQModel.load(str(folder), **options).model)
 
 
 def modelopt(source, folder, scheme):
@@ -119,7 +152,7 @@ def modelopt(source, folder, scheme):
     model = mtq.quantize(load(source), getattr(mtq, f"{scheme}_CFG"), lambda m: m(CALIBRATION))
     rounders = [m for name, m in model.named_modules() if "input_quantizer" in name]
     hooks = [m.register_forward_hook(lambda _, inputs, out: inputs[0]) for m in rounders]
-    logits = logits_of(model)
+    logits = logits_of(model).clone()
     for hook in hooks:
         hook.remove()
     export_hf_checkpoint(model, export_dir=folder)
@@ -169,28 +202,30 @@ TOOLS = {
         "FP8_2D_BLOCKWISE_WEIGHT_ONLY",
         "FP8_PER_CHANNEL_PER_TOKEN",
         "INT8_WEIGHT_ONLY",
-        "NVFP4_DEFAULT",
     ],
-    llama_cpp: ["q8_0+fuse-qkv", "bf16+fuse-gate-up-exps"],
+    llama_cpp: ["q8_0+fuse-qkv", "bf16"],
 }
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def logits_of(model):
-    return model.float().eval()(TOKENS, use_cache=False).logits
+    return torch.nn.Module.float(model).eval()(TOKENS, use_cache=False).logits
 
 
 def main(name, root, pattern=""):
     tool = next(tool for tool in TOOLS if tool.__name__ == name)
     first, *others = TOOLS[tool]
     cases = [(kind, first) for kind in ARCHITECTURES] + [("qwen3_moe", s) for s in others]
+    if tool is gptqmodel:  # Its file for Granite lacks every expert but the first.
+        cases.remove(("granitemoe", first))
     for architecture, scheme in cases:
         folder = Path(root, "checkpoints", f"{name}-{architecture}-{scheme.replace(':', '_')}")
         if pattern not in folder.name or folder.exists():
             continue
         with tempfile.TemporaryDirectory(dir=root) as place:
             source, written = Path(place, "floats"), Path(place, "written")
-            save_floats(architecture, source)
+            # Every 16-bit type holds the coarse values. ModelOpt breaks their ties in two ways.
+            save_floats(architecture, source, 2**-24 if tool is modelopt else 2**-7)
             try:
                 result = tool(source, written, scheme)
                 logits = result if isinstance(result, torch.Tensor) else logits_of(result)

@@ -19,6 +19,7 @@ from halmoe.torch._arguments import (
     token_axes,
 )
 from halmoe.torch._frozen import AnyWeights, as_weights, is_frozen, resolved
+from halmoe.torch._lora import Adapters, Lora, run_adapted
 from halmoe.torch._modes import needs_gradient
 from halmoe.torch._operator import (
     Gradients,
@@ -164,18 +165,32 @@ def moe(
     limit: float | None = None,
     precision: Precision | None = None,
     addend: Tensor | None = None,
+    gate_up_lora: Lora | None = None,
+    up_lora: Lora | None = None,
+    down_lora: Lora | None = None,
 ) -> Tensor:
     """`halmoe.moe`, differentiable once in every float tensor.
 
     Only the gradients that are required are computed. They flow through quantised and packed
     weights, which are frozen. Autocast changes the type of `x`, and so of the result; the experts
     are read as they are, but for training on CUDA.
+
+    With an adapter `(a, b)` of [E, r, K] and [E, N, r], expert e's matrix acts as
+    `w[e] + b[e] @ a[e]`, which is never formed.
     """
     x = autocast(as_tensor("moe", "x", x))
     ids = as_indices("moe", "expert_ids", expert_ids, x)
     weights = as_scores("moe", "weights", weights, x)
     addend = as_optional_tensor("moe", "addend", addend)
     rows, ids, weights, addend = as_batch("moe", x, ids, weights, addend)
+    if gate_up_lora is not None or up_lora is not None or down_lora is not None:
+        layer: dict[str, Any] = {"gate_up": gate_up, "down": down, "up": up, "precision": precision}
+        layer |= {"gate_up_bias": gate_up_bias, "down_bias": down_bias, "gating": gating}
+        layer |= {"activation": activation, "alpha": alpha, "limit": limit}
+        with torch.no_grad():  # The fused layer checks that these fit each other.
+            moe(rows[:0], ids[:0], weights[:0], **layer)
+        adapters = Adapters(gate_up_lora, up_lora, down_lora)
+        return run_adapted("moe", layer, adapters, rows, ids, weights, addend).view_as(x)
     gate_up, _ = as_weights("moe", "gate_up", gate_up, x)
     frozen_down = is_frozen(down)
     down, down_shape = as_weights("moe", "down", down, x)

@@ -15,14 +15,19 @@ from halmoe.transformers._caches import cache_counts
 
 if _typing.TYPE_CHECKING:
     from halmoe.transformers._loading.pretrained import from_pretrained
+    from halmoe.transformers._merging import merge_and_unload
     from halmoe.transformers._prepare import prepare
 
 # Everything but the back end uses private names of transformers, which a release may move. So the
 # rest is imported on first use, or is allowed to fail.
-_MODULES = {"from_pretrained": "_loading.pretrained", "prepare": "_prepare"}
+_MODULES = {
+    "from_pretrained": "_loading.pretrained",
+    "merge_and_unload": "_merging",
+    "prepare": "_prepare",
+}
 _EXTRAS = {"_advice": "its advice on checkpoints", "_loading.gguf_tokenizer": "GGUF tokenizers"}
 
-__all__ = ["cache_counts", "from_pretrained", "prepare"]
+__all__ = ["cache_counts", "from_pretrained", "merge_and_unload", "prepare"]
 
 
 def __getattr__(name: str) -> _typing.Any:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import torch
 from torch import Tensor
 
 import halmoe
 from halmoe._types import WrittenFormat
+from halmoe._unpack import origin_of
 from halmoe.torch._operator import aligned
 from halmoe.transformers._mapped import page_out
 
@@ -18,6 +19,7 @@ Stack: TypeAlias = Weight | list[Weight]
 
 #: For a width that is no multiple of 256: the format with blocks of 32 that loses no more.
 _SHORTER_BLOCKS: dict[str, WrittenFormat] = {"q4_k": "q5_0", "q5_k": "q8_0", "q6_k": "q8_0"}
+_BY_BITS: dict[int, WrittenFormat] = {5: "q5_0", 8: "q8_0"}
 
 
 def bits_of(format: str) -> int:
@@ -46,7 +48,7 @@ def widened(weight: Stack, dtype: torch.dtype) -> Tensor:
     if not isinstance(weight, list) and len(weight.shape) < 3:
         return torch.as_tensor(weight.dequantize()).to(dtype)
     # An expert at a time, so that a whole layer is never held in float32.
-    return torch.stack([widened(matrix, dtype) for matrix in _matrices(weight)])
+    return torch.stack([widened(matrix, dtype) for matrix in matrices_of(weight)])
 
 
 def quantized(weight: Stack, format: WrittenFormat | None) -> Any:
@@ -60,12 +62,28 @@ def quantized(weight: Stack, format: WrittenFormat | None) -> Any:
         return halmoe.quantize(aligned(weight.cpu()), format)
     if not isinstance(weight, list) and len(weight.shape) < 3:
         return halmoe.quantize(weight.dequantize(), format)
-    return [quantized(matrix, format) for matrix in _matrices(weight)]
+    return [quantized(matrix, format) for matrix in matrices_of(weight)]
 
 
 def nbytes_of(weight: Stack) -> int:
     return sum(matrix.nbytes for matrix in weight) if isinstance(weight, list) else weight.nbytes
 
 
-def _matrices(weight: Any) -> list[Weight]:
-    return weight if isinstance(weight, list) else [weight[e] for e in range(weight.shape[0])]
+def matrices_of(weight: Any) -> list[Weight]:
+    """Those of a stack, or the one that it is. Packed weights are unpacked."""
+    weight = weight.unpack() if isinstance(weight, halmoe.PackedWeights) else weight
+    if isinstance(weight, list):
+        return weight
+    return [weight] if len(weight.shape) == 2 else [weight[e] for e in range(weight.shape[0])]
+
+
+def format_of(weight: Any) -> str | None:
+    """None for floats. Packed weights have the format that they were packed from."""
+    return origin_of(weight).format
+
+
+def nearest_written(format: str | None, width: int) -> WrittenFormat | None:
+    """`format` if halmoe can write it, or else the one with as many bits, and at least four."""
+    if format is None or format in get_args(WrittenFormat):
+        return fitting_format(format, width)  # type: ignore[arg-type]
+    return fitting_format(_BY_BITS.get(bits_of(format), "q4_0"), width)

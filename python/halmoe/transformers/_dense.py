@@ -116,4 +116,6 @@ def untie_packed_weights(model: torch.nn.Module) -> None:
         packed = {f"{n}.weight" for n, m in part.named_modules() if "_like" in m._buffers}
         for table in ("_tied_weights_keys", "all_tied_weights_keys"):
             if isinstance(ties := getattr(part, table, None), dict):
+                if "lm_head.weight" in packed & ties.keys():  # PEFT would compare their addresses.
+                    part.config.tie_word_embeddings = False  # type: ignore[union-attr]
                 setattr(part, table, {a: b for a, b in ties.items() if not {a, b} & packed})

@@ -17,6 +17,7 @@ from halmoe.transformers._frozen import take_over
 from halmoe.transformers._in_place import ExpertsInPlace
 from halmoe.transformers._mapped import page_out
 from halmoe.transformers._packed_experts import packed_class
+from halmoe.transformers._packed_layer import PackedLayer
 from halmoe.transformers._settings import Settings
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -94,7 +95,7 @@ def pack_weights(
     }
     options["precision"] = settings.precision_for(*weights.values())
     packed: Any = (
-        halmoe.Experts(**weights, **options, **placement, batch_invariant=settings.batch_invariant)
+        PackedLayer(**weights, **options, **placement, batch_invariant=settings.batch_invariant)
         if settings.pack
         else ExpertsInPlace(weights, options)
     )

@@ -29,7 +29,7 @@ class PackedModule(torch.nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         # PEFT picks an adapter's weights from the whole model's state_dict.
         if self._halmoe_owner is None or not self._halmoe_owner.has_adapter():
-            raise refusal("a checkpoint or state_dict would lack them")
+            raise refusal("a state_dict would lack them, which save_pretrained does not")
         destination.update({prefix + name: getattr(self, name) for name in self._halmoe_shapes})
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
@@ -69,6 +69,11 @@ class PackedDense(PackedModule):
     def weight(self) -> Tensor:
         return placeholder(self._halmoe_shapes["weight"], self._like, self._widened_weight)
 
+    def untie(self) -> None:
+        for other in self._halmoe_ties:
+            other._halmoe_ties = tuple(each for each in other._halmoe_ties if each is not self)
+        self._halmoe_ties = ()
+
     def _widened_weight(self) -> Tensor:
         if is_packed(self):  # A placeholder may outlive the packed weight.
             warnings.warn(
@@ -101,8 +106,7 @@ class PackedDense(PackedModule):
 
 
 def _make_plain(module: PackedDense, weight: torch.nn.Parameter) -> None:
-    for other in module._halmoe_ties:
-        other._halmoe_ties = tuple(each for each in other._halmoe_ties if each is not module)
+    module.untie()
     module.__class__ = module._halmoe_plain_class  # type: ignore[assignment]
     for name in [name for name in vars(module) if name.startswith("_halmoe_")]:
         delattr(module, name)

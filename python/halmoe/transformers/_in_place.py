@@ -17,14 +17,18 @@ class ExpertsInPlace:
     device = "cpu"
 
     def __init__(self, weights: dict[str, Any], options: dict[str, Any]) -> None:
-        self._arguments = weights | options
+        self._weights, self._options = weights, options
+        self.layer = weights | options
         self.nbytes = sum(nbytes_of(weight) for weight in weights.values() if weight is not None)
 
     def __call__(self, x: Tensor, ids: Tensor, weights: Tensor, out: Any = None) -> Tensor:
-        return halmoe.moe(x, ids, weights, **self._arguments, out=out)
+        return halmoe.moe(x, ids, weights, **self.layer, out=out)
 
     def through_operators(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-        return halmoe.torch.moe(x, ids, weights, **self._arguments).to(x.dtype)
+        return halmoe.torch.moe(x, ids, weights, **self.layer).to(x.dtype)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ExpertsInPlace:
         return self
+
+    def with_weights(self, weights: dict[str, Any]) -> ExpertsInPlace:
+        return ExpertsInPlace(self._weights | weights, self._options)

@@ -41,7 +41,9 @@ class PackedLinear(PackedDense, torch.nn.Linear):  # type: ignore[override]
 
     def decoded(self) -> Tensor:
         weight = self._halmoe_packed
-        if isinstance(weight, halmoe.PackedWeights):
+        if isinstance(weight, halmoe.PackedWeights) and weight.device == "cpu":
+            weight = weight.unpack()
+        elif isinstance(weight, halmoe.PackedWeights):
             identity = torch.eye(self.in_features, dtype=torch.float32, device=weight.device)
             weight = halmoe.linear(identity, weight).T
         values = widened(weight, self._like.dtype)

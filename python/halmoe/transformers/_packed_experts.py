@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NoReturn
 
 from torch import Tensor
 
+from halmoe.torch._lora import Lora
 from halmoe.transformers._errors import refusal
 from halmoe.transformers._frozen import PackedModule
 from halmoe.transformers._placeholder import placeholder
@@ -16,6 +17,22 @@ from halmoe.transformers._placeholder import placeholder
 
 class PackedExperts(PackedModule):
     """Widening the experts would take most of a machine's memory, so what needs that is refused."""
+
+    #: The adapters that PEFT's wrappers have made active, by the weight that each is on.
+    _halmoe_loras: Mapping[str, Lora] = {}
+
+    @property
+    def _halmoe_layer(self) -> dict[str, Any]:
+        """The arguments of `moe`, by name."""
+        return self._halmoe_packed.layer
+
+    @property
+    def weight(self) -> Tensor:
+        """PEFT puts an adapter on this tensor's device."""
+        return self._like
+
+    def replace_weights(self, weights: dict[str, Any]) -> None:
+        self._halmoe_packed = self._halmoe_packed.with_weights(weights)
 
     def _refuse_reading(self) -> NoReturn:
         raise refusal("the experts' cannot be read or changed")

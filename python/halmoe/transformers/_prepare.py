@@ -86,7 +86,7 @@ def prepare(
     """Pack the experts of `model` where they are, on the CPU or on a card, and return it.
 
     It checks every layer, then packs one at a time and frees the originals. The packed weights are
-    frozen: saving the model and any other `experts_implementation` then raise RuntimeError. A layer
+    frozen: its `state_dict` and any other `experts_implementation` raise RuntimeError. A layer
     that cannot be packed keeps its weights, with a warning.
 
     `dense` also packs the other linear layers and the output head, but no router. `quantize` is a
@@ -108,7 +108,7 @@ def prepare(
                 for linear in tqdm(linears, desc="Packing dense layers"):
                     weight = linear.weight
                     _dense.pack_parameter(linear, settings, weight.device, weight in shared)
-        finally:  # An interrupted model must not be saved either.
+        finally:  # An interrupted model has packed weights too.
             _dense.untie_packed_weights(model)
             guard(model)
     return model

@@ -31,7 +31,7 @@ class Settings(NamedTuple):
         return self.precision or (self.quantized_precision if is_quantized else None)
 
 
-def _formats(quantize: Quantize, dense: bool) -> dict[str, WrittenFormat]:
+def formats_of(quantize: Quantize, dense: bool) -> dict[str, WrittenFormat]:
     is_mapping = isinstance(quantize, Mapping)
     asked: Any = (
         quantize if is_mapping else dict.fromkeys(_KINDS if dense else _KINDS[:2], quantize)
@@ -56,7 +56,7 @@ def checked_settings(
     batch_invariant: bool,
     pack: bool = True,
 ) -> Settings:
-    formats = _formats(quantize, dense)
+    formats = formats_of(quantize, dense)
     precisions = (None, *get_args(Precision))
     if precision not in precisions:
         raise ValueError(f"precision is {precision!r}, but must be one of {precisions}")

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from halmoe.torch._operator import aligned
+from halmoe.transformers._loading.cut_experts import rejoined
 from halmoe.transformers._loading.files import Files, start_of
 from halmoe.transformers._loading.layouts import stored_tensors
 from halmoe.transformers._loading.places import place
@@ -126,7 +127,7 @@ class HubCheckpoint:
         scheme = scheme_of(_take_quantization_config(files, config))
         self._tensors = stored_tensors(_all_tensors(files, config, options), scheme)
         self.has_vision_tower = any(re.search(r"\bvis(ual|ion)", key) for key in self._tensors)
-        self._key_mapping = options.get("key_mapping")
+        self._key_mapping, self._writer = options.get("key_mapping"), scheme.writer
         dtypes = (t.planes[0].dtype for t in self._tensors.values() if not t.is_quantized)
         self.dtype = next((dtype for dtype in dtypes if dtype in FLOATS), torch.float32)
 
@@ -150,4 +151,4 @@ class HubCheckpoint:
         if unused:
             names = [self._tensors[key].name for key in unused]
             warn(f"the model has no use for the checkpoint's {some_of(names)}")
-        return pieces
+        return rejoined(pieces, model, self._writer)

@@ -127,6 +127,7 @@ def _load(
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"the checkpoint lacks {some_of(missing)}")
     _restore_routing_biases(model, plan)
+    model._weight_conversions = None  # It then saves under the published names, and not ours.
     adapters.accept_adapters_of_either_class(model)
     with torch.no_grad():
         fill_layers(model, plan.held, settings, device, residence)

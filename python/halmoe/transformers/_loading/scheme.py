@@ -24,6 +24,8 @@ class Scheme(NamedTuple):
     has_lowered_zeros: bool = False
     #: Whether every zero point has to be the middle code.
     is_symmetric: bool = False
+    #: The tool behind GPTQ's or AWQ's tensors, or "" if it left no name.
+    writer: str | None = None
 
 
 _BY_ROW_OR_TENSOR = ((1, None), (None, None))
@@ -119,7 +121,13 @@ def _in_words(config: Config, overrides: Config | None, widths: list[int]) -> Sc
     for layer in layers:
         _setting(layer, "data_type", ["int"], "int")
     is_symmetric = all(layer.get("sym") for layer in layers)
-    return Scheme(integers=tuple(dict.fromkeys(integers)), is_symmetric=is_symmetric)
+    is_auto_round = "autoround_version" in config or config["quant_method"] == "auto-round"
+    is_gptqmodel = "gptqmodel" in str((config.get("meta") or {}).get("quantizer"))
+    return Scheme(
+        integers=tuple(dict.fromkeys(integers)),
+        is_symmetric=is_symmetric,
+        writer="auto-round" if is_auto_round else "gptqmodel" if is_gptqmodel else "",
+    )
 
 
 def _gptq(config: Config) -> Scheme:
