@@ -1,5 +1,6 @@
 #include "python/src/layer_arguments.h"
 #include "python/src/placement.h"
+#include "runtime/src/ops/lent_weights.h"
 
 namespace halmoe::python {
 namespace {
@@ -45,6 +46,15 @@ nb::object run_packed(const Experts& experts, const nb::tuple& batch_arguments,
   return batch.out.array;
 }
 
+/// The fields of LentWeights.
+nb::tuple lend_weights(const Experts& experts) {
+  const internal::LentWeights lent = internal::lend_weights(experts);
+  nb::list weights;
+  for (const PackedWeights& each : lent.weights)
+    weights.append(nb::cast(each, nb::rv_policy::copy));
+  return nb::make_tuple(weights, lent.is_paired);
+}
+
 const Bindings kBindings([](nb::module_& module) {
   define<&run_in_place>(module, "moe");
   nb::class_<Experts>(module, "Experts")
@@ -55,6 +65,7 @@ const Bindings kBindings([](nb::module_& module) {
       .def("expert_width", &Experts::expert_width)
       .def("placement", &placement_of<Experts>)
       .def("cache_counts", &cache_counts_of<Experts>)
+      .def("lend_weights", &lend_weights)
       .def("nbytes", &Experts::nbytes);
 });
 

@@ -13,7 +13,15 @@ from halmoe._types import Weights
 from halmoe.torch._arguments import as_indices, as_optional_tensor, as_scores, as_tensor, autocast
 from halmoe.torch._frozen import key_of, resolved
 from halmoe.torch._layer import as_batch, keeps_pre_activations, new_pre_activations
-from halmoe.torch._lora import Adapters, Lora, kept_for_adapters, run_adapted, with_packed_weights
+from halmoe.torch._lora import (
+    Adapters,
+    Lora,
+    is_for_a_card,
+    kept_for_adapters,
+    run_adapted,
+    with_lent_weights,
+    with_packed_weights,
+)
 from halmoe.torch._modes import needs_operators
 from halmoe.torch._operator import (
     Gradients,
@@ -109,12 +117,14 @@ class Experts(halmoe.Experts):
     def __init__(self, gate_up: Weights, down: Weights, **options: Any) -> None:
         """The arguments are those of `halmoe.Experts`."""
         layer: dict[str, Any] = {"gate_up": gate_up, "down": down} | options
-        # One cache serves a whole layer best, but adapters need to reach each weight by itself.
-        if options.get("cache_slots") is None:
+        if is_for_a_card(layer):
+            super().__init__(**layer)
+            layer = with_lent_weights(layer, self)
+        else:
             with contextlib.suppress(TypeError, ValueError):  # `Experts` names the argument.
                 layer = with_packed_weights(layer)
-        super().__init__(**layer)
-        self._layer = kept_for_adapters(layer)
+            super().__init__(**layer)
+        self._layer: Any = kept_for_adapters(layer)
 
     def __call__(  # type: ignore[override]
         self,
@@ -134,8 +144,6 @@ class Experts(halmoe.Experts):
         addend = as_optional_tensor("Experts", "addend", addend)
         if gate_up_lora is None and up_lora is None and down_lora is None:
             return run_experts(self, x, ids, weights, addend)
-        if self._layer is None:
-            raise ValueError("Experts: to page under adapters, give cache_slots to PackedWeights")
         batch = as_batch("Experts", x, ids, weights, addend)
         adapters = Adapters(gate_up_lora, up_lora, down_lora)
         return run_adapted("Experts", self._layer, adapters, *batch).view_as(x)

@@ -15,7 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from halmoe._layer import Experts
 from halmoe._linear import PackedWeights
+from halmoe._placement import device_index
 from halmoe.torch._arguments import as_tensor
 from halmoe.torch._linear import linear
 from halmoe.torch._routing import scatter
@@ -43,6 +45,25 @@ class Adapters(NamedTuple):
     down: Lora | None = None
 
 
+def is_for_a_card(layer: dict[str, Any]) -> bool:
+    """Whether `Experts` with these arguments runs on CUDA."""
+    if layer.get("device") is not None:
+        return device_index("Experts", layer["device"]) != -1
+    return str(getattr(layer["gate_up"], "device", "")).startswith("cuda")
+
+
+def with_lent_weights(layer: dict[str, Any], experts: Experts) -> dict[str, Any]:
+    """The arguments that made `experts` on a card, with its own matrices for their weights.
+
+    A card packs a layer whole, to give it one cache, and to pair the rows of gate and up. The
+    matrix that has both then stands for each.
+    """
+    lent, is_paired = experts._packed.lend_weights()
+    *inputs, down = (PackedWeights(w, batch_invariant=experts.batch_invariant) for w in lent)
+    up = None if layer.get("up") is None else inputs[-1]
+    return layer | {"gate_up": inputs[0], "up": up, "down": down, "is_paired": is_paired}
+
+
 def with_packed_weights(layer: dict[str, Any]) -> dict[str, Any]:
     """`Experts`' arguments, with each weight packed by itself. `Experts` then shares them."""
     given = {name: layer[name] for name in Adapters._fields if layer.get(name) is not None}
@@ -59,9 +80,12 @@ def with_packed_weights(layer: dict[str, Any]) -> dict[str, Any]:
 
 def kept_for_adapters(layer: dict[str, Any]) -> dict[str, Any] | None:
     """What `run_adapted` takes, from `Experts`' arguments. None unless all weights are packed."""
-    layer = {key: layer.get(key, default) for key, default in _DEFAULTS.items()} | {
-        name: layer.get(name) for name in Adapters._fields
-    }
+    paired = {"is_paired": True} if layer.get("is_paired") else {}
+    layer = (
+        {key: layer.get(key, default) for key, default in _DEFAULTS.items()}
+        | paired
+        | {name: layer.get(name) for name in Adapters._fields}
+    )
     if not all(isinstance(layer[name], PackedWeights | None) for name in Adapters._fields):
         return None
     for name in ("gate_up_bias", "down_bias"):
@@ -71,7 +95,8 @@ def kept_for_adapters(layer: dict[str, Any]) -> dict[str, Any] | None:
     return layer
 
 
-def _checked(operation: str, name: str, lora: Any, weights: Any, x: Tensor) -> Lora | None:
+def _checked(operation: str, name: str, lora: Any, layer: dict[str, Any], x: Tensor) -> Lora | None:
+    weights = layer[name]
     if lora is None:
         return None
     if weights is None:
@@ -81,6 +106,8 @@ def _checked(operation: str, name: str, lora: Any, weights: Any, x: Tensor) -> L
     a, b = (as_tensor(operation, f"{name}_lora[{i}]", factor) for i, factor in enumerate(lora))
     is_list = not hasattr(weights, "shape")
     experts, rows, columns = (len(weights), *weights[0].shape) if is_list else weights.shape
+    if name != "down" and layer.get("is_paired") and layer["up"] is not None:
+        rows //= 2
     rank = a.shape[1] if a.dim() == 3 else -1
     if a.shape != (experts, rank, columns) or b.shape != (experts, rows, rank):
         raise ValueError(
@@ -88,6 +115,11 @@ def _checked(operation: str, name: str, lora: Any, weights: Any, x: Tensor) -> L
             f"must be [E, r, K] = [{experts}, r, {columns}] and [E, N, r] = [{experts}, {rows}, r]"
         )
     return (a.to(x.dtype), b.to(x.dtype)) if x.is_cuda else (a, b)  # Tensor cores need one type.
+
+
+def _paired(rows: Tensor) -> Tensor:
+    """The halves of the second axis, in turns."""
+    return rows.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
 
 
 def _activate(gate: Tensor, up: Tensor | None, layer: dict[str, Any]) -> Tensor:
@@ -117,18 +149,32 @@ def run_adapted(
             f"{operation}: weights must have the shape of expert_ids, and addend that of x"
         )
     loras = {
-        name: _checked(operation, name, lora, layer[name], x)
+        name: _checked(operation, name, lora, layer, x)
         for name, lora in zip(Adapters._fields, adapters, strict=True)
     }
 
-    def project(name: str, rows: Tensor, bias: Tensor | None) -> Tensor:
-        product = linear(rows, layer[name], ids, bias=bias, precision=layer["precision"])
+    def adapted(name: str, rows: Tensor, product: Tensor) -> Tensor:
         if (lora := loras[name]) is None:
             return product
         return product + linear(linear(rows, lora[0], ids), lora[1], ids)
 
+    def frozen(name: str, rows: Tensor, bias: Tensor | None) -> Tensor:
+        return linear(rows, layer[name], ids, bias=bias, precision=layer["precision"])
+
+    def project(name: str, rows: Tensor, bias: Tensor | None) -> Tensor:
+        return adapted(name, rows, frozen(name, rows, bias))
+
     bias, up = layer["gate_up_bias"], None
-    if layer["up"] is not None:
+    if layer.get("is_paired"):
+        if layer["up"] is None and (both := loras["gate_up"]) is not None:
+            loras["gate_up"] = both[0], _paired(both[1])
+        pairs = frozen("gate_up", x, None if bias is None else _paired(bias))
+        if layer["up"] is None:
+            gate, up = adapted("gate_up", x, pairs).unflatten(-1, (-1, 2)).unbind(-1)
+        else:
+            gate, up = pairs.unflatten(-1, (-1, 2)).unbind(-1)
+            gate, up = adapted("gate_up", x, gate), adapted("up", x, up)
+    elif layer["up"] is not None:
         biases = (None, None) if bias is None else bias.chunk(2, -1)
         gate, up = project("gate_up", x, biases[0]), project("up", x, biases[1])
     else:

@@ -74,6 +74,8 @@ class PackedWeights {
  private:
   friend internal::Access;
   struct State;
+  explicit PackedWeights(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+
   std::shared_ptr<const State> state_;
 };
 

@@ -38,6 +38,10 @@ CacheCounts cache_counts(Call& call, const PackedLayer& /*layer*/) {
   refuse(call);
 }
 
+LentMatrices matrices_of(const PackedLayer& /*layer*/, const Placement& /*placement*/) {
+  return {};
+}
+
 void moe(Call& call, const PackedLayer& /*layer*/, const Batch& /*batch*/) {
   refuse(call);
 }

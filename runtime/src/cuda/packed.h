@@ -28,6 +28,14 @@ std::shared_ptr<const PackedLayer> pack_layer(Call& call, const WeightsInPlace& 
 int64_t bytes_of(const PackedLayer& layer);
 CacheCounts cache_counts(Call& call, const PackedLayer& layer);
 
+/// A layer's input matrices and then its down, which share its memory and its cache.
+struct LentMatrices {
+  std::vector<std::shared_ptr<const PackedState>> states;
+  /// Whether packing has made one matrix of a concatenated gate and up, whose rows alternate.
+  bool is_paired = false;
+};
+LentMatrices matrices_of(const PackedLayer& layer, const Placement& placement);
+
 void moe(Call& call, const PackedLayer& layer, const Batch& batch);
 /// `batch.out` holds at most `x` and `weights`.
 void moe_backward(Call& call, const PackedLayer& layer, const BackwardBatch& batch);

@@ -1,6 +1,7 @@
 #include "runtime/src/core/arguments/placement.h"
 #include "runtime/src/cpu/layer/forward.h"
 #include "runtime/src/ops/experts_state.h"
+#include "runtime/src/ops/lent_weights.h"
 
 namespace halmoe {
 namespace {
@@ -73,6 +74,15 @@ CacheCounts Experts::cache_counts(Context& context) const {
   if (!cache_slots()) return {};
   Call call(context, kCheck.on(device()));
   return cuda::cache_counts(call, *state_->on_device);
+}
+
+LentWeights internal::lend_weights(const Experts& experts) {
+  const auto& layer = *Access::state(experts);
+  kCheck.require(layer.on_device != nullptr, "only a layer on a device lends its weights");
+  const auto [states, is_paired] = cuda::matrices_of(*layer.on_device, layer.placement);
+  LentWeights lent{.is_paired = is_paired};
+  for (const auto& state : states) lent.weights.push_back(Access::make<PackedWeights>(state));
+  return lent;
 }
 
 std::size_t Experts::nbytes() const {
