@@ -51,7 +51,8 @@ def test_every_format_in_every_type(kind):
                 assert_within_bound(packed(*batch), layer.exact(*batch), f"{is_invariant=}")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# Codebooks are spelt out on a card.
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind[:3] not in ("iq1", "iq2", "iq3")])
 def test_weights_keep_their_width(kind):
     layer = Layer(kind)
     gc.collect()

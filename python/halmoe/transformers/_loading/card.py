@@ -27,6 +27,8 @@ from halmoe.transformers._settings import Settings
 _PACKING, _SCALE_BITS = 1.04, 0.6
 #: The card pads each row to a multiple of this.
 _ROW_STEP = 128
+#: The card spells out the entries of these formats' codebooks, which takes up to this many bits.
+_CODEBOOKS, _CODEBOOK_BITS = ("iq1", "iq2", "iq3"), 4.75
 
 
 class CardTooSmallError(ValueError):
@@ -41,6 +43,8 @@ def _packed_bytes(
     bits = max((s.bits if s.bits and not s.lacking_format else 32 for s in tensors), default=32)
     if (format := fitting_format(format, width)) and bits_of(format) < bits:
         nbytes = _PACKING * like.numel() * (bits_of(format) + _SCALE_BITS) / 8
+    elif bits < 4 and getattr(tensors[0].read(), "format", "").startswith(_CODEBOOKS):
+        nbytes = like.numel() * _CODEBOOK_BITS / 8
     else:
         nbytes = like.nbytes if bits == 32 else _PACKING * bytes_in_file(tensors)
     return math.ceil(nbytes * (1 + -width % _ROW_STEP / max(width, 1)))
