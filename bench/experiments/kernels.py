@@ -72,11 +72,16 @@ KERNELS = {
 }
 
 
+def vector_isa() -> str:
+    """The linkable kernels are not built for dot products of bytes."""
+    return {"avx_vnni": "avx2", "neon_dot": "neon"}.get(halmoe.isa(), halmoe.isa())
+
+
 def function_of(kernel: str, variant: str) -> str:
     """The build of it that this machine runs. Some are built for the lowest level alone."""
     stem = f"halmoe_{kernel}_{variant.replace(',', '_')}"
     if kernel in LINKABLE and variant in FLOATS:
-        return f"{stem}_{halmoe.isa().removesuffix('_dot')}"
+        return f"{stem}_{vector_isa()}"
     for isa in (halmoe.isa(), "avx2", "baseline", "cuda"):
         if is_built(f"{stem}_{isa}"):
             return f"{stem}_{isa}"

@@ -22,6 +22,6 @@ int can_use(int count, const std::uint64_t* features) {
 extern "C" void halmoe_cap_instruction_set(const char* name) {
   const std::string_view isa = name;
   allows_avx2 = isa != "baseline";
-  allows_avx512 = allows_avx2 && isa != "avx2";
+  allows_avx512 = allows_avx2 && isa != "avx2" && isa != "avx_vnni";
   halide_set_custom_can_use_target_features(can_use);
 }
