@@ -63,11 +63,13 @@ TEST_P(Quantized, LayerMatchesTheDequantisedWeights) {
   }
 }
 
-/// In place and packed, on one token and on all of them.
+/// In place and packed, on one token and on all of them. So few take integer products on any CPU.
 void expect_layer(Context& context, const LayerCase& c, const QuantizedTensor& gate_up,
                   double slack) {
   const Array expected = c.expected();
-  const Experts experts(context, gate_up, c.down, c.packing_options());
+  ExpertsOptions options = c.packing_options();
+  options.batch_invariant = false;
+  const Experts experts(context, gate_up, c.down, options);
   for (const int64_t count : {int64_t{1}, c.x.shape()[0]}) {
     const auto some = [&](const Array& rows) { return rows.slice(0, 0, count); };
     const Array out(f32, some(c.x).shape());
@@ -96,7 +98,7 @@ TEST_P(Quantized, Int8LosesNothingButTheRoundingOfActivations) {
       const auto group = static_cast<int>(column / 32 + i / width);
       c.x.set(i, group % 7 == 3 ? 0 : std::ldexp(code, group % 3 - 9));
     }
-    const bool may_round_weights = may_round(context, f32, Precision::int8);
+    const bool may_round_weights = kind.format == fp8 && may_round(context, f32, Precision::int8);
     expect_layer(context, c, gate_up.tensor, may_round_weights ? kRoundingSlack : 1e-5);
   }
 }

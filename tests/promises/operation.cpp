@@ -52,8 +52,13 @@ std::string owner_of(const std::string& name) {
 
 reference::Planes planes_of(const Arguments& a, const std::string& name) {
   Dims block = a.lists.at(name);
-  while (block.size() < 2) block.push_back(1);
-  return {.format = a.plane_formats.at(name),
+  const QuantFormat format = a.plane_formats.at(name);
+  // Integers take only a group's size, and may do without. 4-bit floats take nothing.
+  const bool has_groups = format == QuantFormat::int4 || format == QuantFormat::int8;
+  if (format != QuantFormat::fp8)
+    block = has_groups && block.size() > 1 ? Dims{1, block[1]} : Dims{};
+  while (format == QuantFormat::fp8 && block.size() < 2) block.push_back(1);
+  return {.format = format,
           .codes = a[name],
           .scales = a[name + ".scales"],
           .zeros = find(a.inputs, name + ".zeros"),
