@@ -149,7 +149,7 @@ inline Int8BlockMatmul int8_block_matmul(const BlockWeights& weights, ByteProduc
     const RDom& at = s.parts;
     const Expr scaled = before + weights.scale(s.column, at.x, at.y, at.z) *
                                      s.part_sum(s.column, s.row, at.x, at.y, at.z);
-    if (!has_offset) return scaled;
+    if (!has_offset) return scaled;  // NOLINT(performance-no-automatic-move): it is a handle.
     return scaled + weights.offset(s.column, at.x, at.y, at.z) *
                         totals(s.row, at.x, at.z * weights.steps_in_block + at.y);
   });
