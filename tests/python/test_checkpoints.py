@@ -1,6 +1,7 @@
 """Checkpoints as their users have them: from real quantisers, uneven, stale or multimodal."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -27,9 +28,9 @@ from unrounded import from_pretrained
 pytestmark = pytest.mark.filterwarnings("error:from_pretrained", "error:halmoe")
 
 
-@pytest.mark.filterwarnings("ignore:from_pretrained. the model has no use for .*input_scale")
 @pytest.mark.parametrize("folder", each_of("checkpoints/*"))
 def test_what_a_real_quantiser_wrote(folder):
+    warnings.filterwarnings("ignore", "from_pretrained: the model has no use for .*input_scale")
     expected, model = np.load(folder / "expected.npz"), from_pretrained(folder, dtype="float32")
     with torch.no_grad():
         actual = model(torch.from_numpy(expected["tokens"])).logits

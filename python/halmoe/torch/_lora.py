@@ -156,7 +156,7 @@ def run_adapted(
     def adapted(name: str, rows: Tensor, product: Tensor) -> Tensor:
         if (lora := loras[name]) is None:
             return product
-        return product + linear(linear(rows, lora[0], ids), lora[1], ids)
+        return product.add_(linear(linear(rows, lora[0], ids), lora[1], ids))
 
     def frozen(name: str, rows: Tensor, bias: Tensor | None) -> Tensor:
         return linear(rows, layer[name], ids, bias=bias, precision=layer["precision"])

@@ -18,5 +18,6 @@
 #include "halmoe/route.h"
 #include "halmoe/routing.h"
 #include "halmoe/tensor.h"
+#include "halmoe/unpack.h"
 #include "halmoe/weights.h"
 #include "halmoe/xla.h"
