@@ -182,7 +182,7 @@ def write_gguf(path, architecture, metadata, tensors, vocabulary=VOCABULARY, **o
     writer.add_tokenizer_model("gpt2")
     writer.add_token_list(vocabulary)
     writer.add_token_types([3] * 3 + [1] * (len(VOCABULARY) - 3))
-    writer.add_token_merges(["h i"])
+    writer.add_token_merges(["h i"] * 2)  # transformers 5.17 misreads a list of one.
     writer.add_eos_token_id(0)
     writer.add_chat_template(CHAT_TEMPLATE)
     for name, (array, format) in tensors.items():
