@@ -172,7 +172,8 @@ def run_adapted(
         if layer["up"] is None:
             gate, up = adapted("gate_up", x, pairs).unflatten(-1, (-1, 2)).unbind(-1)
         else:
-            gate, up = pairs.unflatten(-1, (-1, 2)).unbind(-1)
+            # Copies, because each adapter's term is added in place.
+            gate, up = (half.clone() for half in pairs.unflatten(-1, (-1, 2)).unbind(-1))
             gate, up = adapted("gate_up", x, gate), adapted("up", x, up)
     elif layer["up"] is not None:
         biases = (None, None) if bias is None else bias.chunk(2, -1)
