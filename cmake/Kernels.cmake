@@ -13,12 +13,12 @@ endforeach()
 
 # halmoe_kernel(<name> SOURCE <file> [KEYS <"Type name">...] [VARIANTS <values>...]
 #               [FAST_MATH] [TARGETS <isa>... | SCALAR | CUDA] [WITHOUT <variant>_<isa>...]
-#               [TARGET <library>])
+#               [TARGET <library>] [HEADER <file>])
 #
 # Compiles the generator <name> for each variant and target, into the library TARGET (halmoe by
 # default), and writes "kernels/<name>.h" with `kernels::<name>(features, keys...)`, which returns
 # the variant. KEYS are generator parameters, each an enum or an int. A variant is their values,
-# joined by commas.
+# joined by commas. HEADER declares those of their types that core/launch.h does not.
 #
 # TARGETS are the instruction sets that the kernel gains from, best first; by default, each vector
 # one. The last is picked whatever the features are, so only code that may run it may ask for it.
@@ -30,7 +30,7 @@ endforeach()
 #
 # A CUDA kernel is compiled once, to PTX, and is picked by `kernels::cuda_<name>(keys...)`.
 function(halmoe_kernel name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH;SCALAR;CUDA" "SOURCE;TARGET"
+  cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH;SCALAR;CUDA" "SOURCE;TARGET;HEADER"
                         "KEYS;VARIANTS;TARGETS;WITHOUT")
   _halmoe_generator_program(${arg_SOURCE} program)
   if(NOT arg_TARGET)
@@ -67,6 +67,9 @@ function(halmoe_kernel name)
   set(directory "${PROJECT_BINARY_DIR}/generated/kernels")
   set(outputs "")
   set(includes "")
+  if(arg_HEADER)
+    set(includes "#include \"${arg_HEADER}\"\n")
+  endif()
   set(choices "")
   if(NOT isas)
     # The code that would call it still needs its signature.

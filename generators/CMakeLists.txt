@@ -113,7 +113,7 @@ halmoe_kernel(locate CUDA SOURCE cuda/cuda_planning.cpp KEYS "int bytes" VARIANT
 halmoe_kernel(mask_map CUDA SOURCE cuda/cuda_planning.cpp)
 halmoe_kernel(count_sort CUDA SOURCE cuda/cuda_planning.cpp)
 halmoe_kernel(merge_runs CUDA SOURCE cuda/cuda_planning.cpp)
-halmoe_kernel(list_tiles CUDA SOURCE cuda/cuda_planning.cpp)
+halmoe_kernel(list_tiles CUDA SOURCE cuda/cuda_planning.cpp KEYS "int staged" VARIANTS 0 1)
 halmoe_kernel(plan_rows CUDA SOURCE cuda/cuda_planning.cpp)
 halmoe_kernel(invert CUDA SOURCE cuda/cuda_planning.cpp)
 halmoe_kernel(find_groups CUDA SOURCE cuda/cuda_planning.cpp)
@@ -130,12 +130,19 @@ halmoe_kernel(combine CUDA ${combine} f32,f32,0 f32,f16,0 f32,bf16,0 f16,f16,0 f
                                       bf16,bf16,0 bf16,bf16,1)
 halmoe_kernel(combine_or_redo CUDA ${combine} f16,f16,0 f16,f16,1)
 halmoe_kernel(redo_hidden CUDA SOURCE cuda/cuda_combine.cpp)
+foreach(kernel row_factors largest_factor fit_rows)
+  halmoe_kernel(${kernel} CUDA SOURCE cuda/cuda_fit.cpp)
+endforeach()
 
 halmoe_kernel(matmul_dot CUDA SOURCE cuda/cuda_matmul.cpp KEYS "DType type" "int wide"
               VARIANTS ${wide_or_not} FAST_MATH)
 halmoe_kernel(matmul_axpy CUDA SOURCE cuda/cuda_matmul.cpp KEYS "DType type"
               VARIANTS ${floats} FAST_MATH)
 halmoe_kernel(matmul_wgrad CUDA SOURCE cuda/cuda_matmul.cpp KEYS "DType type"
+              VARIANTS ${floats} FAST_MATH)
+halmoe_kernel(float_tiled_matmul CUDA SOURCE cuda/cuda_float_tiles.cpp KEYS "DType type" "int transposed"
+              VARIANTS f32,0 f32,1 f16,0 f16,1 bf16,0 bf16,1 FAST_MATH)
+halmoe_kernel(float_tiled_wgrad CUDA SOURCE cuda/cuda_float_tiles.cpp KEYS "DType to"
               VARIANTS ${floats} FAST_MATH)
 
 # Tensor cores: layouts/tensor_tiles.h has the table of tiles.
@@ -144,7 +151,9 @@ foreach(type f16 bf16)
     foreach(to ${type} f32)
       list(APPEND tiled_products ${tile},${type},0,${to} ${tile},${type},1,${to})
     endforeach()
-    list(APPEND tiled_gated_products ${tile},${type},0,0 ${tile},${type},1,0 ${tile},${type},1,1)
+    foreach(form 0,none 1,none 0,apart 1,apart 1,interleaved)
+      list(APPEND tiled_gated_products ${tile},${type},${form})
+    endforeach()
   endforeach()
   foreach(tile mma wgmma_large)
     list(APPEND tiled_wgrads ${tile},${type},${type} ${tile},${type},f32)
@@ -152,6 +161,46 @@ foreach(type f16 bf16)
 endforeach()
 set(tiled CUDA SOURCE cuda/cuda_tiled_matmul.cpp KEYS "Tile tile" "DType type")
 halmoe_kernel(tiled_matmul ${tiled} "int transposed" "DType to" VARIANTS ${tiled_products})
-halmoe_kernel(tiled_gated_matmul ${tiled} "int transposed" "int interleaved"
+halmoe_kernel(tiled_gated_matmul ${tiled} "int transposed" "layouts::cuda::Gate gate"
+              VARIANTS ${tiled_gated_products})
+# Under float16, pre-activations are kept in float32.
+list(FILTER tiled_gated_products INCLUDE REGEX ",bf16,.*,(none|apart)")
+halmoe_kernel(tiled_saving_matmul ${tiled} "int transposed" "layouts::cuda::Gate gate"
               VARIANTS ${tiled_gated_products})
 halmoe_kernel(tiled_wgrad ${tiled} "DType to" VARIANTS ${tiled_wgrads})
+
+# Packed weights on CUDA: layouts/records.h has the table of packings.
+set(packings_of_blocks q8_0 q4_0 mxfp4 q4_k q5_k q6_k q4_1 q5_0 q5_1 q2_k q3_k iq4_nl iq4_xs
+                       iq3_s iq3_xxs iq2_s iq2_xs iq2_xxs iq1_m iq1_s)
+set(packings_of_apart nvfp4 fp8_32 fp8_128 int8_32 int8_128 int4_32 int4_128 int4_f16_32 int4_f16_128
+                      int4_bf16_32 int4_bf16_128 sym4_f16_32 sym4_f16_128 sym4_bf16_32 sym4_bf16_128)
+set(packers mxfp4,apart f32,apart f16,floats bf16,floats f32,floats)
+foreach(source blocks apart)
+  list(TRANSFORM packings_of_${source} APPEND ,${source} OUTPUT_VARIABLE more)
+  list(APPEND packers ${more})
+endforeach()
+set(packings ${packings_of_blocks} ${packings_of_apart} ${floats})
+foreach(packing IN LISTS packings)
+  list(APPEND wideners ${packing},bf16 ${packing},f32)
+  foreach(type f16 bf16)
+    if(packing STREQUAL type OR NOT packing IN_LIST floats)
+      foreach(tile mma_few mma_many wgmma_any)
+        list(APPEND record_products ${packing},${tile},${type})
+      endforeach()
+    endif()
+  endforeach()
+endforeach()
+set(on_records CUDA HEADER layouts/record_tiles.h KEYS "layouts::cuda::Packing packing")
+halmoe_kernel(pack_records ${on_records} "layouts::cuda::Source source" VARIANTS ${packers}
+              SOURCE cuda/cuda_pack_records.cpp)
+halmoe_kernel(column_factors CUDA SOURCE cuda/cuda_pack_records.cpp)
+halmoe_kernel(multiply_records ${on_records} "layouts::cuda::RecordTile tile" "DType type"
+              VARIANTS ${record_products} SOURCE cuda/cuda_decoding_matmul.cpp)
+halmoe_kernel(tall_wgmma_matmul CUDA SOURCE cuda/cuda_tall_matmul.cpp KEYS "DType type" VARIANTS f16 bf16)
+halmoe_kernel(multiply_records_exactly ${on_records} VARIANTS ${packings}
+              SOURCE cuda/cuda_records.cpp)
+halmoe_kernel(widen_records ${on_records} "DType to" VARIANTS ${wideners}
+              SOURCE cuda/cuda_records.cpp)
+foreach(kernel update_directory place_misses copy_pages)
+  halmoe_kernel(${kernel} CUDA SOURCE cuda/cuda_paging.cpp)
+endforeach()

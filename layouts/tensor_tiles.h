@@ -21,8 +21,8 @@ struct TileShape {
   int rows, columns;
   int warp_rows;
   int stages;  ///< The steps that shared memory holds at once.
-  /// 1 lets a step's `wgmma` run on while the next starts, at the cost of one stage of prefetch.
-  int steps_in_flight;
+  /// Whether a block stays on its multiprocessor and walks the list of tiles, behind a producer.
+  bool is_persistent;
   int blocks_per_multiprocessor;
 
   [[nodiscard]] constexpr int threads() const { return 32 * (rows / warp_rows); }
@@ -37,17 +37,35 @@ enum class Tile : std::uint8_t { mma, wgmma_small, wgmma_large };
 
 inline constexpr std::array<TileShape, 3> kTileShapes{{
     // Its 96 KiB of shared memory fit every card from compute capability 8.0 on.
-    {TensorUnit::mma, 128, 128, 32, 3, 0, 2},
+    {TensorUnit::mma, 128, 128, 32, 3, false, 2},
     // For few rows, where reading the weights is the bound.
-    {TensorUnit::wgmma, 64, 128, 16, 3, 0, 3},
-    {TensorUnit::wgmma, 128, 256, 16, 4, 1, 1},
+    {TensorUnit::wgmma, 64, 128, 16, 3, false, 3},
+    {TensorUnit::wgmma, 128, 256, 16, 4, true, 1},
 }};
 
 constexpr const TileShape& shape_of(Tile tile) {
   return kTileShapes[static_cast<int>(tile)];
 }
 
-/// The fields of an entry in a list of tiles. A tile of no rows is a gap in the list.
-enum TileField : std::uint8_t { kTileGroup, kTileFirstRow, kTileRows, kTileFields };
+/// Where a product that activates finds its gate: nowhere, in a matrix of its own, or in every
+/// second column.
+enum class Gate : std::uint8_t { none, apart, interleaved };
+
+/// The tile of the matmul in float32 arithmetic.
+inline constexpr int kFloatTileRows = 64;
+inline constexpr int kFloatTileColumns = 128;
+
+/// The kernel that lists tiles keeps a count for each of up to this many experts in shared memory.
+inline constexpr int kMostStagedExperts = 8192;
+
+/// The fields of a listed tile. Its slot says where its expert's packed weights are. A tile of no
+/// rows is a gap, and gaps come last.
+enum ListedField : std::uint8_t {
+  kListedExpert,
+  kListedSlot,
+  kListedFirstRow,
+  kListedRows,
+  kListedFields
+};
 
 }  // namespace halmoe::layouts::cuda

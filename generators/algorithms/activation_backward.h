@@ -6,7 +6,8 @@
 namespace halmoe::algorithms {
 
 /// The derivative of an activation's function of the gate, which is already within its limit.
-inline Expr activation_slope(const Expr& gate, const ActivationParameters& p) {
+inline Expr activation_slope(const Expr& gate, const ActivationParameters& p,
+                             Expr (*sigmoid)(const Expr&)) {
   using enum Activation;
   // Of gate * sigmoid(u), where u changes with the gate at this rate.
   const auto through_sigmoid = [&](const Expr& u, const Expr& rate) {
@@ -31,6 +32,7 @@ struct ActivateBackward {
   RDom along;
   /// The gate's gradient, the up's gradient, weight * hidden, and grad * hidden.
   Func terms{"terms"};
+  Expr hidden;
   Func dot{"dot"}, weight_gradient{"weight_gradient"};
 };
 
@@ -39,7 +41,8 @@ struct ActivateBackward {
 inline ActivateBackward activate_backward(const Func& raw_gate, const Func& raw_up,
                                           const Func& grad, const Func& weights,
                                           const Func& bias_term, const Expr& width,
-                                          const ActivationParameters& p) {
+                                          const ActivationParameters& p,
+                                          Expr (*sigmoid)(const Expr&) = algorithms::sigmoid) {
   ActivateBackward s;
   s.kind = p.kind;
   const Expr gate = raw_gate(s.column, s.row);
@@ -48,11 +51,12 @@ inline ActivateBackward activate_backward(const Func& raw_gate, const Func& raw_
   const Expr offset = select(is_kind(p.kind, Activation::gpt_oss), 1.0f, 0.0f);
   const Expr factor = at_least(at_most(up, p.limit), -p.limit) + offset;
   // The activation with nothing to cut and a factor of 1.
-  const Expr curve = gated_activation(cut_gate, 1.0f - offset, {p.kind, p.alpha, Float(32).max()});
-  const Expr hidden = curve * factor;
+  const Expr curve =
+      gated_activation(cut_gate, 1.0f - offset, {p.kind, p.alpha, Float(32).max()}, sigmoid);
+  const Expr hidden = s.hidden = curve * factor;
   const Expr weighted = weights(s.row) * grad(s.column, s.row);
   s.terms(s.column, s.row) = {
-      select(gate > p.limit, 0.0f, weighted * factor * activation_slope(cut_gate, p)),
+      select(gate > p.limit, 0.0f, weighted * factor * activation_slope(cut_gate, p, sigmoid)),
       select(abs(up) > p.limit, 0.0f, weighted * curve), weights(s.row) * hidden,
       grad(s.column, s.row) * hidden};
 

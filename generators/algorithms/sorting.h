@@ -95,25 +95,42 @@ inline MergeRuns merge_runs(const Func& keys, const Func& origins, const Expr& c
 }
 
 struct ListTiles {
-  Var field{"field"}, slot{"slot"};
-  Func group{"group"}, out{"tiles"};
+  Var field{"field"}, tile{"tile"};
+  RDom group;
+  Func tiles{"tiles_of_group"}, found{"found"}, out{"listed_tiles"};
 };
 
-/// Cuts each group into tiles of `height` rows. The rows past the last end are one more group.
-/// Group g's tiles start at slot start / height + g, which leaves gaps but needs no running sum.
-inline ListTiles list_tiles(const Func& ends, const Expr& groups, const Expr& rows,
-                            const Expr& height) {
-  using enum layouts::cuda::TileField;
+/// Cuts each expert's rows into the fewest tiles of at most `height`, of nearly equal multiples of
+/// `granule`. The rows with no expert are the last group. A group whose slot is negative is left
+/// out, and the list ends in tiles of no rows.
+inline ListTiles list_tiles(const Func& ends, const Func& slots, const Expr& experts,
+                            const Expr& rows, const Expr& height, const Expr& granule) {
   ListTiles s;
-  binary_search(s.group, {s.slot}, groups,
-                [&](const Expr& group) { return ends(group) / height + group < s.slot; });
-  const Expr group = s.group(s.slot);
-  const Expr start = start_of(ends, groups, group);
-  const Expr end = select(group == groups, rows, start_of(ends, groups, group + 1));
-  const Expr first = start + (s.slot - start / height - group) * height;
-  s.out(s.field, s.slot) = select(s.field == int{kTileGroup}, group,     //
-                                  s.field == int{kTileFirstRow}, first,  //
-                                  clamp(end - first, 0, height));
+  const auto end_of = [&](const Expr& group) {
+    return select(group < 0, 0, group < experts, ends(clamp(group, 0, experts - 1)), rows);
+  };
+  const Var any("any_group");
+  s.tiles(any) = select(slots(any) < 0, 0, (end_of(any) - end_of(any - 1) + (height - 1)) / height);
+  // The tiles so far, the groups that end before this tile, and their tiles.
+  s.group = RDom(0, experts + 1, "group");
+  s.found(s.tile) = Tuple(0, 0, 0);
+  const Expr passed = s.found(s.tile)[0] + s.tiles(s.group);
+  const Expr is_before = passed <= s.tile;
+  s.found(s.tile) = Tuple(passed, select(is_before, s.group + 1, s.found(s.tile)[1]),
+                          select(is_before, passed, s.found(s.tile)[2]));
+
+  const Expr group = clamp(s.found(s.tile)[1], 0, experts);
+  const Expr count = end_of(group) - end_of(group - 1);
+  const Expr granules = (count + (granule - 1)) / granule;
+  const Expr pieces = max(s.tiles(group), 1);
+  const auto start_of = [&](const Expr& piece) {
+    return min((piece * (granules / pieces) + min(piece, granules % pieces)) * granule, count);
+  };
+  const Expr piece = s.tile - s.found(s.tile)[2];
+  const Expr is_gap = s.found(s.tile)[1] > experts;
+  s.out(s.field, s.tile) =
+      mux(s.field, {group, slots(group), select(is_gap, 0, end_of(group - 1) + start_of(piece)),
+                    select(is_gap, 0, start_of(piece + 1) - start_of(piece))});
   return s;
 }
 

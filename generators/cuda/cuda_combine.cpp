@@ -50,8 +50,16 @@ class Combining : public Generator<Kernel> {
     has_expert(assignment) = algorithms::entries_below(expert_ids, experts)(assignment) >= 0;
     masked(assignment) =
         select(has_expert(assignment), any_floats(weights, weights_type, 1)(assignment), 0.0f);
-    return algorithms::scatter(from, DType::f32, routed, lambda(assignment, max(assignment, 0)),
-                               masked, routed.dim(1).extent(), top_k);
+    const Var column("column");
+    const Expr within = min(assignment, routed.dim(1).extent() - 1);
+    loaded_.weights(assignment) = masked(within);
+    loaded_.rows(column, assignment) = routed(column, within);
+    algorithms::Scatter s;
+    s.slot = RDom(0, top_k, "slot");
+    const Expr own = s.token * top_k + s.slot;
+    s.sum(s.column, s.token) = 0.0f;
+    s.sum(s.column, s.token) += loaded_.weights(own) * widen(from, loaded_.rows(s.column, own));
+    return s;
   }
 
   void finish(algorithms::Scatter& stages, const Func& sum) {
@@ -62,7 +70,7 @@ class Combining : public Generator<Kernel> {
     require_dense_rows(routed, expert_ids);
     require_rows_for(lanes(), output());
     allow_any_strides(weights, addend);
-    schedules::cuda::combine(stages, lanes(), addend_type);
+    schedules::cuda::combine(stages, loaded_, lanes(), addend_type);
     schedules::cuda::finish(this->get_pipeline());
   }
 
@@ -73,6 +81,8 @@ class Combining : public Generator<Kernel> {
  private:
   friend Kernel;
   Combining() = default;
+
+  schedules::cuda::LoadedSlots loaded_;
 
   /// Halide wants it declared after every input.
   auto& output() { return static_cast<Kernel*>(this)->out; }

@@ -76,22 +76,30 @@ class ActivateRowsBackward : public Activating<ActivateRowsBackward> {
   Input<Buffer<void, 2>> grad{"grad"};
   Input<Buffer<uint16_t, 2>> weights{"weights"};
   Input<int> weights_type{"weights_type"};
-  Output<Buffer<void, 3>> out{"out"};  // (column, row, 0 for the gate or 1 for up)
+  /// The gradients of the gate and of the up, the hidden rows times their weights, and those alone.
+  Output<Buffer<>>* out = nullptr;
 
-  void configure() { store_as_type(gate, up, grad, out); }
+  void configure() {
+    store_as_type(gate, up, grad);
+    out = add_output<Buffer<>>("out", std::vector(4, storage_type(type)), 2);
+  }
 
   void generate() {
-    const Var part("part");
-    auto stages = algorithms::activate_backward(widened(gate), widened(up, is_gated), widened(grad),
-                                                any_floats(weights, weights_type),
-                                                lambda(part, 0.0f), 0, {kind, alpha, limit});
+    auto stages = algorithms::activate_backward(
+        widened(gate), widened(up, is_gated), widened(grad), any_floats(weights, weights_type),
+        lambda(Var(), 0.0f), 0, {kind, alpha, limit}, algorithms::sigmoid_on_device);
     const FuncRef terms = stages.terms(stages.column, stages.row);
+    const auto narrowed = [&](const Expr& value) { return algorithms::narrow(type, value); };
     Func stored("stored");
-    stored(stages.column, stages.row, part) =
-        algorithms::narrow(type, select(part == 0, terms[0], terms[1]));
-    out = stored;
+    stored(stages.column, stages.row) = {narrowed(terms[0]), narrowed(terms[1]), narrowed(terms[2]),
+                                         narrowed(stages.hidden)};
+    *out = stored;
     const int lanes = lanes_of(type, wide == 1);
-    require_rows_for(lanes, gate, up, grad, out);
+    require_rows_for(lanes, gate, up, grad);
+    require_dense_rows(stored.output_buffers().front());
+    for (OutputImageParam buffer : stored.output_buffers()) {
+      if (lanes == 1) buffer.dim(0).set_stride(Expr());
+    }
     allow_any_strides(weights);
     schedules::cuda::activate(stored, kind, lanes);
     schedules::cuda::finish(get_pipeline());

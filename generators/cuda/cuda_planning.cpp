@@ -68,19 +68,30 @@ class MergeRuns : public Generator<MergeRuns> {
   }
 };
 
+/// Lists the experts whose places are the `slots` from `first_place` on. Without `has_places`, an
+/// expert's place is its number. With `has_rest`, it lists the rows with no expert too.
 class ListTiles : public Generator<ListTiles> {
  public:
-  Input<Buffer<int32_t, 1>> ends{"ends"};
+  GeneratorParam<int> staged{"staged", 1};  // For up to kMostStagedExperts.
+  Input<Buffer<int32_t, 1>> ends{"ends"}, places{"places"};
+  Input<bool> has_places{"has_places"};
+  Input<int> first_place{"first_place"}, slots{"slots"};
+  Input<bool> has_rest{"has_rest"};
   Input<int> rows{"rows"};
-  Input<int> height{"height", 1, 1, INT32_MAX};
-  Output<Buffer<int32_t, 2>> out{"out"};  // (TileField, slot)
+  Input<int> height{"height", 1, 1, INT32_MAX}, granule{"granule", 1, 1, INT32_MAX};
+  Output<Buffer<int32_t, 2>> out{"out"};  // (ListedField, tile)
 
   void generate() {
-    auto stages = algorithms::list_tiles(ends, ends.dim(0).extent(), rows, height);
+    const Var group("group");
+    const Expr experts = ends.dim(0).extent();
+    const Expr slot = select(has_places, places(min(group, experts - 1)), group) - first_place;
+    const Func slot_of =
+        lambda(group, select(group == experts, select(has_rest, 0, -1), slot < slots, slot, -1));
+    auto stages = algorithms::list_tiles(ends, slot_of, experts, rows, height, granule);
     out = stages.out;
     require_dense_rows(out);
-    allow_any_strides(ends);
-    schedules::cuda::list_tiles(stages);
+    allow_any_strides(ends, places);
+    schedules::cuda::list_tiles(stages, staged == 1);
     schedules::cuda::finish(get_pipeline());
   }
 };

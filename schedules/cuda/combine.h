@@ -7,11 +7,26 @@
 
 namespace halmoe::schedules::cuda {
 
-/// With few tokens latency is the bound, so a thread loads its slots all at once.
-inline void combine(algorithms::Scatter& s, int lanes, const Expr& addend_type) {
-  constexpr int kLoadsInFlight = 8;
+/// The rows and the weights of a token's slots, by assignment.
+struct LoadedSlots {
+  Func rows{"loaded_rows"}, weights{"loaded_weights"};
+};
+
+/// With few tokens latency is the bound, so a thread loads several slots before it adds any.
+inline void combine(algorithms::Scatter& s, LoadedSlots& loaded, int lanes,
+                    const Expr& addend_type) {
+  constexpr int kLoadsInFlight = 4;
+  const RVar slot("in_flight");
   scatter(s, lanes);
-  s.sum.update().unroll(s.slot, kLoadsInFlight);
+  s.sum.update()
+      .split(s.slot, s.slot, slot, kLoadsInFlight, TailStrategy::GuardWithIf)
+      .unroll(slot);
+  s.sum.update().reorder(s.column, slot, s.slot);
+  for (Func* stage : {&loaded.rows, &loaded.weights}) {
+    const Var assignment = stage->args().back();
+    stage->compute_at(s.sum, s.slot).bound_extent(assignment, kLoadsInFlight).unroll(assignment);
+  }
+  loaded.rows.vectorize(loaded.rows.args().front(), lanes);
   // The addend is read an element at a time, which would slow a wide kernel.
   if (lanes > 1) s.out.specialize(addend_type == kAbsent);
 }

@@ -10,10 +10,10 @@ inline void elementwise(Func& out) {
   thread_each(out, out.args());
 }
 
-/// `out` is (column, row), and any further axis runs inside a thread.
+/// `out` is (column, row).
 inline void activate(Func& out, const Expr& kind, int lanes) {
   const std::vector<Var> axes = out.args();
-  if (axes.size() > 2) out.reorder(axes[2], axes[0], axes[1]);
+
   tile_rows(out, axes[0], axes[1], lanes);
   as_grid(out, {axes[0], axes[1]});
   for (int known = 0; known <= static_cast<int>(Activation::gpt_oss); ++known) {

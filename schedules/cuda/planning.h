@@ -45,9 +45,20 @@ inline void merge_runs(algorithms::MergeRuns& s) {
   s.ahead.compute_at(of_share, s.any_run);
 }
 
-inline void list_tiles(algorithms::ListTiles& s) {
-  thread_each(s.out.bound(s.field, 0, kTileFields).unroll(s.field), {s.slot}, {s.field}, kWarp);
-  s.group.compute_at(s.out, Loops().thread);
+inline void list_tiles(algorithms::ListTiles& s, bool is_staged) {
+  constexpr int kLoadsInFlight = 16;
+  constexpr int kThreads = 160;
+  const Loops loops;
+  thread_each(s.out.bound(s.field, 0, kListedFields).unroll(s.field), {s.tile}, {s.field},
+              kThreads);
+  s.found.compute_at(s.out, loops.thread);
+  if (!is_staged) return;
+  s.found.update().unroll(s.group, kLoadsInFlight);
+  const Var group = s.tiles.args().front();
+  s.tiles.compute_at(s.out, loops.block)
+      .split(group, group, loops.thread, kThreads, TailStrategy::GuardWithIf)
+      .reorder(group, loops.thread)
+      .gpu_threads(loops.thread);
 }
 
 inline void plan_rows(algorithms::PlanRows& s) {

@@ -91,8 +91,8 @@ inline detail::ir::Stmt finished(const detail::ir::Stmt& pipeline) {
 
 /// Says that no two points of an update's domain write the same element. Halide cannot tell that of
 /// a store through an index, and would refuse to reorder the loops or to run them in parallel.
-inline void declare_disjoint(const Func& out) {
-  for (detail::ir::Dim& loop : out.function().update(0).schedule().dims()) {
+inline void declare_disjoint(const Func& out, int update = 0) {
+  for (detail::ir::Dim& loop : out.function().update(update).schedule().dims()) {
     if (loop.is_rvar()) loop.dim_type = detail::ir::DimType::PureRVar;
   }
 }

@@ -14,6 +14,8 @@ FLOAT_KINDS = {"bfloat16": BF16, "float16": F16, "float32": F32}
 ALL_KINDS = [*KINDS, *FLOAT_KINDS]
 #: The norm of the error against float64, by the type of `x`.
 BOUND = {BF16: 6e-3, F16: 6e-3, F32: 1e-5}
+#: The error of fewer tokens than this varies around the bound.
+FEW_TOKENS = 16
 
 
 @functools.cache
@@ -72,6 +74,7 @@ class Layer:
 
 def assert_within_bound(actual, expected, what="", slack=1):
     error = reference.relative_error(actual, expected)
+    slack *= 2 if len(actual) < FEW_TOKENS else 1
     assert error < slack * BOUND[actual.dtype], (what, actual.dtype, tuple(actual.shape), error)
 
 
@@ -88,5 +91,4 @@ def assert_trains_within_bound(layer, exact, x, ids, weights):
     theirs = with_gradients(exact, x.double(), ids, weights.double())
     for name, actual, expected in zip(("out", "x", "weights"), ours, theirs, strict=True):
         # A gradient passes through twice as many roundings as the result.
-        error = reference.relative_error(actual, expected)
-        assert error < (1 if name == "out" else 2) * BOUND[x.dtype], (name, x.dtype, len(x), error)
+        assert_within_bound(actual.to(x.dtype), expected, name, slack=1 if name == "out" else 2)

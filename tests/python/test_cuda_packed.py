@@ -31,6 +31,18 @@ TOKENS = [1, 2, 8, 17, 64, 333, 2500]
 SOME_KINDS = ["q4_k", "q6_k", "q8_0", "iq4_xs", "mxfp4 apart", "nvfp4", "int4", "fp8", "bfloat16"]
 
 
+def assert_layer_within_bound(packed, layer, tokens, dtype=BF16):
+    """In calls of `tokens`. The bound is of a norm over many tokens, around which one varies."""
+    batch = layer.batch(tokens * -(-48 // tokens), dtype)
+    calls = zip(*(tensor.split(tokens) for tensor in batch), strict=True)
+    results = torch.cat([packed(*call) for call in calls])
+    assert_within_bound(results, layer.exact(*batch), (tokens, packed.batch_invariant))
+
+
+def requested_bytes():
+    return torch.cuda.memory_stats()["requested_bytes.all.current"]
+
+
 def exact_linear(x, values, ids=None, bias=None):
     if ids is None:
         return x.double() @ values.T + (0 if bias is None else bias.double())
@@ -47,8 +59,7 @@ def test_every_format_in_every_type(kind):
         packed = layer.packed(batch_invariant=is_invariant)
         for dtype in (BF16, F16, F32):
             for tokens in TOKENS if dtype == BF16 else (1, 17, 333):
-                batch = layer.batch(tokens, dtype)
-                assert_within_bound(packed(*batch), layer.exact(*batch), f"{is_invariant=}")
+                assert_layer_within_bound(packed, layer, tokens, dtype)
 
 
 # Codebooks are spelt out on a card.
@@ -56,13 +67,15 @@ def test_every_format_in_every_type(kind):
 def test_weights_keep_their_width(kind):
     layer = Layer(kind)
     gc.collect()
-    before = torch.cuda.memory_allocated()
+    before = requested_bytes()
     packed = layer.packed()
     assert (packed.device, packed.cache_slots) == (f"cuda:{torch.cuda.current_device()}", None)
-    assert torch.cuda.memory_allocated() - before == pytest.approx(packed.nbytes, rel=0.25)
-    assert 0.9 < packed.nbytes / (layer.gate_up.nbytes + layer.down.nbytes) < 1.35
+    assert requested_bytes() - before == packed.nbytes
+    stored, values = layer.gate_up.nbytes + layer.down.nbytes, sum(v.numel() for v in layer.values)
+    is_codebook = kind.startswith(("iq1", "iq2", "iq3"))  # Those are spelt out in four bits.
+    assert 0.9 * stored < packed.nbytes < (0.6 * values if is_codebook else 1.35 * stored)
     del packed
-    assert torch.cuda.memory_allocated() == before
+    assert requested_bytes() == before
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16", "int8"])
@@ -111,8 +124,7 @@ def test_odd_sizes_and_mixed_formats(kind, width, hidden):
     layer = Layer(kind, experts=5, width=width, hidden=hidden, biases=True)
     packed = layer.packed(batch_invariant=False)
     for tokens, dtype in ((1, BF16), (7, F32), (41, BF16), (700, BF16)):
-        batch = layer.batch(tokens, dtype)
-        assert_within_bound(packed(*batch), layer.exact(*batch))
+        assert_layer_within_bound(packed, layer, tokens, dtype)
 
 
 @pytest.mark.parametrize(("experts", "top_k"), [(1, 1), (128, 8), (600, 10)])
@@ -120,8 +132,7 @@ def test_few_and_many_experts(experts, top_k):
     layer = Layer("int4", experts, 64, 32, top_k)
     packed = layer.packed(batch_invariant=False)
     for tokens in (1, 8, 64, 3000):
-        batch = layer.batch(tokens)
-        assert_within_bound(packed(*batch), layer.exact(*batch))
+        assert_layer_within_bound(packed, layer, tokens)
 
 
 def test_empty_batches_and_tokens_without_experts():

@@ -42,7 +42,7 @@ def test_only_large_groups_of_one_half_type_go_to_tensor_cores():
         arguments = [moved(t) for t in random_layer(tokens=tokens, dtype=dtype)]
         names = kernels_of(lambda: halmoe.moe(*arguments, **options), unit)
         assert names
-        return sum("stored" in name and "_s1_" in name for name in names)
+        return sum("stored_words" in name for name in names)
 
     if torch.cuda.get_device_capability() < (8, 0):
         pytest.skip("this card has no tensor cores that halmoe uses")

@@ -1,54 +1,113 @@
-// Sums that are not quite what a tensor core computes. The pass must refuse each of them.
+// Sums that are not quite what a tensor core computes. The passes must refuse each of them.
 
 #include "generators/cuda/support.h"
+#include "schedules/cuda/tall_matmul.h"
 #include "schedules/cuda/tiled_matmul.h"
 
 namespace halmoe::generators {
 namespace {
 
 using namespace layouts::cuda;
+namespace ir = Halide::Internal;
 
-class EditedTile : public Generator<EditedTile> {
+/// Edits the update of `sum`, which is sum += widen(left) * widen(right) over the depth `term.x`.
+void edit_sum(const std::string& edit, const Func& sum, const RDom& term) {
+  ir::Definition& update = sum.function().update(0);
+  Expr& value = update.values().front();
+  const Expr before = value.as<ir::Add>()->a;
+  const Expr product = value.as<ir::Add>()->b;
+  const Expr left = product.as<ir::Mul>()->a;
+  const Expr right = product.as<ir::Mul>()->b;
+  const Var own = sum.args().front();
+  const std::map<std::string, Expr> values{
+      {"scaled", before + product * 2},
+      {"subtracted", before - product},
+      {"forgotten", 1.0f + product},
+      {"shifted_operand", before + (left + 1) * right},
+      {"reversed_depth",
+       before + ir::substitute(term.x.name(), term.x.extent() - 1 - term.x, left) * right},
+      {"other_element",
+       before + ir::substitute(own.name(), 0, left) * ir::substitute(own.name(), 0, right)}};
+  if (values.contains(edit)) value = values.at(edit);
+  if (edit == "skipped_depth") update.predicate() = update.predicate() && term.x != 5;
+  if (edit == "skipped_thread") update.predicate() = update.predicate() && Var("thread") != 5;
+}
+
+class Edited {
  public:
   GeneratorParam<std::string> edit{"edit", "none"};
+
+ protected:
+  [[nodiscard]] DType summed_type() const {
+    return edit.value() == "float16" ? DType::f16 : DType::bf16;
+  }
+  [[nodiscard]] Expr copied(const Expr& element) const {
+    return edit.value() == "changed_copy" ? element + 1 : element;
+  }
+};
+
+class EditedTile : public Generator<EditedTile>, public Edited {
+ public:
   Input<Buffer<uint16_t, 2>> x{"x"}, w{"w"};  // (depth, row or column)
-  Input<int> vectors{"vectors"};
-  Output<Buffer<float, 3>> out{"out"};
+  Input<int> steps{"steps"}, works{"works"};
+  Output<Buffer<>> out{"out", UInt(32), 2};
 
   void generate() {
-    const auto is = [&](const char* name) { return edit.value() == name; };
-    const TileShape& shape = shape_of(Tile::wgmma_small);
-    algorithms::TiledMatmul s;
-    const auto staged = [&](const Func& operand, const Var& line) {
-      const Expr is_read = s.step * (kStepDepth / kTileLanes) + s.depth / kTileLanes < vectors;
-      return select(is_read, operand(s.step * kStepDepth + s.depth, line), 0);
-    };
-    s.left(s.depth, s.row, s.step, s.block) = staged(x, s.row) + (is("changed_operand") ? 1 : 0);
-    s.right(s.depth, s.column, s.step, s.block) = staged(w, s.column);
+    const TileShape& shape = shape_of(Tile::wgmma_large);
+    algorithms::TiledMatmul s(shape, summed_type(), {false, false});
+    s.left(s.depth, s.row, s.step, s.work) = copied(x(s.step * kStepDepth + s.depth, s.row));
+    s.right(s.depth, s.column, s.step, s.work) = w(s.step * kStepDepth + s.depth, s.column);
+    s.start(s.column, s.work) = 0.0f;
+    s.multiply(steps, steps, shape.rows);
+    edit_sum(edit, s.sum, s.term);
+    s.type = DType::bf16;
 
-    s.term = RDom({{0, kStepDepth}, {0, x.dim(0).extent() / kStepDepth}}, "term");
-    if (is("guarded")) s.term.where(s.term.x != 5);
-    if (is("skipped_row")) s.term.where(s.row != 5);
-    const Expr at = is("reversed_depth") ? kStepDepth - 1 - s.term.x : Expr(s.term.x);
-    const DType type = is("float16") ? DType::f16 : DType::bf16;
-    Expr product = algorithms::widen(type, s.left(at, s.row, s.term.y, s.block)) *
-                   algorithms::widen(type, s.right(s.term.x, s.column, s.term.y, s.block));
-    if (is("scaled")) product *= 2;
-    const std::vector<Var> point{s.column, s.row, s.block};
-    s.sum(point) = 0.0f;
-    const Expr before = is("forgotten") ? Expr(1.0f) : s.sum(point);
-    s.sum(point) = is("subtracted") ? before - product : before + product;
-    s.result(point) = s.sum(point);
-
-    s.stored = RDom({{0, shape.columns}, {0, shape.rows}, {0, vectors}}, "stored");
-    s.out(point) = undef<float>();
-    const std::vector<Expr> stored{s.stored.x, s.stored.y, s.stored.z};
-    s.out(stored) = s.result(stored);
-    out = s.out;
+    algorithms::TileEpilogue end(s, DType::f32, true);
+    const Func result = end.in_pairs([&](const Expr& pair, const Expr& across) -> Expr {
+      return s.sum(pair, across, s.down, s.thread, s.work);
+    });
+    end.target(s.down, s.thread, s.work) = s.row_of(s.down, s.thread);
+    const Expr work = end.start_storing(shape.columns, works, works);
+    end.store(
+        {result}, work, [&](const Expr& any) { return any * shape.columns; }, x.dim(1).extent());
+    out = end.out;
     require_dense_rows(x, w, out);
-    const schedules::cuda::TensorCoreKernel kernel{shape, DType::bf16, {false, false}};
-    schedules::cuda::tiled_matmul(s, kernel, shape.columns, lanes_of(DType::f32, true), true);
-    schedules::cuda::finish_tiled(get_pipeline(), kernel, get_target(), true);
+    schedules::cuda::tiled_matmul(s, end, false, true);
+    schedules::cuda::finish_tiled(get_pipeline(), s, get_target(), true);
+  }
+};
+
+class EditedRun : public Generator<EditedRun>, public Edited {
+ public:
+  Input<Buffer<uint32_t, 2>> x{"x"}, w{"w"};  // (word, row or step)
+  Input<int> steps{"steps"}, rows{"rows"}, output{"output"};
+  Output<Buffer<uint32_t, 2>> out{"out"};
+
+  void generate() {
+    using namespace algorithms::records;
+    const RecordTileShape& shape = shape_of(RecordTile::mma_few);
+    const algorithms::PairArithmetic pairs(summed_type(), true);
+    DecodingMatmul s(layout_of(Packing::q4_k), shape);
+    const Var vector("vector");
+    TallMatmul::Rows from{.rows = rows, .steps = steps, .most_steps = steps};
+    const Expr word = vector * kVectorWords + s.word;
+    from.activations(s.word, vector, s.row, s.step, s.work) =
+        x(s.step * (kRecordDepth / 2) + word, s.row);
+    Func records;
+    records(s.word, vector, s.step, s.work) = copied(w(word, s.step));
+    s.multiply(pairs, from, records, shape.warps);
+    edit_sum(edit, s.sum, s.term);
+
+    Epilogue end{.output = output, .has_bias = rows > 0};
+    end.bias(s.column, s.thread, s.work) = 0.0f;
+    end.find_targets(s, [](const Expr& row) { return row; });
+    end.define(s, pairs, {0, 1.0f, 1.0f});
+    end.store(
+        s, steps, steps, [&](const Expr&) { return Expr(rows); },
+        [](const Expr& thread, const Expr&) { return thread / kQuadLanes; }, rows);
+    out = end.out;
+    require_dense_rows(x, w, out);
+    schedules::cuda::decoding_matmul(s, end, DType::bf16, get_pipeline(), get_target(), true);
   }
 };
 
@@ -56,3 +115,4 @@ class EditedTile : public Generator<EditedTile> {
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::EditedTile, edited_tile)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::EditedRun, edited_run)

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <fstream>
+#include <regex>
 #include <sstream>
 
 namespace halmoe::test {
@@ -53,21 +54,36 @@ TEST_P(Ptx, HasTheInstructionsOfItsTargetAlone) {
   EXPECT_EQ(has(ptx, "wgmma.mma_async"), is_wgmma);
   EXPECT_EQ(has(ptx, " mma.sync"), is_mma);
   EXPECT_EQ(has(ptx, "cp.async.cg"), is_wgmma || is_mma);
-  EXPECT_EQ(has(ptx, ".bf16.bf16"), (is_wgmma || is_mma) && has(name, "_bf16_"));
+  EXPECT_EQ(has(ptx, ".bf16.bf16"), std::regex_search(name, std::regex("mma(_[a-z]+)?_bf16_")));
+  const bool has_producer = is_wgmma && !has(name, "_small_");
+  for (const char* instruction : {"setmaxnreg", "cp.async.mbarrier.arrive", "mbarrier.try_wait"})
+    EXPECT_EQ(has(ptx, instruction), has_producer) << instruction;
+  const bool decodes = (is_wgmma || is_mma) && has(name, "_records_") &&
+                       !std::regex_search(name, std::regex("records_b?f16_"));
+  EXPECT_EQ(has(ptx, "fma.rn.bf16x2") || has(ptx, "fma.rn.f16x2"), decodes);
+  EXPECT_EQ(has(ptx, "@p st.global.v"), is_wgmma || is_mma);
+  // A device address that a kernel takes for itself would need Halide's runtime.
+  EXPECT_FALSE(has(contents_of(GetParam()), "halide_device_malloc"));
   EXPECT_FALSE(has(ptx, ".extern .func"));
 }
 
-TEST_P(Ptx, Assembles) {
-  if (std::string(HALMOE_PTXAS).empty()) GTEST_SKIP() << "ptxas is not installed";
+TEST_P(Ptx, AssemblesForEachCard) {
+  if (std::string(HALMOE_PTXAS).empty()) {
+    ASSERT_EQ(std::getenv("CI"), nullptr) << "ptxas is not installed";
+    GTEST_SKIP() << "ptxas is not installed";
+  }
   std::ofstream(name + ".ptx") << ptx;
   // Recent toolkits write no code for cards before sm_75.
-  std::ostringstream command;
-  command << '"' << HALMOE_PTXAS << "\" -v -arch " << target << " -o /dev/null " << name
-          << ".ptx 2> " << name << ".log";
-  const int status = std::system(command.str().c_str());  // NOLINT(bugprone-command-processor)
-  const std::string log = contents_of(name + ".log");
-  EXPECT_EQ(status, 0) << log;
-  EXPECT_FALSE(has(log, "wgmma.mma_async instructions are serialized")) << log;
+  const std::vector<std::string> others{"sm_80", "sm_86", "sm_90", "sm_120"};
+  for (const std::string& card : is_wgmma ? std::vector{target} : others) {
+    std::ostringstream command;
+    command << '"' << HALMOE_PTXAS << "\" -v -arch " << card << " -o /dev/null " << name
+            << ".ptx 2> " << name << ".log";
+    const int status = std::system(command.str().c_str());  // NOLINT(bugprone-command-processor)
+    const std::string log = contents_of(name + ".log");
+    EXPECT_EQ(status, 0) << card << ": " << log;
+    EXPECT_FALSE(has(log, "wgmma.mma_async instructions are serialized")) << log;
+  }
 }
 
 }  // namespace

@@ -23,6 +23,13 @@ GateAndUp GateAndUp::of(const Matrix& projected, Gating gating) {
   return rows;
 }
 
+void copy_gate_and_up(const Queue& queue, const GateAndUp& rows, const Matrix& projected,
+                      Gating gating) {
+  const auto [gate, up] = GateAndUp::of(projected, gating);
+  convert(queue, tensor_of(rows.gate), tensor_of(gate));
+  if (gating != Gating::none) convert(queue, tensor_of(rows.up), tensor_of(up));
+}
+
 Matrix activate(Queue& queue, const LayerSpec& spec, const GateAndUp& rows) {
   const Matrix out = scratch_matrix(queue, rows.gate.dtype, rows.gate.rows, spec.expert_width);
   if (out.empty()) return out;
@@ -33,20 +40,30 @@ Matrix activate(Queue& queue, const LayerSpec& spec, const GateAndUp& rows) {
   return out;
 }
 
-Matrix activate_backward(Queue& queue, const LayerSpec& spec, const Matrix& projected,
-                         const Matrix& grad, const Matrix& weights) {
-  const Matrix out = scratch_matrix(queue, projected.dtype, projected.rows, projected.columns);
-  if (out.empty()) return out;
+ActivationGradients activate_backward(Queue& queue, const LayerSpec& spec, const Matrix& projected,
+                                      const Matrix& grad, const Matrix& weights,
+                                      const Wanted& wanted) {
+  const auto rows_if = [&](bool is_wanted, int64_t columns) {
+    Matrix rows = scratch_matrix(queue, projected.dtype, is_wanted ? projected.rows : 1, columns);
+    rows.rows = projected.rows;
+    rows.row_stride = is_wanted ? columns : 0;
+    return rows;
+  };
+  const ActivationGradients out{rows_if(wanted.of_projected, projected.columns),
+                                rows_if(wanted.hidden, spec.expert_width),
+                                rows_if(wanted.weighted_hidden, spec.expert_width)};
+  if (projected.empty()) return out;
   const auto rows = GateAndUp::of(projected, spec.gating);
-  const auto [of_gate, of_up] = GateAndUp::of(out, spec.gating);
   const bool is_gated = spec.gating != Gating::none;
-  const bool wide = suits_vectors(rows) && is_wide(grad);
-  const Stack parts{of_gate, is_gated ? 2 : 1, (of_up.data - of_gate.data) / size_of(out.dtype)};
-  FlatWeights factors = flat_weights(weights, out.data);
-  queue.launch(kernels::cuda_activate_rows_backward(out.dtype, static_cast<int>(wide)),
+  GateAndUp gradients = GateAndUp::of(out.of_projected, spec.gating);
+  if (!is_gated) gradients.up = rows_if(false, spec.expert_width);
+  const bool wide = suits_vectors(rows) && is_wide(grad) && suits_vectors(gradients);
+  FlatWeights factors = flat_weights(weights, projected.data);
+  queue.launch(kernels::cuda_activate_rows_backward(projected.dtype, static_cast<int>(wide)),
                rows.gate.buffer(), rows.up.buffer(), is_gated, static_cast<int>(spec.activation),
                spec.alpha, spec.limit, grad.buffer(), factors.halves, factors.dtype,
-               parts.buffer());
+               gradients.gate.buffer(), gradients.up.buffer(), out.weighted_hidden.buffer(),
+               out.hidden.buffer());
   return out;
 }
 

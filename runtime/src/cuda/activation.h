@@ -12,13 +12,35 @@ struct GateAndUp {
   Matrix up;
 
   static GateAndUp of(const Matrix& projected, Gating gating);
+  /// The matrix whose even columns are `gate`.
+  static Matrix interleaved(Matrix gate) {
+    gate.columns *= 2;
+    gate.column_stride /= 2;
+    return gate;
+  }
 };
+
+/// To their columns of `projected`.
+void copy_gate_and_up(const Queue& queue, const GateAndUp& rows, const Matrix& projected,
+                      Gating gating);
 
 /// Rows of the same dtype, in the workspace.
 Matrix activate(Queue& queue, const LayerSpec& spec, const GateAndUp& rows);
 
-/// The gradient of `projected`, from that of the activated rows before their routing weights.
-Matrix activate_backward(Queue& queue, const LayerSpec& spec, const Matrix& projected,
-                         const Matrix& grad, const Matrix& weights);
+/// In the workspace. Those that are not wanted share one row.
+struct ActivationGradients {
+  Matrix of_projected;
+  Matrix hidden,
+      weighted_hidden;  ///< The activated rows, and the same times their routing weights.
+};
+
+struct Wanted {
+  bool of_projected, hidden, weighted_hidden;
+};
+
+/// `grad` is that of the activated rows before their routing weights.
+ActivationGradients activate_backward(Queue& queue, const LayerSpec& spec, const Matrix& projected,
+                                      const Matrix& grad, const Matrix& weights,
+                                      const Wanted& wanted);
 
 }  // namespace halmoe::internal::cuda

@@ -38,7 +38,18 @@ Driver open_driver(const Checker& check) {
   load(api.deallocate_now, "cuMemFree_v2");
   load(api.synchronize_context, "cuCtxSynchronize");
   load(api.copy_to_host, "cuMemcpyDtoHAsync_v2");
+  load(api.copy_to_device, "cuMemcpyHtoDAsync_v2");
+  load(api.fill, "cuMemsetD8Async");
   load(api.synchronize, "cuStreamSynchronize");
+  load(api.pin, "cuMemHostAlloc");
+  load(api.unpin, "cuMemFreeHost");
+  load(api.create_stream, "cuStreamCreate");
+  load(api.destroy_stream, "cuStreamDestroy_v2");
+  load(api.is_capturing, "cuStreamIsCapturing");
+  load(api.create_event, "cuEventCreate");
+  load(api.destroy_event, "cuEventDestroy_v2");
+  load(api.record_event, "cuEventRecord");
+  load(api.await_event, "cuStreamWaitEvent");
   api.expect(check, api.init(0), "start");
   return api;
 }

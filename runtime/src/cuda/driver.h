@@ -12,6 +12,7 @@ inline constexpr int kInvalidValue = 1;
 inline constexpr int kOutOfMemory = 2;
 
 // Values of CUdevice_attribute.
+inline constexpr int kMultiprocessors = 16;
 inline constexpr int kMajorCapability = 75;
 inline constexpr int kMinorCapability = 76;
 inline constexpr int kMemoryPoolsSupported = 115;
@@ -42,7 +43,18 @@ struct Driver {
   int (*deallocate_now)(void* memory);
   int (*synchronize_context)();
   int (*copy_to_host)(void* to, const void* from, std::size_t bytes, void* stream);
+  int (*copy_to_device)(void* to, const void* from, std::size_t bytes, void* stream);
+  int (*fill)(void* memory, unsigned char byte, std::size_t bytes, void* stream);
   int (*synchronize)(void* stream);
+  int (*pin)(void** memory, std::size_t bytes, unsigned flags);
+  int (*unpin)(void* memory);
+  int (*create_stream)(void** stream, unsigned flags);
+  int (*destroy_stream)(void* stream);
+  int (*is_capturing)(void* stream, int* status);
+  int (*create_event)(void** event, unsigned flags);
+  int (*destroy_event)(void* event);
+  int (*record_event)(void* event, void* stream);
+  int (*await_event)(void* stream, void* event, unsigned flags);
 
   /// Throws unless `status` is success. `what` completes "could not".
   void expect(const Checker& check, int status, const char* what) const;

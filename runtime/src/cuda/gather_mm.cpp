@@ -83,7 +83,7 @@ std::optional<int64_t> uses_of_rows(const GatheredOperand& left, const Dims& bat
   return is_broadcast_only_there && (uses == 1 || height == 1) ? std::optional(uses) : std::nullopt;
 }
 
-/// Sorts the result's rows by their right matrix, for tensor cores.
+/// Sorts the result's rows by their right matrix, for tiles.
 void multiply_sorted(Queue& queue, const GatherMmLayout& layout, const Tensor& out) {
   const Matrix x = all_rows(queue, layout.lhs.tensor);
   const int64_t height = Matrix::of(out).rows;
@@ -140,7 +140,8 @@ void gather_mm(Call& call, const ConstTensor& lhs, const ConstTensor& rhs, const
                                   are_rows_countable ? lhs.dtype() : DType::f32, {rhs.dtype()});
   const ConstTensor x = as_dense(queue, lhs, type);
   const GatherMmLayout layout(check, x, weights, options);
-  if (type != DType::f32) return multiply_sorted(queue, layout, out);
+  if (type != DType::f32 || (are_rows_countable && suits_float_tiles(rows, Lattice(weights).count)))
+    return multiply_sorted(queue, layout, out);
   const Located left = locate_matrices(queue, layout.lhs, layout.batch);
   const Located right = locate_matrices(queue, layout.rhs, layout.batch);
   const Products products{.x = left.matrices,

@@ -32,7 +32,7 @@ void grouped_mm(Call& call, const ConstTensor& x, const ConstTensor& w, const Co
 void grouped_mm_wgrad(Call& call, const ConstTensor& x, const ConstTensor& grad,
                       const ConstTensor& offsets, const Tensor& out) {
   by_groups(call, x, grad.dtype(), offsets, out, [&](Multiplier& multiplier) {
-    multiplier.wgrad(Matrix::of(x), Matrix::of(grad), Stack::of(out));
+    multiplier.wgrad({Matrix::of(x)}, {Matrix::of(grad)}, Stack::of(out));
   });
 }
 

@@ -21,20 +21,34 @@ const Sorted& Groups::sorted() {
   return *sorted_;
 }
 
-const Matrix& Groups::tiles(int height) {
-  if (std::exchange(tile_height_, height) == height) return tiles_;
-  const Matrix& ends = sorted().ends;
-  tiles_ = scratch_matrix(queue_, DType::i32, rows() / height + experts_ + 1,
-                          layouts::cuda::kTileFields);
-  queue_.launch(kernels::cuda_list_tiles(), ends.row_buffer(), rows(), height, tiles_.buffer());
+const Matrix& Groups::tiles(int height, int granule) {
+  if (std::exchange(tile_height_, height) != height)
+    tiles_ = tiles_of({{}, 0, experts_, true}, height, granule);
   return tiles_;
 }
 
-Matrix Groups::in_order(const Matrix& rows, int64_t uses, const std::optional<Matrix>& weights) {
-  if (is_in_order_ && uses == 1 && !weights) return rows;
+Matrix Groups::tiles_of(const Band& band, int height, int granule) {
+  using namespace layouts::cuda;
+  const Matrix& ends = sorted().ends;
+  const int64_t count = std::min(rows(), rows() / height + band.slots + 1);
+  const Matrix list = scratch_matrix(queue_, DType::i32, count, kListedFields);
+  const bool has_places = !band.places.empty();
+  queue_.launch(kernels::cuda_list_tiles(static_cast<int>(experts_ <= kMostStagedExperts)),
+                ends.row_buffer(), has_places ? buffer_of(band.places) : ends.row_buffer(),
+                has_places, band.first_place, band.slots, band.has_rest, rows(), height, granule,
+                list.buffer());
+  return list;
+}
+
+GroupedRows Groups::grouped(const Matrix& rows, int64_t uses) {
+  return is_in_order_ ? GroupedRows{in_order(rows, uses)} : GroupedRows{rows, uses};
+}
+
+Matrix Groups::in_order(const Matrix& rows, int64_t uses) {
+  if (is_in_order_ && uses == 1) return rows;
   const Indices order = is_in_order_ ? identity_map(queue_, this->rows()) : sorted().order;
   const Matrix out = scratch_matrix(queue_, rows.dtype, this->rows(), rows.columns);
-  gather_rows(queue_, {rows, order, uses, weights}, out);
+  gather_rows(queue_, {rows, order, uses}, out);
   return out;
 }
 

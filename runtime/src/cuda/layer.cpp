@@ -4,31 +4,22 @@
 #include "kernels/cuda_redo_hidden.h"
 #include "runtime/src/core/arguments/assignments.h"
 #include "runtime/src/cuda/activation.h"
-#include "runtime/src/cuda/rows.h"
 
 namespace halmoe::internal::cuda {
 namespace {
 
-/// Tokens go a chunk at a time, whose rows fit this. Tensor cores gain from long groups.
+/// Tokens go a chunk at a time, whose rows fit this. Tiles gain from long groups.
 int64_t tokens_per_chunk(const LayerSpec& spec, const Dims& slots, DType type) {
   constexpr int64_t kPadding = 256;
-  const int64_t bytes = int64_t{type == DType::f32 ? 256 : 2048} << 20;
+  constexpr int64_t kBytes = int64_t{2} << 30;
   const int64_t elements = (slots[1] + 1) * (3 * spec.expert_width + spec.model_width + kPadding);
-  return even_piece(slots[0], std::max<int64_t>(bytes / size_of(type) / elements, 1));
+  return even_piece(slots[0], std::max<int64_t>(kBytes / size_of(type) / elements, 1));
 }
 
 /// As [K, N].
 Stack matrices_of(const WeightSet& weights) {
   return Stack::of(weights.stacked()).transposed();
 }
-
-/// One chunk's part of a Batch.
-struct Chunk {
-  Matrix x;
-  RoutedRows routing;  ///< All but its rows.
-  std::optional<Matrix> saved;
-  Matrix out;
-};
 
 class Forward {
  public:
@@ -70,9 +61,10 @@ class Forward {
   }
 
   Matrix hidden_rows() {
-    if (multiplier_.uses_tiles() && spec_.gating != Gating::none && !chunk_.saved) {
+    if (multiplier_.uses_tiles()) {
       const auto [gate, up] = gate_and_up();
-      if (const auto rows = multiply_and_activate(multiplier_.groups, gate, up, spec_))
+      if (const auto rows =
+              multiply_and_activate(multiplier_.groups, gate, up, spec_, chunk_.saved))
         return *rows;
     }
     if (layer_.input_matrices() == 1)
@@ -84,9 +76,10 @@ class Forward {
 
   Matrix project(int part) {
     Projection projection{x_, chunk_.routing.top_k, matrices_of(layer_.input(part))};
-    if (bias_) projection.bias = columns_of_part(layer_, *bias_, part);
+    if (bias_) projection.bias = columns_of_part(layer_.input_matrices(), *bias_, part);
     if (!chunk_.saved) return multiplier_.product(projection, type_);
-    return multiplier_.product(projection, tensor_of(columns_of_part(layer_, *chunk_.saved, part)));
+    return multiplier_.product(
+        projection, tensor_of(columns_of_part(layer_.input_matrices(), *chunk_.saved, part)));
   }
 
   /// Computes again, in float32, whatever overflowed on the way.
@@ -118,20 +111,18 @@ class Forward {
 
 }  // namespace
 
-void moe(Call& call, const WeightsInPlace& layer, const Batch& batch) {
-  Queue queue(call);
-  const LayerSpec& spec = layer.spec();
+void for_each_chunk(Queue& queue, const LayerSpec& spec, const Batch& batch, DType type,
+                    const std::function<void(const Chunk&)>& run) {
   if (queue.checks_indices()) {
-    check_expert_ids(call.check(), queue.read_back(batch.expert_ids), spec.experts);
+    check_expert_ids(queue.check(), queue.read_back(batch.expert_ids), spec.experts);
   }
   const Dims& slots = batch.expert_ids.shape();
   if (slots[0] == 0) return;
   const int64_t top_k = slots[1];
   const Indices ids = flat_indices(queue, batch.expert_ids, spec.experts);
   const Matrix weights = as_row(queue, batch.weights);
-  const DType type = operand_type(queue, layer, batch.x.dtype(), std::ssize(ids));
   const int64_t size = tokens_per_chunk(spec, slots, type);
-  const auto run = [&](Range tokens) {
+  const auto chunk_of = [&](Range tokens) {
     const Range rows{tokens.begin * top_k, tokens.end * top_k};
     Chunk chunk{.x = Matrix::of(batch.x).row_block(tokens),
                 .routing = {.ids = ids.subspan(rows.begin, rows.size()),
@@ -141,14 +132,22 @@ void moe(Call& call, const WeightsInPlace& layer, const Batch& batch) {
                 .out = Matrix::of(batch.out).row_block(tokens)};
     if (batch.addend) chunk.routing.addend = Matrix::of(*batch.addend).row_block(tokens);
     if (batch.pre_activations) chunk.saved = Matrix::of(*batch.pre_activations).row_block(rows);
-    Forward(queue, layer, type, chunk).run();
+    return chunk;
   };
   queue.rehearsed([&] {
     const Range all{0, slots[0]};
     for (int64_t first = 0; first < all.end; first += size) {
-      queue.borrowing([&] { run(all.from(first, size)); });
+      queue.borrowing([&] { run(chunk_of(all.from(first, size))); });
     }
   });
+}
+
+void moe(Call& call, const WeightsInPlace& layer, const Batch& batch) {
+  Queue queue(call);
+  const DType type =
+      operand_type(queue, layer, batch.x.dtype(), element_count(batch.expert_ids.shape()));
+  for_each_chunk(queue, layer.spec(), batch, type,
+                 [&](const Chunk& chunk) { Forward(queue, layer, type, chunk).run(); });
 }
 
 }  // namespace halmoe::internal::cuda

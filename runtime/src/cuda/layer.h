@@ -2,8 +2,11 @@
 // through the sorted order, and vectors need no sorting.
 #pragma once
 
+#include <functional>
+
 #include "runtime/src/core/arguments/layer_batch.h"
 #include "runtime/src/cuda/multiplier.h"
+#include "runtime/src/cuda/rows.h"
 
 namespace halmoe::internal::cuda {
 
@@ -13,14 +16,39 @@ inline DType operand_type(const Queue& queue, const WeightsInPlace& layer, DType
                       {layer.input(0).dtype(), layer.input(1).dtype(), layer.down().dtype()});
 }
 
-/// The share of `projected` that one of the layer's input matrices makes.
-inline Matrix columns_of_part(const WeightsInPlace& layer, const Matrix& projected, int part) {
-  const int64_t width = projected.columns / layer.input_matrices();
+/// The share of `projected` that one of a layer's `parts` input matrices makes.
+inline Matrix columns_of_part(int parts, const Matrix& projected, int part) {
+  const int64_t width = projected.columns / parts;
   return projected.column_block({part * width, (part + 1) * width});
 }
 
-/// Both run a batch that is checked but for the values of its ids.
+/// Some tokens of a Batch.
+struct Chunk {
+  Matrix x;
+  RoutedRows routing;  ///< All but its rows.
+  std::optional<Matrix> saved;
+  Matrix out;
+};
+
+/// Runs a batch in chunks whose rows of `type` fit a bounded workspace, rehearsed.
+void for_each_chunk(Queue& queue, const LayerSpec& spec, const Batch& batch, DType type,
+                    const std::function<void(const Chunk&)>& run);
+
+/// What the backward pass needs of a layer's weights.
+struct BackwardWeights {
+  static constexpr int kDown = -1;
+
+  const LayerSpec& spec;
+  int input_matrices;
+  std::optional<Matrix> down_bias;
+  DType type;  ///< The `operand_type`.
+  /// By an input matrix, or by kDown.
+  std::function<TransposedProduct(int)> product;
+};
+
+/// These run a batch that is checked but for the values of its ids.
 void moe(Call& call, const WeightsInPlace& layer, const Batch& batch);
 void moe_backward(Call& call, const WeightsInPlace& layer, const BackwardBatch& batch);
+void moe_backward(Queue& queue, const BackwardWeights& layer, const BackwardBatch& batch);
 
 }  // namespace halmoe::internal::cuda

@@ -1,47 +1,64 @@
 #include "runtime/src/core/arguments/assignments.h"
 #include "runtime/src/cuda/activation.h"
+#include "runtime/src/cuda/fit.h"
 #include "runtime/src/cuda/layer.h"
-#include "runtime/src/cuda/rows.h"
 
 namespace halmoe::internal::cuda {
 namespace {
 
 class Backward {
  public:
-  Backward(Queue& queue, const WeightsInPlace& layer, const BackwardBatch& batch)
+  Backward(Queue& queue, const BackwardWeights& layer, const BackwardBatch& batch)
       : queue_(queue),
         layer_(layer),
-        spec_(layer.spec()),
+        spec_(layer.spec),
         batch_(batch),
         out_(batch.out),
         top_k_(batch.expert_ids.shape()[1]),
         ids_(flat_indices(queue, batch.expert_ids, spec_.experts)),
         weights_(as_row(queue, batch.weights)),
-        type_(operand_type(queue, layer, batch.x.dtype(), std::ssize(ids_))),
+        type_(layer.type),
         multiplier_(Groups::of_ids(queue, ids_, spec_.experts), type_),
         grad_(as_dense(queue, Matrix::of(batch.grad), type_)) {}
 
   void run() {
     const bool needs_projected = out_.x || out_.gate_up || out_.up || out_.gate_up_bias;
-    Matrix saved = Matrix::of(batch_.pre_activations);
-    Matrix of_hidden;
-    if (needs_projected || out_.weights) {
-      of_hidden =
-          multiplier_.product({grad_, top_k_, Stack::of(layer_.down().stacked())}, saved.dtype);
-    }
-    saved = as_dtype(queue_, saved, of_hidden.dtype);
-    Matrix hidden;
-    if (out_.weights || out_.down)
-      hidden = activate(queue_, spec_, GateAndUp::of(saved, spec_.gating));
-    if (out_.weights) write_routing_weights(hidden, of_hidden, *out_.weights);
-    if (out_.down || out_.down_bias) write_down(hidden);
+    if (out_.down_bias) multiplier_.sum_rows(grouped_grad(), weights_, Matrix::of(*out_.down_bias));
+    if (!needs_projected && !out_.weights && !out_.down) return;
+    const Matrix saved = Matrix::of(batch_.pre_activations);
+    const Matrix of_hidden = needs_projected || out_.weights
+                                 ? layer_.product(BackwardWeights::kDown)(
+                                       multiplier_, grad_, top_k_, between(saved.dtype))
+                                 : unused_rows(between(saved.dtype));
+    const ActivationGradients rows = activate_backward(
+        queue_, spec_, as_dtype(queue_, saved, of_hidden.dtype), of_hidden, weights_,
+        {needs_projected, out_.weights.has_value(), out_.down.has_value()});
+    if (out_.weights) write_routing_weights(rows.hidden, of_hidden, *out_.weights);
+    if (out_.down) write_down(operand(rows.weighted_hidden), Stack::of(*out_.down));
     if (!needs_projected) return;
-    const Matrix of_projected = activate_backward(queue_, spec_, saved, of_hidden, weights_);
+    const Operand of_projected = operand(rows.of_projected);
     if (out_.gate_up || out_.up || out_.gate_up_bias) write_gate_up(of_projected);
     if (out_.x) write_x(of_projected, Matrix::of(*out_.x));
   }
 
  private:
+  /// Rows on their way into a product, and the one factor of their sums, for each row.
+  struct Operand {
+    Matrix rows;
+    std::optional<Matrix> factors;
+  };
+
+  /// In float16 a value on the way may overflow or vanish, where the gradients do not. Such values
+  /// are float32, and are scaled to fit before each product.
+  [[nodiscard]] DType between(DType wanted) const {
+    return type_ == DType::f16 ? DType::f32 : wanted;
+  }
+  Operand operand(const Matrix& rows) {
+    if (type_ != DType::f16 || rows.empty()) return {rows};
+    const Fitted fitted = fit_all_rows(queue_, rows);
+    return {fitted.rows, fitted.factors};
+  }
+
   /// A routed row times its token's gradient, taken before the down product, plus the bias's share.
   void write_routing_weights(const Matrix& hidden, const Matrix& of_hidden, const Tensor& out) {
     const int64_t rows = std::ssize(ids_);
@@ -51,8 +68,7 @@ class Backward {
       return Matrix::dense(result.data, DType::f32, rows, 1);
     };
     RoutedRows shares{dots({hidden, identity_map(queue_, rows)}, of_hidden), ids_, spec_.experts};
-    if (const auto bias = matrix_of(layer_.down_bias()))
-      shares.addend = dots({*bias, ids_, top_k_}, grad_);
+    if (const auto& bias = layer_.down_bias) shares.addend = dots({*bias, ids_, top_k_}, grad_);
     Matrix total = shares.rows;
     if (shares.addend) {
       total = scratch_matrix(queue_, DType::f32, rows, 1);
@@ -61,32 +77,43 @@ class Backward {
     convert(queue_, {total.data, DType::f32, out.shape()}, out);
   }
 
-  void write_down(const Matrix& hidden) {
-    Groups& groups = multiplier_.groups;
-    const Matrix grad = groups.in_order(grad_, top_k_);
-    if (out_.down)
-      multiplier_.wgrad(grad, groups.in_order(hidden, 1, weights_), Stack::of(*out_.down));
-    if (out_.down_bias) multiplier_.sum_rows(grad, weights_, Matrix::of(*out_.down_bias));
+  GroupedRows grouped_grad() { return multiplier_.groups.grouped(grad_, top_k_); }
+
+  /// Stands for the gradient of the hidden rows where nothing that is wanted depends on it.
+  Matrix unused_rows(DType dtype) {
+    Matrix rows = scratch_matrix(queue_, dtype, 1, spec_.expert_width);
+    fill_with_zeros(queue_, tensor_of(rows));
+    rows.rows = std::ssize(ids_);
+    rows.row_stride = 0;
+    return rows;
   }
 
-  void write_gate_up(const Matrix& of_projected) {
-    const Matrix grad = multiplier_.groups.in_order(of_projected);
-    if (out_.gate_up_bias) multiplier_.sum_rows(grad, {}, Matrix::of(*out_.gate_up_bias));
-    if (!out_.gate_up && !out_.up) return;
-    const Matrix x = multiplier_.groups.in_order(Matrix::of(batch_.x), top_k_);
-    if (out_.gate_up)
-      multiplier_.wgrad(columns_of_part(layer_, grad, 0), x, Stack::of(*out_.gate_up));
-    if (out_.up) multiplier_.wgrad(columns_of_part(layer_, grad, 1), x, Stack::of(*out_.up));
+  void write_down(const Operand& hidden, const Stack& out) {
+    multiplier_.wgrad(grouped_grad(), multiplier_.groups.grouped(hidden.rows), out, hidden.factors);
+  }
+
+  void write_gate_up(const Operand& of_projected) {
+    Groups& groups = multiplier_.groups;
+    const auto& [rows, factors] = of_projected;
+    if (out_.gate_up_bias)
+      multiplier_.sum_rows(groups.grouped(rows), {}, Matrix::of(*out_.gate_up_bias), factors);
+    for (const int part : {0, 1}) {
+      const std::optional<Tensor>& out = part == 0 ? out_.gate_up : out_.up;
+      if (!out) continue;
+      multiplier_.wgrad(groups.grouped(columns_of_part(layer_.input_matrices, rows, part)),
+                        groups.grouped(Matrix::of(batch_.x), top_k_), Stack::of(*out), factors);
+    }
   }
 
   /// With a separate up, the gate's share is the addend of the up's.
-  void write_x(const Matrix& of_projected, const Matrix& out) {
-    RoutedRows routed{.ids = ids_, .experts = spec_.experts, .top_k = top_k_};
-    for (int part = 0; part < layer_.input_matrices(); ++part) {
-      routed.rows = multiplier_.product({.x = columns_of_part(layer_, of_projected, part),
-                                         .weights = Stack::of(layer_.input(part).stacked())},
-                                        out.dtype);
-      const bool is_last = part == layer_.input_matrices() - 1;
+  void write_x(const Operand& of_projected, const Matrix& out) {
+    RoutedRows routed{
+        .ids = ids_, .experts = spec_.experts, .top_k = top_k_, .weights = of_projected.factors};
+    for (int part = 0; part < layer_.input_matrices; ++part) {
+      routed.rows = layer_.product(part)(
+          multiplier_, columns_of_part(layer_.input_matrices, of_projected.rows, part), 1,
+          between(out.dtype));
+      const bool is_last = part == layer_.input_matrices - 1;
       const Matrix sum =
           is_last ? out : scratch_matrix(queue_, routed.rows.dtype, out.rows, out.columns);
       combine(queue_, routed, sum);
@@ -95,7 +122,7 @@ class Backward {
   }
 
   Queue& queue_;
-  const WeightsInPlace& layer_;
+  const BackwardWeights& layer_;
   const LayerSpec& spec_;
   const BackwardBatch& batch_;
   const MoeGradients& out_;
@@ -111,9 +138,21 @@ class Backward {
 
 void moe_backward(Call& call, const WeightsInPlace& layer, const BackwardBatch& batch) {
   Queue queue(call);
-  const LayerSpec& spec = layer.spec();
+  const auto product = [&](int part) {
+    const WeightSet& weights = part == BackwardWeights::kDown ? layer.down() : layer.input(part);
+    return transposed_product(Stack::of(weights.stacked()));
+  };
+  const int64_t rows = element_count(batch.expert_ids.shape());
+  moe_backward(queue,
+               {layer.spec(), layer.input_matrices(), matrix_of(layer.down_bias()),
+                operand_type(queue, layer, batch.x.dtype(), rows), product},
+               batch);
+}
+
+void moe_backward(Queue& queue, const BackwardWeights& layer, const BackwardBatch& batch) {
+  const LayerSpec& spec = layer.spec;
   if (queue.checks_indices()) {
-    check_expert_ids(call.check(), queue.read_back(batch.expert_ids), spec.experts);
+    check_expert_ids(queue.check(), queue.read_back(batch.expert_ids), spec.experts);
   }
   if (element_count(batch.expert_ids.shape()) == 0 || spec.experts == 0 || spec.model_width == 0) {
     const MoeGradients& out = batch.out;

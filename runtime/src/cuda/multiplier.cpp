@@ -24,10 +24,22 @@ DType operand_type(const Queue& queue, int64_t rows, int64_t experts, DType narr
   return pays ? narrowest : DType::f32;
 }
 
+Matrix Multiplier::prepared(const Matrix& x) {
+  if (uses_float_tiles()) float_tiles_of(groups);
+  if (!uses_tiles()) return as_dense(groups.queue(), x, DType::f32);
+  tiles_of(groups);
+  return padded_rows(groups.queue(), x, type_, kTileLanes);
+}
+
 Matrix Multiplier::product(const Projection& projection, DType wanted) {
   Queue& queue = groups.queue();
   const int64_t columns = projection.weights.first.columns;
   if (groups.rows() == 0) return Matrix::dense(nullptr, DType::f32, 0, columns);
+  if (uses_float_tiles() && !projection.weights.empty()) {
+    const Matrix out = scratch_matrix(queue, DType::f32, groups.rows(), columns);
+    multiply_by_float_tiles(groups, projection, out);
+    return out;
+  }
   if (!is_tiled(projection)) {
     return multiply_by_vectors(queue,
                                {.x = Stack::of_rows(as_dense(queue, projection.x, DType::f32)),
@@ -49,25 +61,36 @@ Matrix Multiplier::product(const Projection& projection, const ConstTensor& out)
     multiply_by_tiles(groups, projection, *rows);
     return *rows;
   }
+  if (uses_float_tiles() && !projection.weights.empty() && out.dtype() == DType::f32 && rows &&
+      rows->has_dense_rows()) {
+    multiply_by_float_tiles(groups, projection, *rows);
+    return *rows;
+  }
   const Matrix sums = product(projection, out.dtype());
   convert_rows(groups.queue(), sums, out);
   return sums;
 }
 
-void Multiplier::wgrad(const Matrix& left, const Matrix& right, const Stack& out) {
+void Multiplier::wgrad(const GroupedRows& left, const GroupedRows& right, const Stack& out,
+                       const std::optional<Matrix>& factor) {
   if (out.empty()) return;
-  if (uses_tiles()) return wgrad_by_tiles(groups, type_, left, right, out);
-  wgrad_by_vectors(groups.queue(), left, right, groups.sorted().ends, out);
+  if (uses_tiles()) return wgrad_by_tiles(groups, type_, left, right, factor, out);
+  if (uses_float_tiles()) return wgrad_by_float_tiles(groups, left, right, out);
+  const auto in_order = [&](const GroupedRows& operand) {
+    return operand.uses == 0 ? operand.rows : groups.in_order(operand.rows, operand.uses);
+  };
+  wgrad_by_vectors(groups.queue(), in_order(left), in_order(right), groups.sorted().ends, out);
 }
 
-void Multiplier::sum_rows(const Matrix& rows, const std::optional<Matrix>& weights,
-                          const Matrix& out) {
+void Multiplier::sum_rows(const GroupedRows& rows, const std::optional<Matrix>& weights,
+                          const Matrix& out, const std::optional<Matrix>& factor) {
   const auto ones = [&] {
     const auto bits =
-        locate(groups.queue(), {.shape = {rows.rows}, .first = std::bit_cast<int32_t>(1.0f)});
-    return Matrix::dense(bits.data(), DType::f32, rows.rows, 1);
+        locate(groups.queue(), {.shape = {groups.rows()}, .first = std::bit_cast<int32_t>(1.0f)});
+    return Matrix::dense(bits.data(), DType::f32, groups.rows(), 1);
   };
-  wgrad(weights ? groups.in_order(weights->transposed()) : ones(), rows, Stack::of_rows(out));
+  wgrad(weights ? groups.grouped(weights->transposed()) : GroupedRows{ones()}, rows,
+        Stack::of_rows(out), factor);
 }
 
 }  // namespace halmoe::internal::cuda

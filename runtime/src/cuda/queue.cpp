@@ -41,16 +41,14 @@ Queue::Queue(Call& call)
       scope_(api_, check()),
       allocator_(call.cuda().allocator) {}
 
+int Queue::attribute(int name) const {
+  int value = 0;
+  expect(api_.device_attribute(&value, name, check().device().index), "open the device");
+  return value;
+}
+
 layouts::cuda::TensorUnit Queue::tensor_unit() const {
   using enum layouts::cuda::TensorUnit;
-  // The pass that selects the instructions is written for this release.
-  if (HALIDE_VERSION_MAJOR != 21) return none;
-  const auto attribute = [&](int name) {
-    int value = 0;
-    api_.expect(check(), api_.device_attribute(&value, name, check().device().index),
-                "open the device");
-    return value;
-  };
   // Later cards than Hopper have no `wgmma`.
   const int capability = 10 * attribute(kMajorCapability) + attribute(kMinorCapability);
   if (capability < 80) return none;

@@ -27,6 +27,14 @@ class Queue {
   [[nodiscard]] bool checks_indices() const { return call_.cuda().checks_indices; }
   /// The best that the device has and the Context allows.
   [[nodiscard]] layouts::cuda::TensorUnit tensor_unit() const;
+  [[nodiscard]] int multiprocessors() const { return attribute(kMultiprocessors); }
+
+  [[nodiscard]] const Driver& api() const { return api_; }
+  [[nodiscard]] void* context() const { return scope_.context(); }
+  [[nodiscard]] void* stream() const { return call_.cuda().stream; }
+  [[nodiscard]] bool is_rehearsing() const { return is_rehearsing_; }
+  /// Throws unless `status` is success. `what` completes "could not".
+  void expect(int status, const char* what) const { api_.expect(check(), status, what); }
 
   /// Uninitialised device memory until the call ends, aligned for any kernel. Take all of it
   /// before writing any output, or else inside `rehearsed`.
@@ -61,13 +69,19 @@ class Queue {
   /// Queues a kernel, whose Buffers hold device addresses. No output may be empty.
   template <class Kernel, class... Arguments>
   void launch(Kernel kernel, Arguments&&... arguments) const {
+    launch_on(stream(), kernel, arguments...);
+  }
+
+  template <class Kernel, class... Arguments>
+  void launch_on(void* stream, Kernel kernel, Arguments&&... arguments) const {
     if (is_rehearsing_) return;
-    Launch state{.api = api_, .device = check().device().index, .stream = call_.cuda().stream};
+    Launch state{.api = api_, .device = check().device().index, .stream = stream};
     kernel(&state, lower(arguments)...);
-    api_.expect(check(), state.status, state.failed_to);
+    expect(state.status, state.failed_to);
   }
 
  private:
+  [[nodiscard]] int attribute(int name) const;
   std::byte* next_block(int64_t bytes);
 
   Call& call_;

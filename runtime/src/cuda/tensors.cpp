@@ -69,6 +69,22 @@ bool is_wide(const Matrix& matrix) {
          matrix.columns % lanes == 0 && (matrix.rows == 1 || matrix.row_stride % lanes == 0);
 }
 
+Buffer<2> words_of(const Matrix& rows) {
+  const int per_word = 4 / size_of(rows.dtype);
+  return {
+      rows.data, DType::u32, {{rows.columns / per_word}, {rows.rows, rows.row_stride / per_word}}};
+}
+
+Buffer<3> words_of(const Stack& stack) {
+  const Matrix& rows = stack.first;
+  const int per_word = 4 / size_of(rows.dtype);
+  return {rows.data,
+          DType::u32,
+          {{rows.columns / per_word},
+           {rows.rows, rows.row_stride / per_word},
+           {stack.count, stack.stride / per_word}}};
+}
+
 ConstTensor tensor_of(const Matrix& matrix) {
   return {matrix.data,
           matrix.dtype,
@@ -125,6 +141,15 @@ ConstTensor as_dense(Queue& queue, const ConstTensor& source, DType dtype) {
   }
   const Tensor copy = scratch_tensor(queue, dtype, source.shape());
   convert(queue, source, copy);
+  return copy;
+}
+
+Matrix padded_rows(Queue& queue, const Matrix& source, DType dtype, int64_t granule) {
+  const int64_t columns = round_up(source.columns, granule);
+  if (source.dtype == dtype && source.columns == columns && is_wide(source)) return source;
+  const Matrix copy = scratch_matrix(queue, dtype, source.rows, columns);
+  fill_with_zeros(queue, tensor_of(copy.column_block({source.columns, columns})));
+  convert(queue, tensor_of(source), tensor_of(copy.column_block({0, source.columns})));
   return copy;
 }
 

@@ -25,6 +25,10 @@ struct Stack {
   [[nodiscard]] bool empty() const { return count == 0 || first.empty(); }
   [[nodiscard]] Stack with(const Matrix& other_first) const { return {other_first, count, stride}; }
   [[nodiscard]] Stack transposed() const { return with(first.transposed()); }
+  void require_addressable(const Checker& check) const {
+    check.require(fits_kernel(stride),
+                  "on CUDA, each matrix of a batch must have fewer than 2^31 elements");
+  }
   /// As (column, row, matrix).
   [[nodiscard]] Buffer<3> buffer() const;
 };
@@ -32,6 +36,10 @@ struct Stack {
 /// Whether a wide kernel can take these rows.
 bool is_wide(const Matrix& matrix);
 bool is_wide(const Stack& stack);
+
+/// Dense rows of 16-bit or 32-bit elements, as (word, row) or (word, row, matrix).
+Buffer<2> words_of(const Matrix& rows);
+Buffer<3> words_of(const Stack& stack);
 
 ConstTensor tensor_of(const Matrix& matrix);
 ConstTensor tensor_of(const Stack& stack);
@@ -74,6 +82,10 @@ inline Matrix as_dense(Queue& queue, const Matrix& source, DType dtype) {
 inline Matrix as_dtype(Queue& queue, const Matrix& source, DType dtype) {
   return source.dtype == dtype ? source : as_dense(queue, source, dtype);
 }
+
+/// `source` itself if it is of `dtype`, in wide rows of whole `granule`s of columns. Otherwise such
+/// a copy, whose further columns are zeros.
+Matrix padded_rows(Queue& queue, const Matrix& source, DType dtype, int64_t granule);
 
 /// A matrix of any float type, for a kernel that widens it as it reads.
 struct AnyFloats {

@@ -2,11 +2,15 @@
 
 #include "kernels/cuda_tiled_gated_matmul.h"
 #include "kernels/cuda_tiled_matmul.h"
+#include "kernels/cuda_tiled_saving_matmul.h"
 #include "kernels/cuda_tiled_wgrad.h"
+#include "runtime/src/cuda/activation.h"
+#include "runtime/src/cuda/tall_matmul.h"
 
 namespace halmoe::internal::cuda {
 namespace {
 
+using layouts::cuda::Gate;
 using layouts::cuda::kTileLanes;
 using layouts::cuda::TensorUnit;
 
@@ -21,8 +25,7 @@ bool is_tileable(const Stack& stack) {
 /// Uninitialised, in the workspace.
 Stack scratch_stack(Queue& queue, DType dtype, int64_t count, int64_t rows, int64_t columns) {
   const Stack stack = Stack::of(scratch_tensor(queue, dtype, {count, rows, columns}));
-  queue.check().require(fits_kernel(stack.stride),
-                        "on CUDA, each matrix of a batch must have fewer than 2^31 elements");
+  stack.require_addressable(queue.check());
   return stack;
 }
 
@@ -42,7 +45,7 @@ Stack padded(Queue& queue, const Stack& source, DType dtype, int64_t rows) {
 }
 
 Matrix padded(Queue& queue, const Matrix& source, DType dtype) {
-  return padded(queue, Stack{source}, dtype, source.rows).first;
+  return padded_rows(queue, source, dtype, kTileLanes);
 }
 
 /// Weights [K, N] have either axis contiguous. Kernels call them transposed if that is N.
@@ -66,48 +69,47 @@ Matrix padded_bias(Queue& queue, const Projection& p) {
   return p.bias ? padded(queue, *p.bias, DType::f32) : Matrix{p.x.data, DType::f32, 1, 1, 0};
 }
 
-/// Two matrices whose columns alternate, as one.
-Matrix interleave(Matrix first) {
-  first.columns *= 2;
-  first.column_stride /= 2;
-  return first;
-}
-
 /// Launches a kernel that starts with the inputs of every projection.
-void launch_projection(Groups& groups, Tile tile, auto kernel, const Projection& p,
-                       auto&&... rest) {
+void launch_projection(Groups& groups, auto kernel, const Projection& p, auto&&... rest) {
   Queue& queue = groups.queue();
   const Stack stored = as_stored(p.weights);
   const DType type = stored.first.dtype;
   const Stack weights = padded(queue, stored, type, in_vectors(stored.first.rows));
   const Matrix x = padded(queue, p.x, type);
   const Matrix bias = padded_bias(queue, p);
-  const Matrix& tiles = groups.tiles(shape_of(tile).rows);
-  const Indices order = groups.sorted().order;
-  queue.launch(kernel, x.buffer(), buffer_of(order.empty() ? groups.expert_of_row() : order),
-               !order.empty(), p.uses, tiles.buffer(), weights.buffer(), bias.buffer(),
+  queue.launch(kernel, queue.multiprocessors(), groups.order_buffer(), groups.is_reordered(),
+               p.uses, tiles_of(groups).buffer(), x.buffer(), weights.buffer(), bias.buffer(),
                p.bias.has_value(), rest...);
 }
 
 }  // namespace
 
+const Matrix& tiles_of(Groups& groups) {
+  const layouts::cuda::TileShape& shape = shape_of(tile_for(groups));
+  return groups.tiles(shape.rows, shape.team_rows());
+}
+
 void multiply_by_tiles(Groups& groups, const Projection& projection, const Matrix& out) {
   const Stack& weights = projection.weights;
   const Tile tile = tile_for(groups);
+  if (tile == Tile::wgmma_large  &&
+      multiply_tall(groups, projection, out))
+    return;
   const auto kernel = kernels::cuda_tiled_matmul(
       tile, weights.first.dtype, static_cast<int>(is_transposed(weights)), out.dtype);
-  launch_projection(groups, tile, kernel, projection, out.buffer());
+  launch_projection(groups, kernel, projection, words_of(out));
 }
 
 std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Projection up,
-                                            const LayerSpec& spec) {
+                                            const LayerSpec& spec,
+                                            const std::optional<Matrix>& saved) {
   if (spec.expert_width % kTileLanes != 0 || spec.model_width % kTileLanes != 0) return {};
   // Where the depth is contiguous, interleaved halves are just two matrices with wider strides.
   const bool is_interleaved =
       spec.gating == Gating::interleaved && gate.weights.first.row_stride != 1;
   if (is_interleaved) {
-    gate.weights.first = interleave(gate.weights.first);
-    if (gate.bias) gate.bias = interleave(*gate.bias);
+    gate.weights.first = GateAndUp::interleaved(gate.weights.first);
+    if (gate.bias) gate.bias = GateAndUp::interleaved(*gate.bias);
     up = {.x = gate.x, .weights = gate.weights};
   }
   const bool transposed = is_transposed(gate.weights);
@@ -117,30 +119,48 @@ std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Pro
   }
   Queue& queue = groups.queue();
   const DType type = gate.weights.first.dtype;
+  const GateAndUp kept = GateAndUp::of(saved.value_or(Matrix{}), spec.gating);
+  if (saved &&
+      (type != DType::bf16 || saved->dtype != type || !is_wide(kept.gate) || !is_wide(kept.up)))
+    return {};
   const Matrix out = scratch_matrix(queue, type, groups.rows(), spec.expert_width);
   const Tile tile = tile_for(groups);
-  const auto kernel = kernels::cuda_tiled_gated_matmul(tile, type, static_cast<int>(transposed),
-                                                       static_cast<int>(is_interleaved));
-  launch_projection(groups, tile, kernel, gate, as_stored(up.weights).buffer(),
-                    padded_bias(queue, up).buffer(), static_cast<int>(spec.activation), spec.alpha,
-                    spec.limit, out.buffer());
+  if (tile == Tile::wgmma_large && !saved && !transposed  &&
+      multiply_tall(groups, gate, up, spec, out))
+    return out;
+  Gate form = is_interleaved ? Gate::interleaved : Gate::apart;
+  if (spec.gating == Gating::none) form = Gate::none;
+  const auto launch = [&](auto kernel_for, auto&&... more_outputs) {
+    launch_projection(groups, kernel_for(tile, type, static_cast<int>(transposed), form), gate,
+                      as_stored(up.weights).buffer(), padded_bias(queue, up).buffer(),
+                      static_cast<int>(spec.activation), spec.alpha, spec.limit, words_of(out),
+                      more_outputs...);
+  };
+  if (saved) {
+    launch(kernels::cuda_tiled_saving_matmul, words_of(kept.gate), words_of(kept.up));
+  } else {
+    launch(kernels::cuda_tiled_gated_matmul);
+  }
   return out;
 }
 
-void wgrad_by_tiles(Groups& groups, DType type, const Matrix& left, const Matrix& right,
-                    const Stack& out) {
+void wgrad_by_tiles(Groups& groups, DType type, const GroupedRows& left, const GroupedRows& right,
+                    const std::optional<Matrix>& factor, const Stack& out) {
   if (!is_wide(out) && is_wide(out.transposed())) {
-    return wgrad_by_tiles(groups, type, /*left=*/right, /*right=*/left, out.transposed());
+    return wgrad_by_tiles(groups, type, /*left=*/right, /*right=*/left, factor, out.transposed());
   }
   Queue& queue = groups.queue();
-  const Matrix x = padded(queue, left, type);
-  const Matrix grad = padded(queue, right, type);
+  const Matrix x = padded(queue, left.rows, type);
+  const Matrix grad = padded(queue, right.rows, type);
   const DType to = out.first.dtype == type ? type : DType::f32;
   const bool is_in_place = out.first.dtype == to && out.first.rows == x.columns && is_tileable(out);
   const Stack sums =
       is_in_place ? out : scratch_stack(queue, to, out.count, x.columns, grad.columns);
   queue.launch(kernels::cuda_tiled_wgrad(tile_for(groups, /*may_be_small=*/false), type, to),
-               x.buffer(), grad.buffer(), groups.sorted().ends.row_buffer(), sums.buffer());
+               queue.multiprocessors(), groups.order_buffer(), left.uses, right.uses,
+               groups.sorted().ends.row_buffer(), x.buffer(), grad.buffer(),
+               Buffer(factor ? factor->data : x.data, DType::f32, {{1}}), factor.has_value(),
+               words_of(sums));
   if (!is_in_place) convert(queue, corner_of(sums, out.first), tensor_of(out));
 }
 

@@ -19,13 +19,18 @@ struct Projection {
 /// past the last, to fill a vector.
 void multiply_by_tiles(Groups& groups, const Projection& projection, const Matrix& out);
 
-/// The activated rows of a gated layer, in the workspace, if one kernel can make them from the
-/// weights where they lie. The halves differ only in their weights and biases.
-std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Projection up,
-                                            const LayerSpec& spec);
+/// Lists the tiles, unless that is done.
+const Matrix& tiles_of(Groups& groups);
 
-/// out[g] = transpose(left) @ right, over group g of rows that are in order.
-void wgrad_by_tiles(Groups& groups, DType type, const Matrix& left, const Matrix& right,
-                    const Stack& out);
+/// A layer's activated rows, in the workspace, if one kernel can make them from the weights where
+/// they lie, and write `saved`. The halves differ only in their weights and biases, if there is a
+/// gate.
+std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Projection up,
+                                            const LayerSpec& spec,
+                                            const std::optional<Matrix>& saved);
+
+/// out[g] = factor * transpose(left) @ right, over group g. Only float16 takes a factor.
+void wgrad_by_tiles(Groups& groups, DType type, const GroupedRows& left, const GroupedRows& right,
+                    const std::optional<Matrix>& factor, const Stack& out);
 
 }  // namespace halmoe::internal::cuda

@@ -14,6 +14,8 @@ QuantizedMatrix QuantizedMatrix::of(const QuantizedTensor& tensor, int64_t index
   ScalesApart& apart = matrix.apart.emplace();
   apart.scales = matrix_of(*tensor.scales());
   apart.block = tensor.scale_block();
+  apart.has_zeros = tensor.zeros().has_value();
+  apart.has_global_scale = tensor.global_scale().has_value();
   static constexpr std::uint8_t kMiddleCode = 8;
   apart.zeros = Matrix::dense(&kMiddleCode, DType::u8, apart.scales.rows, apart.scales.columns);
   apart.zeros.row_stride = apart.zeros.column_stride = 0;

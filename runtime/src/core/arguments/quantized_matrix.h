@@ -16,6 +16,9 @@ struct ScalesApart {
   Matrix zeros;
   Matrix global_scale;  ///< One element, which is 1 in every format but nvfp4.
   ScaleBlock block;
+  /// Whether those two are the tensor's own. Their defaults are on the host.
+  bool has_zeros = false;
+  bool has_global_scale = false;
   /// Where in the whole matrix the view starts.
   int64_t first_row = 0;
   int64_t first_value = 0;

@@ -1,0 +1,54 @@
+// The matmul on tensor cores whose weights are packed records.
+
+#include "generators/cuda/tall_inputs.h"
+
+namespace halmoe::generators {
+namespace {
+
+using namespace algorithms::records;
+
+class MultiplyRecords : public Tall<OnRecords<MultiplyRecords>> {
+ public:
+  GeneratorParam<RecordTile> tile{"tile",
+                                  RecordTile::mma_few,
+                                  {{"mma_few", RecordTile::mma_few},
+                                   {"mma_many", RecordTile::mma_many},
+                                   {"wgmma_any", RecordTile::wgmma_any}}};
+  /// By row of the output, and in float16 alone, whose rows are scaled where they could overflow.
+  Input<Buffer<float, 1>> row_factors{"row_factors"};
+  Input<bool> has_row_factors{"has_row_factors"};
+  Output<Buffer<uint32_t, 2>> out{"out"};  // (word, row)
+
+  void generate() {
+    DecodingMatmul s(packing.layout(), shape_of(tile));
+    cut(s.shape, algorithms::pieces_of(slabs, s.shape.warps));
+    const Var vector("vector");
+    const Expr its_tile = tile_of(s.work);
+    const Expr first_slab = strip_of(s.work) * s.shape.warps;
+    Func words("record_words");
+    words(s.word, vector, s.step, s.work) =
+        records(first_slab * s.layout.words() + vector * kVectorWords + s.word, s.step,
+                tiles.slot(its_tile, records.dim(2).extent()));
+    s.multiply({type, selects_instructions}, rows_of(s), words, slabs - first_slab);
+
+    Epilogue end = start_epilogue(s);
+    if (s.layout.has_column_factors())
+      end.factor(s.column, s.thread, s.work) = factor_of(tiles, column_of(s), its_tile);
+    if (type == DType::f16) {
+      const std::vector<Var> own_row{end.row, end.chunk, s.thread, s.work};
+      const Expr factor = row_factors(algorithms::index_below(end.target(own_row), all_rows));
+      end.has_row_factors = has_row_factors;
+      end.row_factor(own_row) = select(has_row_factors && tiles.has_expert(its_tile), factor, 1);
+    }
+    store(s, end, out);
+    allow_any_strides(row_factors);
+    require_dense_rows(records, column_factors);
+    schedules::cuda::decoding_matmul(s, end, type, get_pipeline(), get_target(),
+                                     selects_instructions);
+  }
+};
+
+}  // namespace
+}  // namespace halmoe::generators
+
+HALIDE_REGISTER_GENERATOR(halmoe::generators::MultiplyRecords, multiply_records)

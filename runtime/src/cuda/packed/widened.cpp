@@ -1,0 +1,63 @@
+#include "runtime/src/cuda/packed/widened.h"
+
+#include "kernels/cuda_widen_records.h"
+
+namespace halmoe::internal::cuda {
+
+using layouts::cuda::kRecordDepth;
+
+DType widened_operand_type(const Queue& queue, int64_t rows, int64_t experts, DType narrowest) {
+  return operand_type(queue, rows, experts, narrowest == DType::f32 ? DType::f32 : DType::bf16, {});
+}
+
+Stack widen(Queue& queue, const RecordMatrices& weights, Range steps, DType dtype) {
+  const int64_t depth =
+      std::min(steps.end * kRecordDepth, weights.depth) - steps.begin * kRecordDepth;
+  const Stack out = Stack::of(scratch_tensor(
+      queue, dtype, {weights.experts, weights.columns, steps.size() * kRecordDepth}));
+  out.require_addressable(queue.check());
+  if (!out.empty()) {
+    Pages records = weights.store->pages.part(weights.words_of(steps));
+    if (weights.store->cache) records = fetch_all(queue, records);
+    queue.launch(kernels::cuda_widen_records(weights.packing, dtype), weights.records_in(records),
+                 weights.column_factors.buffer(), weights.is_interleaved ? weights.columns / 2 : 0,
+                 out.buffer());
+  }
+  return out.with(out.first.column_block({0, depth}));
+}
+
+namespace {
+
+Matrix multiply_widened(const RecordMatrices& weights, Multiplier& multiplier, const Matrix& rows,
+                        int64_t uses, DType wanted) {
+  constexpr int64_t kSliceBytes = 256 << 20;
+  // The float kernels' tiles are two steps wide.
+  constexpr int64_t kTileSteps = 2;
+  Queue& queue = multiplier.groups.queue();
+  const DType type = multiplier.type();
+  const int64_t step_bytes = weights.experts * weights.columns * kRecordDepth * size_of(type);
+  const int64_t most = kSliceBytes / std::max<int64_t>(step_bytes, 1);
+  const int64_t size = std::max<int64_t>(most / kTileSteps * kTileSteps, 1);
+  const Matrix out =
+      scratch_matrix(queue, wanted == type ? type : DType::f32, multiplier.groups.rows(),
+                     round_up(weights.depth, layouts::cuda::kTileLanes));
+  const Matrix x = multiplier.prepared(rows);
+  const Range all{0, weights.steps()};
+  for (int64_t first = 0; first < all.end; first += size) {
+    queue.borrowing([&] {
+      const Stack slice = widen(queue, weights, all.from(first, size), type);
+      const int64_t column = first * kRecordDepth;
+      multiplier.product({x, uses, slice},
+                         tensor_of(out.column_block({column, column + slice.first.columns})));
+    });
+  }
+  return out.column_block({0, weights.depth});
+}
+
+}  // namespace
+
+TransposedProduct widened_product(const RecordMatrices& weights) {
+  return std::bind_front(multiply_widened, std::cref(weights));
+}
+
+}  // namespace halmoe::internal::cuda

@@ -1,0 +1,20 @@
+// Records as floats again, a bounded slice at a time. The backward pass multiplies by those.
+#pragma once
+
+#include "runtime/src/cuda/multiplier.h"
+#include "runtime/src/cuda/packed/matrices.h"
+
+namespace halmoe::internal::cuda {
+
+/// The `operand_type` of gradients that go through packed weights. It is never float16, in which
+/// they could overflow on the way.
+DType widened_operand_type(const Queue& queue, int64_t rows, int64_t experts, DType narrowest);
+
+/// Whole steps of the depth of every expert, in the workspace, with rows in their source's order.
+/// In float32 they are exact.
+Stack widen(Queue& queue, const RecordMatrices& weights, Range steps, DType dtype);
+
+/// Valid while `weights` are.
+TransposedProduct widened_product(const RecordMatrices& weights);
+
+}  // namespace halmoe::internal::cuda

@@ -1,0 +1,209 @@
+// The device's packer and its two decoders, run on the host against the CPU's dequantiser.
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "generators/algorithms/records/exact.h"
+#include "generators/algorithms/records/pack.h"
+#include "generators/algorithms/records/pair_decoder.h"
+
+namespace halmoe::algorithms::records {
+namespace {
+
+constexpr int kRows = 40;
+constexpr int kDepth = 512;
+constexpr int kSlabs = 3;
+
+Target strict_host() {
+  return get_host_target().with_feature(Target::StrictFloat);
+}
+
+template <class T>
+Buffer<T> run(const Func& stage, const std::vector<int>& extents) {
+  Buffer<T> out(extents);
+  out.fill(0);
+  Pipeline(stage).realize(out, strict_host());
+  return out;
+}
+
+/// Random weights of one packing, packed into the odd columns.
+class Records : public testing::TestWithParam<int> {
+ protected:
+  void SetUp() override {
+    is_blocks ? make_blocks() : make_planes();
+    const Var i("i");
+    const Var j("j");
+    const Var k("k");
+    const Func flat = lambda(i, bytes(clamp(i, 0, bytes.width() - 1)));
+    const int row_bytes = bytes.width() / kRows;
+    const int groups = kDepth / group;
+    const StoredMatrix stored{
+        .source = is_blocks ? Source::blocks : Source::apart,
+        .elements = lambda(i, j, k, flat(k * row_bytes + j)),
+        .depth = kDepth,
+        .grid = grid(),
+        .grid_entries = 1 << 16,
+        .format = static_cast<int>(encoding),
+        .scales = lambda(
+            i, j, k,
+            BoundaryConditions::repeat_edge(scales)((k * groups + j) * size_of(scale_type) + i)),
+        .scale_type = static_cast<int>(scale_type),
+        .zeros = lambda(j, k, BoundaryConditions::repeat_edge(zeros)(k * groups + j)),
+        .has_zeros = Internal::const_true(),
+        .rows_of_scale = 1,
+        .depth_of_scale = group,
+        .first_row = 0};
+    const PackRecords pack = pack_records(layout, stored, kRows, 1, 2);
+    words = run<uint32_t>(pack.words, {kSlabs * layout.words(), kDepth / kRecordDepth});
+    Buffer<uint8_t> as_bytes(reinterpret_cast<uint8_t*>(words.data()), 4 * words.width(),
+                             words.height());
+    Pipeline(pack.bytes).realize(as_bytes, strict_host());
+  }
+
+  [[nodiscard]] Record record() const {
+    const Var word("word");
+    const Var step("step");
+    const Func all =
+        lambda(word, step, Var("slot"), BoundaryConditions::repeat_edge(words)(word, step));
+    return record_at(packing, all, column / kRecordColumns, depth / kRecordDepth, 0);
+  }
+
+  const Packing packing = static_cast<Packing>(GetParam());
+  const RecordLayout& layout = layout_of(packing);
+  const Encoding encoding = layout.encoding.value_or(Encoding{});
+  const bool is_blocks = packing < Packing::nvfp4;
+  const int group = layout.has_groups() ? layout.scales.group_values : kRecordDepth;
+  const Var depth{"depth"}, row{"row"};
+  const Expr column = 2 * row + 1;
+  Buffer<float> expected;  // (depth, row)
+  Buffer<uint32_t> words;
+
+ private:
+  /// The CPU's, in the form in which the packer takes it.
+  [[nodiscard]] Func grid() const {
+    const Var entry("entry");
+    const int values = layout.codes.entry_values;
+    if (values == 0) return lambda(entry, 0);
+    const Expr word = BoundaryConditions::repeat_edge(grid_of(encoding))(entry);
+    Expr ranks = cast<uint32_t>(0);
+    for (int i = 0; i < values; ++i)
+      ranks = ranks | (readers::bits_of(word, i % 4 * 8 + i / 4 * 4, 3) << (i * (values == 4 ? 3 : 2)));
+    return lambda(entry, ranks);
+  }
+
+  Buffer<uint8_t> random_bytes(int count) {
+    Buffer<uint8_t> made(count);
+    made.for_each_value([&](uint8_t& byte) { byte = static_cast<uint8_t>(random()); });
+    return made;
+  }
+
+  /// Blocks are drawn until their weights are of a size that float16 holds well.
+  void make_blocks() {
+    const Format& format = format_of(encoding);
+    const int wanted = kRows * kDepth / format.block_values;
+    const int drawn = 200 * wanted;
+    const Buffer<uint8_t> all = random_bytes(drawn * format.block_bytes + 32);
+    const Dequantize exact = dequantize(encoding, lambda(_, all(clamp(_0, 0, all.width() - 1))));
+    const int values = format.scales.group_values;
+    const Buffer<float> weights = run<float>(
+        exact.out, {4, values / 4, kStepValues / values, format.block_values / kStepValues, drawn});
+    bytes = Buffer<uint8_t>(wanted * format.block_bytes);
+    expected = Buffer<float>(kDepth, kRows);
+    int kept = 0;
+    for (int block = 0; block < drawn && kept < wanted; ++block) {
+      const std::span own(weights.data() + block * format.block_values, format.block_values);
+      const auto is_below = [&](float bound) {
+        return std::ranges::all_of(own, [&](float weight) { return std::abs(weight) < bound; });
+      };
+      if (!is_below(1000) || is_below(0.1f)) continue;
+      std::ranges::copy(own, expected.data() + kept * format.block_values);
+      std::copy_n(&all(block * format.block_bytes), format.block_bytes,
+                  &bytes(kept++ * format.block_bytes));
+    }
+    ASSERT_EQ(kept, wanted);
+  }
+
+  void make_planes() {
+    const Number number =
+        layout.scales.numbers[layout.has_groups() ? layouts::kGroupScale : layouts::kBlockScale];
+    scale_type = number == Number::f32    ? DType::f32
+                 : number == Number::f16  ? DType::f16
+                 : number == Number::bf16 ? DType::bf16
+                                          : DType::u8;
+    const int count = kRows * kDepth / group;
+    bytes = random_bytes(kRows * kDepth * layout.codes.bits / 8);
+    if (encoding == Encoding::fp8)
+      bytes.for_each_value([](uint8_t& code) { code -= (code & 0x7f) == 0x7f ? 1 : 0; });
+    zeros = random_bytes(count);
+    if (encoding == Encoding::int4) zeros.for_each_value([](uint8_t& zero) { zero %= 17; });
+    if (!layout.scales.has_zero_points) zeros.fill(8);
+    // The top byte keeps each scale positive, and near 1.
+    const int size = size_of(scale_type);
+    scales = random_bytes(count * size);
+    for (int i = size - 1; i < count * size; i += size) scales(i) = 0x3c + scales(i) % 4;
+    const Var i("i");
+    Expr scale = cast<uint32_t>(0);
+    for (int byte = 0; byte < size; ++byte)
+      scale = scale | (cast<uint32_t>(scales(i * size + byte)) << (8 * byte));
+    scale = size == 4 ? reinterpret<float>(scale) : cast(UInt(8 * size), scale);
+    const DequantizeApart exact =
+        dequantize_apart(static_cast<QuantFormat>(encoding), scale_type, lambda(i, bytes(i)),
+                         lambda(i, scale), lambda(i, zeros(i)), 1.0f, 0, group);
+    const Buffer<float> weights = run<float>(exact.out, {group, count});
+    expected = Buffer<float>(kDepth, kRows);
+    std::copy_n(weights.data(), kDepth * kRows, expected.data());
+  }
+
+  std::mt19937 random{7};
+  DType scale_type = DType::u8;
+  Buffer<uint8_t> bytes, scales = random_bytes(1), zeros = random_bytes(1);
+};
+
+INSTANTIATE_TEST_SUITE_P(, Records, testing::Range(0, static_cast<int>(Packing::f16)),
+                         [](const auto& info) {
+                           return std::string(kRecordLayouts.at(info.param).name);
+                         });
+
+TEST_P(Records, HoldEveryWeightExactly) {
+  const Expr in_step = depth % kRecordDepth;
+  const Expr weight =
+      record().weight(column % kRecordColumns, depth / 2 % kQuadLanes, in_step / 8, depth % 2,
+                      record().factors(column % kRecordColumns, in_step / group));
+  const Buffer<float> actual = run<float>(lambda(depth, row, weight), {kDepth, kRows});
+  expected.for_each_element(
+      [&](int d, int r) { ASSERT_EQ(actual(d, r), expected(d, r)) << d << ", " << r; });
+}
+
+TEST_P(Records, DecodeInPairsWithinTheirRoundings) {
+  for (const DType type : {DType::bf16, DType::f16}) {
+    const PairArithmetic pairs(type, /*is_named=*/false);
+    const PairDecoder decoder(layout, pairs);
+    const Expr in_step = depth % kRecordDepth;
+    const Factors exact =
+        decoder.adapted(record().factors(column % kRecordColumns, in_step / group));
+    const auto word = [&](const Expr& index) {
+      const Expr at = code_word(column % kRecordColumns, depth / 2 % kQuadLanes, index);
+      return BoundaryConditions::repeat_edge(words)(column / kRecordColumns * layout.words() + at,
+                                                    depth / kRecordDepth);
+    };
+    const Expr pair = decoder.decode(
+        word, in_step / 8,
+        {pairs.round(exact.scale, exact.scale), pairs.round(exact.offset, exact.offset)}, 0);
+    const Buffer<float> actual =
+        run<float>(lambda(depth, row, widen(type, half_of(pair, depth % 2)) * decoder.divisor()),
+                   {kDepth, kRows});
+    // The scale, the offset and the weight are each rounded once.
+    const float rounding = std::ldexp(1.0f, -pairs.mantissa_bits() - 1);
+    const bool is_offset = layout.scales.has_offset() && !layout.scales.has_zero_points;
+    expected.for_each_element([&](int d, int r) {
+      float size = std::abs(expected(d, r));
+      for (int other = d / group * group; is_offset && other < (d / group + 1) * group; ++other)
+        size = std::max(size, 2 * std::abs(expected(other, r)));
+      ASSERT_NEAR(actual(d, r), expected(d, r), 2.01f * rounding * size + 1e-7f) << d << ", " << r;
+    });
+  }
+}
+
+}  // namespace
+}  // namespace halmoe::algorithms::records
