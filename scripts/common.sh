@@ -27,6 +27,13 @@ provide_ggml() {
   cmake -Dpython="$tools/bin/python" -Dinto="$cache" -P integrations/ggml/Sources.cmake
 }
 
+# Prints the folder of the newest llama.cpp's source.
+provide_llama_cpp() {
+  local folders
+  folders=$(provide_ggml) || return
+  dirname "${folders%%;*}"
+}
+
 # Its arguments go to CMake.
 configure_with_python() {
   provide "$test_env" scripts/requirements-test.txt
