@@ -108,8 +108,8 @@ struct RecordLayout {
 
 inline constexpr auto kRecordLayouts = [] {
   using enum Encoding;
-  // The CPU widens the float16 of a GGUF block of 256. A codebook format's is divided too, so it stays
-  // wide, and its grid's entries are spelt out as 4-bit codes.
+  // The CPU widens the float16 of a GGUF block of 256. A codebook format's is divided too, so it
+  // stays wide, and its grid's entries are spelt out as 4-bit codes.
   const auto blocks = [](Encoding encoding) {
     const Format& format = format_of(encoding);
     Scales scales = format.scales;

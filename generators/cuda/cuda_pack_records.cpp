@@ -32,9 +32,9 @@ class Pack : public Generator<Pack> {
   Output<Buffer<uint8_t, 2>> bytes{"bytes"};
 
   void generate() {
-    const StoredMatrix stored{source,        elements,       depth, grid, grid.dim(0).extent(), format,
-                              scales,        scale_type,     zeros,    has_zeros,
-                              rows_of_scale, depth_of_scale, first_row};
+    const StoredMatrix stored{
+        source,     elements, depth,     grid,          grid.dim(0).extent(), format,   scales,
+        scale_type, zeros,    has_zeros, rows_of_scale, depth_of_scale,       first_row};
     PackRecords stages =
         pack_records(packing.layout(), stored, elements.dim(2).extent(), first_column, column_step);
     words = stages.words;

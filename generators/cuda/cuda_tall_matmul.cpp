@@ -23,7 +23,8 @@ class MultiplyTall : public Tall<OnTiles<MultiplyTall>> {
     Func words("weight_words");
     words(s.word, vector, s.column, s.step, s.work) =
         word_at(s, vector, [&](const Expr& word) -> Expr {
-          return weights(word, s.column % 2, min(first + s.column / 2, columns / 2 - 1), tiles.expert(tile_of(s.work)));
+          return weights(word, s.column % 2, min(first + s.column / 2, columns / 2 - 1),
+                         tiles.expert(tile_of(s.work)));
         });
     s.multiply(type, rows_of(s), words, columns - 2 * first);
 

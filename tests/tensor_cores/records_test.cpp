@@ -88,7 +88,8 @@ class Records : public testing::TestWithParam<int> {
     const Expr word = BoundaryConditions::repeat_edge(grid_of(encoding))(entry);
     Expr ranks = cast<uint32_t>(0);
     for (int i = 0; i < values; ++i)
-      ranks = ranks | (readers::bits_of(word, i % 4 * 8 + i / 4 * 4, 3) << (i * (values == 4 ? 3 : 2)));
+      ranks =
+          ranks | (readers::bits_of(word, i % 4 * 8 + i / 4 * 4, 3) << (i * (values == 4 ? 3 : 2)));
     return lambda(entry, ranks);
   }
 

@@ -4,7 +4,6 @@
 #include "generators/algorithms/dequantize.h"
 #include "generators/algorithms/records/codes.h"
 
-
 namespace halmoe::algorithms::records {
 
 /// A matrix as its owner stores it, at any alignment. Each of its rows becomes a column.
@@ -81,13 +80,15 @@ class StoredMatrix {
                        at % kStepValues / stored.scales.group_values});
   }
 
-  [[nodiscard]] Expr code_in_block(const RecordLayout& layout, const Expr& at, const Expr& row) const {
+  [[nodiscard]] Expr code_in_block(const RecordLayout& layout, const Expr& at,
+                                   const Expr& row) const {
     const Coded coded = in_block(layout, at, row);
     if (!layout.codes.has_grid()) return readers::bits_of(coded.quad, at % 4 * 8, 8);
     const int values = layout.codes.entry_values;
     const int bits = values == 4 ? 3 : 2;
     const Expr ranks = cast<uint32_t>(grid(clamp(coded.entry, 0, grid_entries - 1)));
-    return readers::bits_of(ranks, at % values * bits, bits) | readers::bits_of(coded.flags, at % 4 * 8, 8);
+    return readers::bits_of(ranks, at % values * bits, bits) |
+           readers::bits_of(coded.flags, at % 4 * 8, 8);
   }
 
   [[nodiscard]] Expr code_apart(const Expr& bits, const Expr& at, const Expr& row) const {

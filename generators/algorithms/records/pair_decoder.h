@@ -118,8 +118,8 @@ class PairDecoder {
     return {select(first % 16 + bits > 16, pairs_.masked_xor(next, all ^ here, codes), codes), 0};
   }
 
-  /// Each half of the table gives seven bits for its own codes, and zero for the others. That is too
-  /// few for iq4's levels, but its first eight are the negative ones, so it keeps magnitudes.
+  /// Each half of the table gives seven bits for its own codes, and zero for the others. That is
+  /// too few for iq4's levels, but its first eight are the negative ones, so it keeps magnitudes.
   [[nodiscard]] Integers looked_up(const Expr& word, const Expr& pair) const {
     const bool is_iq4 = codes_.book == Codebook::iq4;
     const Buffer<uint8_t> levels = table_of(codes_);
@@ -127,7 +127,8 @@ class PairDecoder {
       std::array<uint32_t, 2> table{};
       for (int i = 0; i < 8; ++i) {
         const int level = levels(first_code + i) - codes_.zero;
-        table.at(i / 4) |= static_cast<uint32_t>(is_iq4 ? std::abs(level) : level + zero()) << (i % 4 * 8);
+        table.at(i / 4) |= static_cast<uint32_t>(is_iq4 ? std::abs(level) : level + zero())
+                           << (i % 4 * 8);
       }
       return pairs_.permute(Expr(table[0]), Expr(table[1]), codes >> cast<uint32_t>(pair / 2 * 16));
     };

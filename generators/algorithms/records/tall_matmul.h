@@ -87,7 +87,7 @@ struct FloatTallMatmul : TallMatmul {
     // An instruction has 64 lines: 16 of each of four warps, and two of those for each lane.
     const Expr held =
         w.z / 128 * 128 + w.z / 16 % 4 * 32 + w.z % 8 * 4 + w.z / 64 % 2 * 2 + w.z / 8 % 2;
-    
+
     staged(shape.activation_words() + w.z * kLineWords + w.y * kVectorWords + w.x, step, work) =
         weights(w.x, w.y, held, step, work);
 

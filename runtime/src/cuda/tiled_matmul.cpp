@@ -92,9 +92,7 @@ const Matrix& tiles_of(Groups& groups) {
 void multiply_by_tiles(Groups& groups, const Projection& projection, const Matrix& out) {
   const Stack& weights = projection.weights;
   const Tile tile = tile_for(groups);
-  if (tile == Tile::wgmma_large  &&
-      multiply_tall(groups, projection, out))
-    return;
+  if (tile == Tile::wgmma_large && multiply_tall(groups, projection, out)) return;
   const auto kernel = kernels::cuda_tiled_matmul(
       tile, weights.first.dtype, static_cast<int>(is_transposed(weights)), out.dtype);
   launch_projection(groups, kernel, projection, words_of(out));
@@ -125,7 +123,7 @@ std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Pro
     return {};
   const Matrix out = scratch_matrix(queue, type, groups.rows(), spec.expert_width);
   const Tile tile = tile_for(groups);
-  if (tile == Tile::wgmma_large && !saved && !transposed  &&
+  if (tile == Tile::wgmma_large && !saved && !transposed &&
       multiply_tall(groups, gate, up, spec, out))
     return out;
   Gate form = is_interleaved ? Gate::interleaved : Gate::apart;

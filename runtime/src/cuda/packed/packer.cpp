@@ -97,7 +97,8 @@ StoredRows fetch_rows(Queue& queue, const WeightSet& weights, int64_t expert, Ra
   StoredRows stored{whole.apart ? Source::apart : Source::blocks,
                     fetched(whole.bytes.row_block(rows)), whole.format};
   if (const std::span<const uint16_t> grid = grid_of(whole.format); !grid.empty())
-    stored.grid = on_device(queue, Matrix::dense(grid.data(), DType::u16, 1, std::ssize(grid)), Device{});
+    stored.grid =
+        on_device(queue, Matrix::dense(grid.data(), DType::u16, 1, std::ssize(grid)), Device{});
   if (!whole.apart) return stored;
   const ScalesApart& apart = *whole.apart;
   stored.block = {std::min(apart.block.rows, kMaxExtent),
@@ -119,7 +120,8 @@ void pack_rows(Queue& queue, const StoredRows& from, const Target& to) {
   const int64_t words = matrices.step_words();
   const Matrix zeros = from.zeros.value_or(Matrix{elements.data, DType::u8, 1, 1, 0, 0});
   queue.launch(kernels::cuda_pack_records(matrices.packing, from.source), bytes_of(elements),
-               matrices.depth, Buffer(from.grid.data, DType::u16, {{from.grid.columns}}), static_cast<int>(from.format), bytes_of(from.scales),
+               matrices.depth, Buffer(from.grid.data, DType::u16, {{from.grid.columns}}),
+               static_cast<int>(from.format), bytes_of(from.scales),
                static_cast<int>(size_of(from.scales.dtype) == 1 ? DType::u8 : from.scales.dtype),
                zeros.buffer(), from.zeros.has_value(), from.block.rows, from.block.columns,
                from.first_row, to.first_column, to.column_step,

@@ -16,8 +16,7 @@ RecordTile tile_for(const Queue& queue, int64_t rows, int64_t experts) {
   // For each expert, and in all. Up to there, many small blocks decode faster than few large ones.
   constexpr int64_t kMostRowsForFew = 10;
   constexpr int64_t kFewRows = 64;
-  if (rows <= std::max(kMostRowsForFew * experts, kFewRows))
-    return RecordTile::mma_few;
+  if (rows <= std::max(kMostRowsForFew * experts, kFewRows)) return RecordTile::mma_few;
   return queue.tensor_unit() == TensorUnit::wgmma ? RecordTile::wgmma_any : RecordTile::mma_many;
 }
 
