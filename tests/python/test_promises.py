@@ -185,7 +185,7 @@ def test_calls_are_safe_from_any_thread(name, operation):
 
 def test_the_table_has_every_operation():
     settings = {"__version__", "isa", "get_num_threads", "set_num_threads"}
-    settings |= {"workspace_bytes", "release_workspace"}
+    settings |= {"workspace_bytes", "release_workspace", "CacheCounts"}
     assert set(halmoe.__all__) - settings - {"Plan", "QuantizedTensor"} == set(OPERATIONS)
 
 
