@@ -33,6 +33,8 @@ def stand_in_for_native() -> Any:
 
 def load(name: str) -> doc.Module:
     module = importlib.import_module(name)
+    # pdoc reads the module's dictionary, which lacks the names that are imported on first use.
+    vars(module).update({public: getattr(module, public) for public in module.__all__})
     for value in vars(module).values():
         # Some classes name the package as their module, for pickles. pdoc needs the true one, to
         # read their source and annotations.
