@@ -75,7 +75,8 @@ enum class Source : std::uint8_t { blocks, apart, floats };
 constexpr int bytes_of(Number number) {
   using enum Number;
   if (number == none) return 0;
-  return number == f32 ? 4 : number == f16 || number == bf16 ? 2 : 1;
+  if (number == f32) return 4;
+  return number == f16 || number == bf16 ? 2 : 1;
 }
 
 struct RecordLayout {

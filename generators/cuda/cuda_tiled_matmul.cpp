@@ -17,7 +17,7 @@ using algorithms::TileEpilogue;
 constexpr int kStepVectors = kStepDepth / kTileLanes;
 
 template <class Kernel>
-class Tiled : public Generator<Kernel> {
+class Tiled : public Generator<Kernel> {  // NOLINT(bugprone-crtp-constructor-accessibility)
  public:
   GeneratorParam<Tile> tile{
       "tile",

@@ -60,7 +60,7 @@ class OnTiles : public Generator<Kernel> {  // NOLINT(bugprone-crtp-constructor-
 };
 
 template <class Kernel>
-class OnRecords : public OnTiles<Kernel> {
+class OnRecords : public OnTiles<Kernel> {  // NOLINT(bugprone-crtp-constructor-accessibility)
  public:
   PackingParam packing{"packing"};
   GeneratorInput<Buffer<uint32_t, 3>> records{"records"};  // (word of all slabs, step, slot)

@@ -54,6 +54,7 @@ class Decoy {
 
   /// Of a word that was read.
   [[nodiscard]] std::size_t offset_of(auto read) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): it is compared, and never called.
     return (std::ranges::find(words_, reinterpret_cast<Function>(read)) - words_.begin()) *
            sizeof(Word);
   }

@@ -18,7 +18,7 @@ struct Framework {
   nb::handle empty;
 
   [[nodiscard]] bool holds(nb::handle object) const {
-    return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(array_type.ptr()));
+    return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(array_type.ptr())) != 0;
   }
 };
 

@@ -33,7 +33,8 @@ void edit_sum(const std::string& edit, const Func& sum, const RDom& term) {
   if (edit == "skipped_thread") update.predicate() = update.predicate() && Var("thread") != 5;
 }
 
-class Edited {
+template <class Kernel>
+class Edited : public Generator<Kernel> {
  public:
   GeneratorParam<std::string> edit{"edit", "none"};
 
@@ -44,9 +45,13 @@ class Edited {
   [[nodiscard]] Expr copied(const Expr& element) const {
     return edit.value() == "changed_copy" ? element + 1 : element;
   }
+
+ private:
+  friend Kernel;
+  Edited() = default;
 };
 
-class EditedTile : public Generator<EditedTile>, public Edited {
+class EditedTile : public Edited<EditedTile> {
  public:
   Input<Buffer<uint16_t, 2>> x{"x"}, w{"w"};  // (depth, row or column)
   Input<int> steps{"steps"}, works{"works"};
@@ -77,7 +82,7 @@ class EditedTile : public Generator<EditedTile>, public Edited {
   }
 };
 
-class EditedRun : public Generator<EditedRun>, public Edited {
+class EditedRun : public Edited<EditedRun> {
  public:
   Input<Buffer<uint32_t, 2>> x{"x"}, w{"w"};  // (word, row or step)
   Input<int> steps{"steps"}, rows{"rows"}, output{"output"};

@@ -128,10 +128,10 @@ class Records : public testing::TestWithParam<int> {
   void make_planes() {
     const Number number =
         layout.scales.numbers[layout.has_groups() ? layouts::kGroupScale : layouts::kBlockScale];
-    scale_type = number == Number::f32    ? DType::f32
-                 : number == Number::f16  ? DType::f16
-                 : number == Number::bf16 ? DType::bf16
-                                          : DType::u8;
+    scale_type = DType::u8;
+    if (number == Number::f32) scale_type = DType::f32;
+    if (number == Number::f16) scale_type = DType::f16;
+    if (number == Number::bf16) scale_type = DType::bf16;
     const int count = kRows * kDepth / group;
     bytes = random_bytes(kRows * kDepth * layout.codes.bits / 8);
     if (encoding == Encoding::fp8)

@@ -42,9 +42,11 @@ class AsyncCopies : public KernelMutator {
  private:
   [[nodiscard]] bool writes_shared(const ir::Stmt& statement) const {
     struct Finder : ir::IRVisitor {
+      std::set<std::string> names;
+
+     protected:
       using IRVisitor::visit;
       void visit(const ir::Store* store) override { names.insert(store->name); }
-      std::set<std::string> names;
     } finder;
     statement.accept(&finder);
     return finder.names.contains(shared());

@@ -50,9 +50,11 @@ inline std::vector<Expr> conjuncts_of(const Expr& condition) {
 
 inline std::set<std::string> variables_of(const Expr& value) {
   struct Finder : ir::IRGraphVisitor {
+    std::set<std::string> names;
+
+   protected:
     using IRGraphVisitor::visit;
     void visit(const ir::Variable* found) override { names.insert(found->name); }
-    std::set<std::string> names;
   } finder;
   value.accept(&finder);
   return finder.names;
@@ -144,8 +146,9 @@ class Sum {
       add(product->a, *factor * times);
     } else if (widened != nullptr && widened->value.type() == Int(32) && value.type() == Int(64)) {
       add(widened->value, times);
-    } else if ((terms[value] += times) == 0) {
-      terms.erase(value);
+    } else {
+      terms[value] += times;
+      if (terms[value] == 0) terms.erase(value);
     }
   }
 };

@@ -119,12 +119,14 @@ class ProducerRing : public Ring {
    private:
     ir::Stmt kept(const ir::Stmt& statement) {
       struct Finder : ir::IRVisitor {
+        bool is_found = false;
+
+       protected:
         using IRVisitor::visit;
         void visit(const ir::ProducerConsumer* marker) override {
           is_found = is_found || marker->name == kStepLoop;
           IRVisitor::visit(marker);
         }
-        bool is_found = false;
       } finder;
       statement.accept(&finder);
       return finder.is_found ? mutate(statement) : ir::Evaluate::make(0);

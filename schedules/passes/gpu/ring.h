@@ -28,7 +28,7 @@ class Ring : public AsyncCopies {
   [[nodiscard]] virtual int barriers() const { return 0; }
 
   ir::Stmt visit(const ir::Allocate* memory) override {
-    const ir::Stmt visited = AsyncCopies::visit(memory);
+    ir::Stmt visited = AsyncCopies::visit(memory);
     if (memory->memory_type != MemoryType::GPUShared) return visited;
     require_of_step(memory->constant_allocation_size() * memory->type.bytes() == stages_.used_bytes,
                     "shared memory holds one step's operands", memory->extents.front());

@@ -41,7 +41,7 @@ class ShortenLoop : public KernelMutator {
         rest = ir::is_const_one(rest) ? term : rest && term;
       }
     }
-    const ir::Stmt body = mutate(branch->then_case);
+    ir::Stmt body = mutate(branch->then_case);
     is_bounded_ = was_bounded;
     if (ir::is_const_one(rest)) return body;
     return ir::IfThenElse::make(is_changed ? rest : branch->condition, body);

@@ -106,7 +106,7 @@ class UseThreadRegisters : public KernelMutator {
   };
 
   [[nodiscard]] Expr first_lane(const Expr& index) const {
-    const Expr spelt = spelt_out(index);
+    Expr spelt = spelt_out(index);
     if (spelt.type().is_scalar()) return spelt;
     const auto* ramp = spelt.as<ir::Ramp>();
     require_of_step(ramp != nullptr && ir::is_const_one(ramp->stride), "vectors are dense", index);

@@ -22,6 +22,15 @@ Packing packing_of(DType floats) {
   return floats == DType::bf16 ? Packing::bf16 : Packing::f32;
 }
 
+Packing packing_of_int4(DType scales, bool has_zeros, bool is_per_step) {
+  using enum Packing;
+  if (scales == DType::f16 && !has_zeros) return is_per_step ? sym4_f16_128 : sym4_f16_32;
+  if (scales == DType::bf16 && !has_zeros) return is_per_step ? sym4_bf16_128 : sym4_bf16_32;
+  if (scales == DType::f16) return is_per_step ? int4_f16_128 : int4_f16_32;
+  if (scales == DType::bf16) return is_per_step ? int4_bf16_128 : int4_bf16_32;
+  return is_per_step ? int4_128 : int4_32;
+}
+
 Packing packing_of(const QuantizedMatrix& matrix) {
   using enum Packing;
   if (matrix.format == QuantFormat::nvfp4) return nvfp4;
@@ -36,14 +45,7 @@ Packing packing_of(const QuantizedMatrix& matrix) {
   if (!is_per_step && group % kRunDepth != 0) return f32;
   if (matrix.format == QuantFormat::fp8) return is_per_step ? fp8_128 : fp8_32;
   if (matrix.format == QuantFormat::int8) return is_per_step ? int8_128 : int8_32;
-  const DType scales = matrix.apart->scales.dtype;
-  if (scales == DType::f16 && !matrix.apart->has_zeros)
-    return is_per_step ? sym4_f16_128 : sym4_f16_32;
-  if (scales == DType::bf16 && !matrix.apart->has_zeros)
-    return is_per_step ? sym4_bf16_128 : sym4_bf16_32;
-  if (scales == DType::f16) return is_per_step ? int4_f16_128 : int4_f16_32;
-  if (scales == DType::bf16) return is_per_step ? int4_bf16_128 : int4_bf16_32;
-  return is_per_step ? int4_128 : int4_32;
+  return packing_of_int4(matrix.apart->scales.dtype, matrix.apart->has_zeros, is_per_step);
 }
 
 /// Empty but for a codebook format.
@@ -144,7 +146,7 @@ void pack_expert(Queue& queue, const Columns& source, const RecordMatrices& matr
   const int64_t size = std::max<int64_t>(
       kPieceBytes * kRecordColumns / (4 * matrices.steps()) / matrices.layout().words(), 1);
   for (int64_t parity = 0; parity < step; ++parity) {
-    const auto& [weights, rows] = parity == 0 ? source.rows : *source.odd;
+    const auto& [weights, rows] = parity == 1 && source.odd ? *source.odd : source.rows;
     for (int64_t first = rows.begin; first < rows.end; first += size) {
       queue.borrowing([&] {
         pack_rows(queue, fetch_rows(queue, *weights, expert, rows.from(first, size)),

@@ -89,13 +89,13 @@ void RecordMultiplier::write(const RecordProduct& given, const Matrix& out) {
                           uses_tensor_cores() ? kTileLanes : layouts::cuda::kRecordDepth);
   const Store& store = *weights.store;
   if (store.cache && groups_) {
-    take_turn(store);
+    ExpertCache::Turn& turn = take_turn(store, *groups_);
     if (!fetched_slots_.empty()) {
-      return launch(product, tiles_by_row(fetched_slots_),
+      return launch(product, tiles_by_row(*groups_, fetched_slots_),
                     store.cache->slots().part(weights.words()), out);
     }
     return queue_.borrowing([&] {
-      turn_->stream(rows_, weights.words(), [&](const Band& band, const Pages& pages) {
+      turn.stream(rows_, weights.words(), [&](const Band& band, const Pages& pages) {
         launch(product,
                Tiles::listed(*groups_, groups_->tiles_of(band, height(), granule()), height()),
                pages, out);
@@ -107,19 +107,20 @@ void RecordMultiplier::write(const RecordProduct& given, const Matrix& out) {
   if (!is_sorted_) is_sorted_ = pays_to_sort(rows_, weights);
   launch(product,
          *is_sorted_ ? Tiles::listed(*groups_, groups_->tiles(height(), granule()), height())
-                     : tiles_by_row(groups_->expert_of_row()),
+                     : tiles_by_row(*groups_, groups_->expert_of_row()),
          records, out);
 }
 
-void RecordMultiplier::take_turn(const Store& store) {
-  if (std::exchange(paged_, &store) == &store) return;
-  turn_.emplace(queue_, *store.cache);
-  fetched_slots_ = turn_->can_fetch(rows_) ? turn_->fetch(groups_->expert_of_row()) : Indices();
-  if (fetched_slots_.empty()) turn_->place(groups_->sorted().ends);
+ExpertCache::Turn& RecordMultiplier::take_turn(const Store& store, Groups& groups) {
+  if (std::exchange(paged_, &store) == &store && turn_) return *turn_;
+  ExpertCache::Turn& turn = turn_.emplace(queue_, *store.cache);
+  fetched_slots_ = turn.can_fetch(rows_) ? turn.fetch(groups.expert_of_row()) : Indices();
+  if (fetched_slots_.empty()) turn.place(groups.sorted().ends);
+  return turn;
 }
 
-Tiles RecordMultiplier::tiles_by_row(Indices slots) const {
-  return {Tiling::by_row, rows_, 1, row_of(groups_->expert_of_row()), row_of(slots)};
+Tiles RecordMultiplier::tiles_by_row(const Groups& groups, Indices slots) const {
+  return {Tiling::by_row, rows_, 1, row_of(groups.expert_of_row()), row_of(slots)};
 }
 
 /// No taller than leaves each multiprocessor a piece of work.

@@ -40,9 +40,9 @@ class RecordMultiplier {
   [[nodiscard]] bool uses_tensor_cores() const { return type_ != DType::f32; }
   [[nodiscard]] int height() const;
   [[nodiscard]] int granule() const;
-  void write(const RecordProduct& product, const Matrix& out);
-  void take_turn(const Store& store);
-  [[nodiscard]] Tiles tiles_by_row(Indices slots) const;
+  void write(const RecordProduct& given, const Matrix& out);
+  ExpertCache::Turn& take_turn(const Store& store, Groups& groups);
+  [[nodiscard]] Tiles tiles_by_row(const Groups& groups, Indices slots) const;
   [[nodiscard]] Tiles even_tiles(const RecordMatrices& weights) const;
 
   void launch(const RecordProduct& product, const Tiles& tiles, const Pages& records,
