@@ -110,7 +110,7 @@ TEST_F(Boundary, PackingTakesAndReportsAPlacement) {
   halmoe_pack_options options{.struct_size = sizeof options, .batch_dependent = 1};
   halmoe_weights* packed = nullptr;
   check(halmoe_weights_pack(context.get(), w, &options, &packed));
-  DLDevice device{};
+  DLDevice device{kDLCUDA, 0};
   halmoe_cache_counts counts{1, 1};
   check(halmoe_weights_device(packed, &device));
   check(halmoe_weights_cache_counts(context.get(), packed, &counts));
@@ -136,7 +136,7 @@ TEST_F(Boundary, AnExpertsTakesAndReportsAPlacement) {
   for (const int32_t is_dependent : {0, 1}) {
     options.batch_dependent = is_dependent;
     check(create());
-    DLDevice device{};
+    DLDevice device{kDLCUDA, 0};
     halmoe_cache_counts counts{1, 1};
     check(halmoe_experts_device(experts, &device));
     check(halmoe_experts_cache_counts(context.get(), experts, &counts));

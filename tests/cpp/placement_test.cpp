@@ -7,7 +7,7 @@ namespace {
 
 class Placing : public testing::Test {
  protected:
-  [[nodiscard]] Tensor on_card(const Array& array) const {
+  [[nodiscard]] static Tensor on_card(const Array& array) {
     return {array.data(), array.dtype(), array.shape(), {}, kDevice};
   }
 

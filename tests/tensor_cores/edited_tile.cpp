@@ -14,8 +14,10 @@ namespace ir = Halide::Internal;
 void edit_sum(const std::string& edit, const Func& sum, const RDom& term) {
   ir::Definition& update = sum.function().update(0);
   Expr& value = update.values().front();
-  const Expr before = value.as<ir::Add>()->a;
-  const Expr product = value.as<ir::Add>()->b;
+  // Halide gives names to the parts that an update repeats.
+  const Expr whole = ir::substitute_in_all_lets(value);
+  const Expr before = whole.as<ir::Add>()->a;
+  const Expr product = whole.as<ir::Add>()->b;
   const Expr left = product.as<ir::Mul>()->a;
   const Expr right = product.as<ir::Mul>()->b;
   const Var own = sum.args().front();
@@ -94,7 +96,8 @@ class EditedRun : public Edited<EditedRun> {
     const algorithms::PairArithmetic pairs(summed_type(), true);
     DecodingMatmul s(layout_of(Packing::q4_k), shape);
     const Var vector("vector");
-    TallMatmul::Rows from{.rows = rows, .steps = steps, .most_steps = steps};
+    const auto rows_of = [&](const Expr& work) { return rows - work * shape.rows; };
+    TallMatmul::Rows from{.rows = rows_of(s.work), .steps = steps, .most_steps = steps};
     const Expr word = vector * kVectorWords + s.word;
     from.activations(s.word, vector, s.row, s.step, s.work) =
         x(s.step * (kRecordDepth / 2) + word, s.row);
@@ -108,7 +111,7 @@ class EditedRun : public Edited<EditedRun> {
     end.find_targets(s, [](const Expr& row) { return row; });
     end.define(s, pairs, {0, 1.0f, 1.0f});
     end.store(
-        s, steps, steps, [&](const Expr&) { return Expr(rows); },
+        s, steps, steps, rows_of,
         [](const Expr& thread, const Expr&) { return thread / kQuadLanes; }, rows);
     out = end.out;
     require_dense_rows(x, w, out);

@@ -54,8 +54,15 @@ class SelectProduct : public KernelMutator {
   }
 
   ir::Stmt visit(const ir::IfThenElse* branch) override {
-    return is_guarded_loop(branch, expected_.front().first) ? replaced(branch)
-                                                            : KernelMutator::visit(branch);
+    if (is_guarded_loop(branch, expected_.front().first)) return replaced(branch);
+    const int before = products_;
+    ir::Stmt visited = KernelMutator::visit(branch);
+    // A guard further out stays around the instructions, which all threads must run together.
+    if (products_ > before && !threads().empty() &&
+        variables_of(spelt_out(branch->condition)).contains(thread_name())) {
+      require_none({branch->condition});
+    }
+    return visited;
   }
 
   /// The constant by which `index` exceeds `expected` in every thread and iteration.

@@ -89,15 +89,15 @@ void RecordMultiplier::write(const RecordProduct& given, const Matrix& out) {
                           uses_tensor_cores() ? kTileLanes : layouts::cuda::kRecordDepth);
   const Store& store = *weights.store;
   if (store.cache && groups_) {
-    ExpertCache::Turn& turn = take_turn(store, *groups_);
+    Groups& groups = *groups_;
+    ExpertCache::Turn& turn = take_turn(store, groups);
     if (!fetched_slots_.empty()) {
-      return launch(product, tiles_by_row(*groups_, fetched_slots_),
+      return launch(product, tiles_by_row(groups, fetched_slots_),
                     store.cache->slots().part(weights.words()), out);
     }
     return queue_.borrowing([&] {
       turn.stream(rows_, weights.words(), [&](const Band& band, const Pages& pages) {
-        launch(product,
-               Tiles::listed(*groups_, groups_->tiles_of(band, height(), granule()), height()),
+        launch(product, Tiles::listed(groups, groups.tiles_of(band, height(), granule()), height()),
                pages, out);
       });
     });
