@@ -19,6 +19,12 @@ BLOCKS = {
     "q5_k": (256, 176, {0: 4e-5, 2: 6e-4}),
     "q6_k": (256, 210, {208: 1.5e-5}),
     "iq4_xs": (256, 136, {0: 1.5e-5}),
+    "iq3_s": (256, 110, {0: 1.5e-4}),
+    "iq3_xxs": (256, 98, {0: 1.5e-4}),
+    "iq2_s": (256, 82, {0: 4e-4}),
+    "iq2_xs": (256, 74, {0: 4e-4}),
+    "iq2_xxs": (256, 66, {0: 4e-4}),
+    "iq1_s": (256, 50, {0: 3e-3}),
 }
 FORMATS = ["bf16", "int4", "mxfp4", "nvfp4", "fp8", *BLOCKS]
 #: Results are checked under routing to this many experts, which alone have to be decoded.

@@ -47,6 +47,10 @@ class Key:
 
         with torch.inference_mode(False), torch._C._DisableFuncTorch(), _disable_current_modes():
             self.tensor = key_tensor(self._in_tensor, self._device)
+        if self.tensor.is_cuda:
+            # As `mark_static_address` does, without the seconds that its import takes. Otherwise
+            # each replay of a CUDA graph copies every key.
+            self.tensor._dynamo_static_input_type = "unguarded"
 
 
 def owner_of(number: int) -> Any:

@@ -227,6 +227,17 @@ def test_linear(kind):
 
 
 @pytest.mark.parametrize("kind", ALL_KINDS)
+def test_a_few_rows_of_a_deep_matrix(kind):
+    stored, values = matrices(kind, (1, 100, 3072))
+    w = halmoe.PackedWeights(stored[0], device=DEVICE, batch_invariant=False)
+    for rows, dtype in ((1, BF16), (2, BF16), (1, F16), (2, F32), (3, BF16)):
+        x = torch.randn(rows, 4000, device=DEVICE).to(dtype)[:, 3:3075]
+        for bias in (None, torch.randn(100, device=DEVICE)):
+            exact = exact_linear(x, values[0], bias=bias)
+            assert_within_bound(halmoe.linear(x, w, bias=bias), exact, rows)
+
+
+@pytest.mark.parametrize("kind", ALL_KINDS)
 def test_gradients_flow_through_the_layer(kind):
     layer = Layer(kind, biases=True)
     packed = layer.packed()

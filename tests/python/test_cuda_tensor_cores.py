@@ -155,6 +155,24 @@ def test_a_float16_result_that_fits_does_not_overflow_on_the_way(overflows, gati
         assert relative_error(result[tokens].cpu(), expected[tokens]) < 2e-3
 
 
+def test_float16_gradients_that_fit_do_not_overflow_on_the_way():
+    x, ids, weights, gate_up, down = full_layer({}, tokens=150, dtype=torch.float16)[0]
+    gate_up, down = gate_up / 100, down * 300
+    grad = (1000 * torch.randn(x.shape, generator=torch.Generator().manual_seed(0))).half()
+    assert (grad.double() @ down.double()).abs().max() > 65504  # That of the hidden rows.
+
+    def gradients(layer, x, ids, weights, *matrices):
+        leaves = [tensor.detach().requires_grad_() for tensor in (x, weights)]
+        result = layer(leaves[0], ids, leaves[1], *matrices)
+        return torch.autograd.grad(result, leaves, grad.to(result))
+
+    exact = gradients(reference.moe, x.double(), ids, weights.double(), gate_up, down)
+    actual = gradients(halmoe.torch.moe, *map(moved, (x, ids, weights, gate_up, down)))
+    for got, expected in zip(actual, exact, strict=True):
+        assert expected.abs().max() < 65504
+        assert relative_error(got.cpu(), expected) < 4e-3
+
+
 @halves
 def test_layer_gradients_over_several_tiles(dtype):
     (x, ids, weights, gate_up, down), extras = full_layer(

@@ -15,6 +15,10 @@ void linear_on_frozen(Call& call, const LinearArguments& given, const Tensor& ou
   const RecordMatrices weights = records_of(queue, given.w);
   const DType type =
       record_operand_type(queue, narrowest_for(given.x.dtype(), given.precision), {&weights, 1});
+  const DepthSplit* split = split_for(given.w, given.rows);
+  const std::optional<Matrix> rows = Matrix::of_all_rows(out);
+  if (split != nullptr && rows && !given.expert_ids && !given.batch_invariant)
+    return split->multiply(queue, all_rows(queue, given.x), type, matrix_of(given.bias), *rows);
   const auto run = [&] {
     std::optional<Indices> ids;
     if (given.expert_ids) ids = flat_indices(queue, *given.expert_ids, given.experts());

@@ -15,6 +15,7 @@ struct PackedOnDevice : PackedState {
   }
 
   RecordMatrices matrices;
+  std::optional<DepthSplit> split;
 };
 
 RecordMatrices pack_alone(Queue& queue, const WeightSet& source,
@@ -38,6 +39,12 @@ std::optional<Columns> gate_beside_up(const WeightsInPlace& layer) {
 
 RecordMatrices records_of(Queue& queue, const WeightSet& weights) {
   return weights.packed() ? PackedOnDevice::of(*weights.packed()) : pack_alone(queue, weights, {});
+}
+
+const DepthSplit* split_for(const WeightSet& weights, int64_t rows) {
+  if (!weights.packed()) return nullptr;
+  const auto& split = static_cast<const PackedOnDevice&>(*weights.packed()).split;
+  return split && split->suits(rows) ? &*split : nullptr;
 }
 
 PackedLayer::PackedLayer(Queue& queue, const WeightsInPlace& source, bool may_pair,
@@ -97,6 +104,7 @@ std::shared_ptr<const PackedState> pack(Call& call, const WeightSet& source,
   Queue queue(call);
   auto packed =
       std::make_shared<PackedOnDevice>(form, pack_alone(queue, source, form.placement.cache_slots));
+  packed->split.emplace(queue, packed->matrices);
   finish_packing(queue);
   return packed;
 }

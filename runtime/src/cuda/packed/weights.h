@@ -4,12 +4,16 @@
 #include <set>
 
 #include "runtime/src/cuda/packed.h"
+#include "runtime/src/cuda/packed/depth_split.h"
 #include "runtime/src/cuda/packed/matrices.h"
 
 namespace halmoe::internal::cuda {
 
 /// Those of packed weights, or else a copy that is packed for this call.
 RecordMatrices records_of(Queue& queue, const WeightSet& weights);
+
+/// That of packed weights, if it is the faster way for these rows.
+const DepthSplit* split_for(const WeightSet& weights, int64_t rows);
 
 class PackedLayer {
  public:
