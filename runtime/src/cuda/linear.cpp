@@ -31,12 +31,14 @@ void write_input_gradient(Multiplier& multiplier, const LinearArguments& given, 
     return;
   }
   const TransposedProduct back = frozen ? frozen : transposed_product(Stack::of(given.w.stacked()));
+  // A row could overflow float16 where their sum does not.
+  const DType between = out.dtype() == DType::bf16 ? DType::bf16 : DType::f32;
+  const RoutedRows routed{back(multiplier, grad, 1, between), multiplier.groups.expert_of_row(),
+                          given.experts(), given.uses_of_row};
+  if (const auto rows = Matrix::of_all_rows(out)) return combine(queue, routed, *rows);
   const Matrix total =
-      scratch_matrix(queue, DType::f32, given.rows / given.uses_of_row, given.depth());
-  combine(queue,
-          {back(multiplier, grad, 1, DType::f32), multiplier.groups.expert_of_row(),
-           given.experts(), given.uses_of_row},
-          total);
+      scratch_matrix(queue, out.dtype(), given.rows / given.uses_of_row, given.depth());
+  combine(queue, routed, total);
   convert_rows(queue, total, out);
 }
 

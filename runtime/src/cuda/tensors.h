@@ -93,7 +93,7 @@ struct AnyFloats {
   int dtype;
 };
 
-/// Kernels read even an absent input, so `readable` is any device address that holds data.
+/// Kernels read even an absent input, so `readable` is any even device address that holds data.
 AnyFloats any_floats(const std::optional<Matrix>& matrix, const void* readable);
 
 /// Routing weights, by assignment.

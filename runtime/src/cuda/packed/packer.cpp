@@ -132,7 +132,7 @@ void pack_rows(Queue& queue, const StoredRows& from, const Target& to) {
   if (!matrices.layout().has_column_factors()) return;
   Matrix codes = elements;
   if (from.format != QuantFormat::fp8) codes.columns = 0;
-  AnyFloats scale = any_floats(from.global_scale, elements.data);
+  AnyFloats scale = any_floats(from.global_scale, to.records);
   const Matrix factors = matrices.column_factors.block({to.expert, to.expert + 1},
                                                        {to.first_column, matrices.columns});
   queue.launch(kernels::cuda_column_factors(), codes.buffer(), scale.halves, scale.dtype,
