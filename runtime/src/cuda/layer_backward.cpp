@@ -51,7 +51,7 @@ class Backward {
   /// In float16 a value on the way may overflow or vanish, where the gradients do not. Such values
   /// are float32, and are scaled to fit before each product.
   [[nodiscard]] DType between(DType wanted) const {
-    return type_ == DType::f16 ? DType::f32 : wanted;
+    return type_ == DType::bf16 && wanted == type_ ? type_ : DType::f32;
   }
   Operand operand(const Matrix& rows) {
     if (type_ != DType::f16 || rows.empty()) return {rows};
