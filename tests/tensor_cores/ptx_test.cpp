@@ -52,7 +52,7 @@ INSTANTIATE_TEST_SUITE_P(, Ptx, testing::ValuesIn(objects()),
 TEST_P(Ptx, HasTheInstructionsOfItsTargetAlone) {
   EXPECT_TRUE(has(ptx, ".target " + (is_wgmma || is_mma ? target : "sm_70")));
   EXPECT_EQ(has(ptx, "wgmma.mma_async"), is_wgmma);
-  EXPECT_EQ(has(ptx, " mma.sync"), is_mma);
+  EXPECT_EQ(has(ptx, "mma.sync"), is_mma);
   EXPECT_EQ(has(ptx, "cp.async.cg"), is_wgmma || is_mma);
   EXPECT_EQ(has(ptx, ".bf16.bf16"), std::regex_search(name, std::regex("mma(_[a-z]+)?_bf16_")));
   const bool has_producer = is_wgmma && !has(name, "_small_");
