@@ -85,7 +85,10 @@ class Records : public testing::TestWithParam<int> {
     const Var entry("entry");
     const int values = layout.codes.entry_values;
     if (values == 0) return lambda(entry, 0);
-    const Expr word = BoundaryConditions::repeat_edge(grid_of(encoding))(entry);
+    // An input, as on the device: Halide drops a constant clamp, and then cannot bound the index.
+    ImageParam table(UInt(32), 1);
+    table.set(grid_of(encoding));
+    const Expr word = BoundaryConditions::repeat_edge(table)(entry);
     Expr ranks = cast<uint32_t>(0);
     for (int i = 0; i < values; ++i)
       ranks =
@@ -105,7 +108,9 @@ class Records : public testing::TestWithParam<int> {
     const int wanted = kRows * kDepth / format.block_values;
     const int drawn = 200 * wanted;
     const Buffer<uint8_t> all = random_bytes(drawn * format.block_bytes + 32);
-    const Dequantize exact = dequantize(encoding, lambda(_, all(clamp(_0, 0, all.width() - 1))));
+    Dequantize exact = dequantize(encoding, lambda(_, all(clamp(_0, 0, all.width() - 1))));
+    // As in its schedule. Halide cannot bound an index into the grid that is inlined.
+    if (exact.entries.defined()) exact.entries.compute_root();
     const int values = format.scales.group_values;
     const Buffer<float> weights = run<float>(
         exact.out, {4, values / 4, kStepValues / values, format.block_values / kStepValues, drawn});
