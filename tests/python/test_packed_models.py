@@ -102,6 +102,7 @@ from transformers import MixtralConfig, MixtralForCausalLM
 import transformers.core_model_loading as loading
 del loading.rename_source_key
 sys.modules["transformers.integrations.ggml"] = None
+vars(transformers.integrations).pop("ggml", None)  # Older releases have imported it by now.
 import halmoe.transformers
 sizes = dict(hidden_size=32, intermediate_size=8, num_hidden_layers=1, vocab_size=9)
 model = MixtralForCausalLM(MixtralConfig(head_dim=8, **sizes))
