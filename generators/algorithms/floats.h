@@ -67,7 +67,8 @@ inline Expr exponential(const Expr& x) {
   // Two factors, because one cannot reach the subnormals or 2^128.
   const Expr power =
       cast<int32_t>(reinterpret<int16_t>(cast<uint16_t>(reinterpret<uint32_t>(shifted))));
-  return series * two_to(power >> 1) * two_to(power - (power >> 1));
+  // Halide's default mode would cancel the shifter, and with it the series.
+  return strict_float(series * two_to(power >> 1) * two_to(power - (power >> 1)));
 }
 
 inline Expr sigmoid(const Expr& x) {
