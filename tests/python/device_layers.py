@@ -92,3 +92,12 @@ def assert_trains_within_bound(layer, exact, x, ids, weights):
     for name, actual, expected in zip(("out", "x", "weights"), ours, theirs, strict=True):
         # A gradient passes through twice as many roundings as the result.
         assert_within_bound(actual.to(x.dtype), expected, name, slack=1 if name == "out" else 2)
+
+
+def exact_linear(x, values, ids=None, bias=None):
+    if ids is None:
+        return x.double() @ values.T + (0 if bias is None else bias.double())
+    rows = x.double() if x.dim() == 3 else x.double()[:, None].expand(*ids.shape, -1)
+    products = torch.einsum("tkd,end->tken", rows, values) + (0 if bias is None else bias.double())
+    picks = ids[..., None] == torch.arange(len(values), device=ids.device)
+    return (products * picks[..., None]).sum(2)

@@ -1,6 +1,5 @@
-"""Packed and quantised weights on CUDA. The tests named "ragged" suit compute-sanitizer."""
+"""The layer on packed weights on CUDA. The tests named "ragged" suit compute-sanitizer."""
 
-import contextlib
 import functools
 import gc
 
@@ -16,9 +15,8 @@ from device_layers import (
     assert_trains_within_bound,
     assert_within_bound,
     matrices,
-    with_gradients,
 )
-from on_device import DEVICE, captured, needs_device, with_checks
+from on_device import DEVICE, needs_device
 from quantized_cases import KINDS
 from test_cuda_layer import FORMULAS
 
@@ -41,15 +39,6 @@ def assert_layer_within_bound(packed, layer, tokens, dtype=BF16):
 
 def requested_bytes():
     return torch.cuda.memory_stats()["requested_bytes.all.current"]
-
-
-def exact_linear(x, values, ids=None, bias=None):
-    if ids is None:
-        return x.double() @ values.T + (0 if bias is None else bias.double())
-    rows = x.double() if x.dim() == 3 else x.double()[:, None].expand(*ids.shape, -1)
-    products = torch.einsum("tkd,end->tken", rows, values) + (0 if bias is None else bias.double())
-    picks = ids[..., None] == torch.arange(len(values), device=ids.device)
-    return (products * picks[..., None]).sum(2)
 
 
 @pytest.mark.parametrize("kind", ALL_KINDS)
@@ -207,244 +196,12 @@ def test_a_token_has_the_same_bits_in_any_batch(kind):
             assert torch.equal(halmoe.linear(part[0], w), products[-tokens:]), (dtype, tokens)
 
 
-@pytest.mark.parametrize("kind", ALL_KINDS)
-def test_linear(kind):
-    stored, values = matrices(kind, (3, 100, 768))
-    one = halmoe.PackedWeights(stored[1], device=DEVICE, batch_invariant=False)
-    stack = halmoe.PackedWeights(stored, device=DEVICE)
-    bias = torch.randn(3, 100, device=DEVICE)
-    for tokens, dtype in ((1, BF16), (5, F32), (30, F16), (700, BF16)):
-        x = torch.randn(tokens, 2, 768, device=DEVICE).to(dtype)
-        ids = torch.randint(-1, 3, (tokens, 2), device=DEVICE)
-        ids[0, 0] = 2
-        for w in (one, stored[1].to(DEVICE)):
-            assert_within_bound(halmoe.linear(x, w), exact_linear(x, values[1]), w)
-        exact = exact_linear(x[:, 0], values[1], bias=bias[1])
-        assert_within_bound(halmoe.linear(x[:, 0], one, bias=bias[1]), exact)
-        for rows in (x, x[:, 0]):
-            exact = exact_linear(rows, values, ids, bias)
-            assert_within_bound(halmoe.linear(rows, stack, ids, bias=bias), exact, rows.shape)
-
-
-@pytest.mark.parametrize("kind", ALL_KINDS)
-def test_a_few_rows_of_a_deep_matrix(kind):
-    stored, values = matrices(kind, (1, 100, 3072))
-    w = halmoe.PackedWeights(stored[0], device=DEVICE, batch_invariant=False)
-    for rows, dtype in ((1, BF16), (2, BF16), (1, F16), (2, F32), (3, BF16)):
-        x = torch.randn(rows, 4000, device=DEVICE).to(dtype)[:, 3:3075]
-        for bias in (None, torch.randn(100, device=DEVICE)):
-            exact = exact_linear(x, values[0], bias=bias)
-            assert_within_bound(halmoe.linear(x, w, bias=bias), exact, rows)
-
-
-@pytest.mark.parametrize("kind", ALL_KINDS)
-def test_gradients_flow_through_the_layer(kind):
-    layer = Layer(kind, biases=True)
-    packed = layer.packed()
-    for tokens, dtype in ((2, BF16), (300, BF16), (40, F32)):
-        x, ids, weights = layer.batch(tokens, dtype)
-        ids[1, 1] = -1
-        assert_trains_within_bound(packed, layer.exact, x, ids, weights)
-
-
-@pytest.mark.parametrize("formula", FORMULAS, ids=str)
-def test_gradients_of_every_formula(formula):
-    layer = Layer("q8_0", width=160, hidden=96, biases=True, **formula)
-    assert_trains_within_bound(layer.packed(), layer.exact, *layer.batch(21, F32))
-
-
-@pytest.mark.parametrize("is_packed", [False, True])
-def test_moe_trains_whatever_is_not_frozen(is_packed):
-    layer = Layer("q4_k", biases=True)
-    gate_up = layer.gate_up.to(DEVICE)
-    gate_up = halmoe.PackedWeights(gate_up) if is_packed else gate_up
-    x, ids, weights = layer.batch(50, F32)
-    given = {"x": x, "weights": weights, "down": layer.values[1]} | layer.device_options()
-
-    def gradients(moe, dtype):
-        leaves = {name: t.detach().to(dtype).requires_grad_() for name, t in given.items()}
-        return torch.autograd.grad(moe(**leaves).square().sum(), list(leaves.values()))
-
-    ours = gradients(functools.partial(halmoe.torch.moe, expert_ids=ids, gate_up=gate_up), F32)
-    exact = functools.partial(reference.moe, ids=ids, gate_up=layer.values[0])
-    for name, actual, expected in zip(given, ours, gradients(exact, torch.float64), strict=True):
-        assert_within_bound(actual, expected, name, slack=2)
-
-
-@pytest.mark.parametrize("kind", ["q6_k", "int4", "bfloat16"])
-@pytest.mark.parametrize("rows", ["dense", "by token", "by slot"])
-def test_gradients_flow_through_linear(kind, rows):
-    stored, values = matrices(kind, (3, 100, 768))
-    ids = None if rows == "dense" else torch.randint(-1, 3, (70, 2), device=DEVICE)
-    stored, values = (stored[1], values[1]) if ids is None else (stored, values)
-    bias = torch.randn(values.shape[:-1], device=DEVICE)
-    for w in (halmoe.PackedWeights(stored, device=DEVICE), stored.to(DEVICE)):
-        for dtype in (BF16, F32):
-            x = torch.randn(70, *([2] if rows == "by slot" else []), 768, device=DEVICE).to(dtype)
-            assert_trains_within_bound(
-                lambda x, ids, bias, w=w: halmoe.torch.linear(x, w, ids, bias=bias),
-                lambda x, ids, bias: exact_linear(x, values, ids, bias),
-                *(x, ids, bias),
-            )
-
-
-def test_the_backward_pass_never_widens_all_the_experts():
-    codes = torch.zeros(512, 1024, 512, dtype=torch.uint8, device=DEVICE)
-    w = halmoe.QuantizedTensor.from_int4(codes, torch.ones(512, 1024, 8, device=DEVICE))
-    packed = halmoe.torch.Experts(w, w, gating="none")
-    x, ids = torch.ones(256, 1024, dtype=BF16, device=DEVICE), torch.arange(512, device=DEVICE)
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    with_gradients(packed, x, ids.view(256, 2), x[:, :2])
-    one_weight_in_bfloat16 = 4 * codes.numel()
-    assert torch.cuda.max_memory_allocated() - before < 0.6 * one_weight_in_bfloat16
-
-
-@pytest.mark.parametrize("tokens", [1, 20, 600])
-@pytest.mark.parametrize("is_invariant", [False, True])
-def test_a_graph_gives_the_same_bits(tokens, is_invariant):
-    layer = Layer("q4_k", biases=True)
-    packed = layer.packed(batch_invariant=is_invariant)
-    head = halmoe.PackedWeights(layer.gate_up[0], device=DEVICE, batch_invariant=is_invariant)
-    in_place = [w.to(DEVICE) for w in (layer.gate_up, layer.down)]
-
-    def run(*batch):
-        return packed(*batch), halmoe.linear(batch[0], head), halmoe.moe(*batch, *in_place)
-
-    static = layer.batch(tokens)
-    run(*static)
-    with captured() as graph:
-        results = run(*static)
-    for _ in range(2):
-        for target, fresh in zip(static, layer.batch(tokens), strict=True):
-            target.copy_(fresh)
-        graph.replay()
-        assert all(map(torch.equal, results, run(*static)))
-        assert_within_bound(results[0], layer.exact(*static))
-
-
-def test_a_training_step_in_a_graph():
-    layer = Layer("q4_k")
-    packed, batch = layer.packed(), layer.batch(40)
-    expected = with_gradients(packed, *batch)
-    with captured() as graph:
-        results = with_gradients(packed, *batch)
-    graph.replay()
-    assert all(map(torch.equal, results, expected))
-
-
-def model_of(kind):
-    layer = Layer(kind)
-    packed, head = layer.packed(), halmoe.PackedWeights(layer.gate_up[0], device=DEVICE)
-    return layer, lambda *batch: halmoe.torch.linear(packed(*batch), head)
-
-
-def test_compiled_without_a_break_or_a_tensor_on_the_host():
-    torch.compiler.reset()
-    inputs = []
-
-    def backend(graph, examples):
-        inputs.extend(example for example in examples if isinstance(example, torch.Tensor))
-        return torch._dynamo.lookup_backend("aot_eager")(graph, examples)
-
-    for kind in ("q4_k", "int4", "q6_k"):  # They share code, and must not share weights.
-        layer, model = model_of(kind)
-        compiled, batch = torch.compile(model, fullgraph=True, backend=backend), layer.batch(9)
-        ours, expected = with_gradients(compiled, *batch), with_gradients(model, *batch)
-        assert all(map(torch.equal, ours, expected))
-    assert {tensor.device.type for tensor in inputs} == {DEVICE}
-
-
-@torch.no_grad()
-def test_compiled_into_cuda_graphs():
-    torch.compiler.reset()
-    torch._dynamo.utils.counters.clear()
-    layer, model = model_of("q4_k")
-    compiled = torch.compile(model, fullgraph=True, mode="reduce-overhead")
-    for _ in range(4):
-        batch = layer.batch(1)
-        assert torch.equal(compiled(*batch), model(*batch))
-    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
-
-
-@contextlib.contextmanager
-def room_for(nbytes):
-    gc.collect()
-    torch.cuda.empty_cache()
-    limit = torch.cuda.memory_reserved() + nbytes
-    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.mem_get_info()[1])
-    try:
-        yield
-    finally:
-        torch.cuda.set_per_process_memory_fraction(1.0)
-
-
-def test_running_out_of_memory_is_an_error_that_leaks_nothing():
-    layer = Layer("q4_k")
-    packed, batch = layer.packed(), layer.batch(100_000)
-    out = torch.full_like(batch[0], torch.nan)
-    large = torch.zeros(1, 2048, 2048, dtype=BF16).expand(64, -1, -1)
-    with room_for(16 << 20):
-        before = torch.cuda.memory_allocated()
-        for fail in (
-            lambda: halmoe.PackedWeights(large, device=DEVICE),
-            lambda: halmoe.Experts(large, large, gating="none", device=DEVICE),
-            lambda: halmoe.Experts.__call__(packed, *batch, out=out),
-        ):
-            with pytest.raises(MemoryError, match="out of memory"):
-                fail()
-            assert torch.cuda.memory_allocated() == before
-    assert out.isnan().all()
-    batch = layer.batch(5)
-    assert_within_bound(packed(*batch), layer.exact(*batch))
-
-
-def test_a_mixture_of_devices_is_refused():
-    layer = Layer("q4_k")
-    batch = layer.batch(2)
-    on_card = halmoe.PackedWeights(layer.gate_up, device=DEVICE)
-    for call, message in [
-        (lambda: layer.packed()(*(t.cpu() for t in batch)), "x is on the CPU"),
-        (lambda: halmoe.Experts(layer.gate_up, layer.down)(*batch), "x is on CUDA"),
-        (lambda: halmoe.Experts(on_card, layer.down), "down is on the CPU"),
-        (lambda: halmoe.PackedWeights(on_card, device="cpu"), "w was packed on CUDA"),
-        (lambda: halmoe.torch.moe(*batch, on_card, layer.down), "down is on the CPU"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            call()
-
-
 def test_quantised_weights_go_to_the_device_and_back():
     stored, values = matrices("nvfp4", (3, 100, 768))
     on_card = stored.to(DEVICE)
     assert torch.equal(on_card[1:].dequantize().double(), values[1:])
     scaled = halmoe.QuantizedTensor.from_nvfp4(on_card.data, on_card.scales, 0.5)
     assert scaled.global_scale.device == on_card.data.device
-
-
-@pytest.mark.parametrize("tokens", [3, 100])
-def test_nan_stays_in_its_token(tokens):
-    layer = Layer("q4_k")
-    x, ids, weights = layer.batch(tokens)
-    x[1, 0] = torch.nan
-    is_nan = layer.packed()(x, ids, weights).isnan()
-    assert is_nan[1].all()
-    assert is_nan.sum() == layer.width
-
-
-@pytest.mark.parametrize("tokens", [2, 100])
-def test_float16_is_right_where_only_a_step_on_the_way_overflows(tokens):
-    layer = Layer("q4_0", width=160, hidden=96)
-    x, ids, weights = layer.batch(tokens, F16)
-    batch = x * 1000, ids, weights / 1000
-    assert_within_bound(layer.packed()(*batch), layer.exact(*batch))
-
-
-def test_bad_ids_are_named_when_checks_are_on():
-    layer = Layer("q4_k")
-    packed, batch = layer.packed(), layer.ragged_batch(4)
-    with pytest.raises(IndexError, match=r"expert_ids\[2, 0\] is 8"):
-        with_checks(lambda: packed(*batch))
 
 
 @pytest.mark.parametrize(
@@ -458,11 +215,3 @@ def test_ragged_groups_empty_experts_and_bad_ids(kind, width, hidden):
         batch = layer.ragged_batch(tokens, dtype)
         assert_within_bound(packed(*batch), layer.exact(*batch))
     assert_trains_within_bound(packed, layer.exact, *layer.ragged_batch(37))
-
-
-@pytest.mark.parametrize("tokens", [2, 75])
-def test_ragged_linear(tokens):
-    layer = Layer("q8_0", 6, 160, 96)
-    x, ids, _ = layer.ragged_batch(tokens)
-    w = halmoe.PackedWeights(layer.gate_up, device=DEVICE)
-    assert_within_bound(halmoe.linear(x, w, ids), exact_linear(x, layer.values[0], ids))
