@@ -2,7 +2,8 @@
 
 #include "generators/algorithms/pair_panels.h"
 #include "generators/support.h"
-#include "schedules/cpu/pair_matmul.h"
+#include "schedules/cpu/units/amx/pairs.h"
+#include "schedules/cpu/units/bf16_dot/pairs.h"
 
 namespace halmoe::generators {
 namespace {

@@ -13,7 +13,8 @@ if(NOT CMAKE_CROSSCOMPILING)
   target_precompile_headers(halmoe_generator_pch PRIVATE <Halide.h>)
 endif()
 
-# One program per source file, so that an edit regenerates only that file's kernels.
+# One program per source file, so that an edit regenerates only that file's kernels. It takes the
+# file's name, which must be unique.
 function(_halmoe_generator_program source result)
   cmake_path(GET source STEM stem)
   set(program halmoe_generate_${stem})

@@ -16,15 +16,16 @@ halmoe_kernel(scatter_wgrad SOURCE routing.cpp KEYS "DType type" VARIANTS ${floa
 
 halmoe_kernel(pack SOURCE pack.cpp KEYS "DType type" VARIANTS ${floats} f64)
 halmoe_kernel(pack_complex SOURCE pack.cpp KEYS "DType type" VARIANTS f32 f64)
-halmoe_kernel(matmul_packed SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
-halmoe_kernel(matmul_dot SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
-halmoe_kernel(matmul_axpy SOURCE matmul.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
+set(on_floats SOURCE units/fma/fma_floats.cpp KEYS "DType type" VARIANTS ${floats} f64 FAST_MATH)
+halmoe_kernel(matmul_packed ${on_floats})
+halmoe_kernel(matmul_dot ${on_floats})
+halmoe_kernel(matmul_axpy ${on_floats})
 
 # bfloat16 on matrix units. Whatever has one has AVX-512, which is enough for the kernels around it.
-halmoe_kernel(matmul_amx SOURCE pair_matmul.cpp TARGETS amx FAST_MATH)
-halmoe_kernel(matmul_amx_swapped SOURCE pair_matmul.cpp TARGETS amx FAST_MATH)
-halmoe_kernel(matmul_bf16_dot SOURCE pair_matmul.cpp TARGETS avx512_bf16 FAST_MATH)
-halmoe_kernel(matmul_pairs SOURCE pair_matmul.cpp TARGETS avx512 FAST_MATH)
+halmoe_kernel(matmul_amx SOURCE units/amx/amx_pairs.cpp TARGETS amx FAST_MATH)
+halmoe_kernel(matmul_amx_swapped SOURCE units/amx/amx_pairs.cpp TARGETS amx FAST_MATH)
+halmoe_kernel(matmul_bf16_dot SOURCE units/bf16_dot/bf16_dot_pairs.cpp TARGETS avx512_bf16 FAST_MATH)
+halmoe_kernel(matmul_pairs SOURCE units/fma/fma_pairs.cpp TARGETS avx512 FAST_MATH)
 halmoe_kernel(pack_pairs SOURCE pair_pack.cpp TARGETS avx512)
 halmoe_kernel(transpose_pairs SOURCE pair_pack.cpp TARGETS avx512 KEYS "int along" VARIANTS 0 1)
 halmoe_kernel(activate_to_bf16 SOURCE activation.cpp TARGETS avx512)
@@ -42,17 +43,19 @@ halmoe_kernel(pack_numbers SOURCE block_pack.cpp KEYS "DType from" "DType to" SC
 halmoe_kernel(widen_blocks SOURCE block_pack.cpp ${by_encoding} ${integers} fp8)
 halmoe_kernel(blocks_to_pairs SOURCE block_pack.cpp ${by_encoding} ${integers} fp8 FAST_MATH
               TARGETS avx512)
-halmoe_kernel(slice_rows SOURCE block_matmul.cpp)
-halmoe_kernel(round_rows SOURCE block_matmul.cpp KEYS "int group" "int limits_pairs"
+set(on_fma SOURCE units/fma/fma_blocks.cpp)
+set(on_int8_dot SOURCE units/int8_dot/int8_dot_blocks.cpp)
+halmoe_kernel(slice_rows ${on_fma})
+halmoe_kernel(round_rows ${on_int8_dot} KEYS "int group" "int limits_pairs"
               VARIANTS 16,0 32,0 32,1)
-halmoe_kernel(matmul_blocks SOURCE block_matmul.cpp ${by_encoding} ${integers} fp8)
+halmoe_kernel(matmul_blocks ${on_fma} ${by_encoding} ${integers} fp8)
 # For that target, LLVM cannot narrow the words that hold their scales.
 list(TRANSFORM codebooks APPEND _avx_vnni OUTPUT_VARIABLE unselectable)
-halmoe_kernel(matmul_blocks_int8 SOURCE block_matmul.cpp ${by_encoding} ${integers}
+halmoe_kernel(matmul_blocks_int8 ${on_int8_dot} ${by_encoding} ${integers}
               TARGETS ${byte_dots} avx_vnni ${halmoe_vector_isas} WITHOUT ${unselectable})
-halmoe_kernel(matmul_stored SOURCE block_matmul.cpp ${by_encoding} ${gguf}
+halmoe_kernel(matmul_stored ${on_fma} ${by_encoding} ${gguf}
               TARGETS avx512 avx2 neon)
-halmoe_kernel(matmul_stored_int8 SOURCE block_matmul.cpp ${by_encoding} ${gguf}
+halmoe_kernel(matmul_stored_int8 ${on_int8_dot} ${by_encoding} ${gguf}
               TARGETS ${byte_dots} avx512 avx2 neon)
 halmoe_kernel(dequantize SOURCE dequantize.cpp ${by_encoding} ${gguf} SCALAR)
 halmoe_kernel(dequantize_apart SOURCE dequantize.cpp KEYS "QuantFormat format" "DType scale_type"

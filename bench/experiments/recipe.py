@@ -42,7 +42,7 @@ def default_of(kernel: str) -> tuple[str, str]:
 
 def copy_of_default(kernel: str) -> str:
     device, default = default_of(kernel)
-    for path in sorted((ROOT / "schedules" / device).glob("*.h")):
+    for path in sorted((ROOT / "schedules" / device).rglob("*.h")):
         if found := re.search(
             rf"^inline void {default}(\(.*?^}}\n)", path.read_text(), re.M | re.S
         ):

@@ -2,7 +2,7 @@
 
 #include "generators/algorithms/pair_panels.h"
 #include "generators/support.h"
-#include "schedules/cpu/pair_matmul.h"
+#include "schedules/cpu/units/amx/pairs.h"
 
 namespace halmoe::generators {
 namespace {

@@ -1,60 +1,10 @@
-// Register tiles for one piece of the grouped matmul. The wrapper's engine cuts the pieces.
+// Multiply-adds on float weights, in panels or in place.
 #pragma once
 
-#include "generators/algorithms/matmul.h"
 #include "schedules/cpu/prefetch.h"
-#include "schedules/cpu/tiles.h"
+#include "schedules/cpu/units/register_tiles.h"
 
 namespace halmoe::schedules::cpu {
-
-namespace detail {
-
-inline Expr height_of(const algorithms::Matmul& s) {
-  return s.out.output_buffer().dim(1).extent();
-}
-
-/// The columns of the widest tile of whole panels. One that is wider than a full tile holds more
-/// weights at once, so its sums take half of the registers at most.
-constexpr int widest_tile(const Registers& registers, DType type, int rows) {
-  int columns = registers.tile_width(type);
-  while (2 * columns <= kColumnGranule &&
-         2 * columns / registers.lanes(type) * rows <= registers.count / 2) {
-    columns *= 2;
-  }
-  return columns;
-}
-
-/// Cuts the output into tiles of each height, and holds a tile's sums in registers. The caller
-/// schedules their update.
-inline void register_tiles(algorithms::Matmul& s, const Registers& registers, DType type) {
-  const int lanes = registers.lanes(type);
-  const Expr width = s.out.output_buffer().dim(0).extent();
-  const Var block("block");
-  const Var whole("whole");
-  const auto tile = [&](Stage stage, int rows, int columns) {
-    stage.split(s.column, block, s.column, columns, TailStrategy::RoundUp)
-        .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
-        .reorder(s.column, s.row, block, whole, s.tile)
-        .vectorize(s.column, lanes)
-        .unroll(s.column)
-        .unroll(s.row);
-  };
-  for (int rows = 1; rows <= registers.tile_rows(); ++rows) {
-    Stage of_height = s.out.specialize(height_of(s) == rows);
-    // A short tile takes several panels at once, to keep enough independent sums in flight.
-    const int widest = widest_tile(registers, type, rows);
-    if (widest > registers.panel_width(type)) {
-      tile(of_height.specialize(width % widest == 0), rows, widest);
-    }
-    tile(of_height, rows, registers.panel_width(type));
-  }
-  s.out.specialize_fail("a tile has more rows than the registers hold");
-  s.out.split(s.column, block, s.column, lanes);
-  s.sum.compute_at(s.out, block).store_in(MemoryType::Register);
-  s.sum.vectorize(s.column, lanes).unroll(s.column).unroll(s.row);
-}
-
-}  // namespace detail
 
 /// Vectors run along columns. Each sum takes the depth in one order whatever the tile's shape,
 /// which is what keeps a token's bits independent of its batch.
@@ -63,7 +13,7 @@ inline void matmul_packed(algorithms::Matmul& s, const Registers& registers, DTy
                           const Upcoming& upcoming) {
   const int lanes = registers.lanes(type);
   const Var lane("lane");
-  detail::register_tiles(s, registers, type);
+  register_tiles(s, registers, type);
   for (int update = 0; update < s.sum.num_update_definitions(); ++update) {
     std::vector<VarOrRVar> order{lane, s.column, s.row};
     for (const RVar& depth : s.sum.rvars(update)) order.emplace_back(depth);
@@ -94,7 +44,7 @@ inline void matmul_dot(algorithms::Matmul& s, const Registers& registers, DType 
   for (int rows = 1; rows <= kInPlaceRows; ++rows) {
     int streams = kStreams;
     while (streams * rows > registers.sums()) streams /= 2;
-    s.out.specialize(detail::height_of(s) == rows)
+    s.out.specialize(height_of(s) == rows)
         .split(s.tile, block, s.tile, streams, TailStrategy::RoundUp)
         .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
         .reorder(s.tile, s.row, s.column, block, whole)
@@ -129,7 +79,7 @@ inline void matmul_axpy(algorithms::Matmul& s, const Registers& registers, DType
   const RVar stream("stream");
   const RVar step("step");
   for (int rows = 1; rows <= kInPlaceRows; ++rows) {
-    s.out.specialize(detail::height_of(s) == rows)
+    s.out.specialize(height_of(s) == rows)
         .split(s.column, block, s.column, columns, TailStrategy::GuardWithIf)
         .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
         .reorder(s.column, s.row, block, whole, s.tile)

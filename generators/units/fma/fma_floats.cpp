@@ -5,7 +5,7 @@
 #include "generators/algorithms/panels.h"
 #include "generators/support.h"
 #include "generators/upcoming.h"
-#include "schedules/cpu/matmul.h"
+#include "schedules/cpu/units/fma/floats.h"
 
 namespace halmoe::generators {
 namespace {

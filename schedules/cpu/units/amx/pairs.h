@@ -1,56 +1,14 @@
-// Micro-kernels on pair panels. Each takes the depth in one order whatever the tile's shape, which
-// keeps a token's bits independent of its batch.
+// AMX's tiles on pair panels.
+// It takes the depth in one order whatever the tile's shape, which keeps a token's bits independent
+// of its batch.
 #pragma once
 
+#include "generators/algorithms/matmul.h"
 #include "layouts/pair_panels.h"
-#include "schedules/cpu/amx_tiles.h"
-#include "schedules/cpu/matmul.h"
+#include "schedules/cpu/prefetch.h"
+#include "schedules/cpu/units/amx/tiles.h"
 
 namespace halmoe::schedules::cpu {
-
-namespace detail {
-
-/// AVX-512's register tiles, whose innermost step is a pair of depths. `half` counts through it.
-inline Stage in_pair_steps(algorithms::Matmul& s, const RVar& half, const Var& lane) {
-  register_tiles(s, kAvx512Registers, DType::f32);
-  const RVar pair("pair");
-  return s.sum.update()
-      .split(s.depth, pair, half, 2)
-      .split(s.column, s.column, lane, kAvx512Registers.lanes(DType::f32))
-      .reorder(half, lane, s.column, s.row, pair)
-      .unroll(s.column)
-      .unroll(s.row)
-      .never_partition_all();
-}
-
-}  // namespace detail
-
-/// float32 rows: each word is widened twice, once for each of its depths.
-inline void matmul_pairs(algorithms::Matmul& s, const Prefetcher& prefetch,
-                         const ImageParam& weights, const Upcoming& upcoming) {
-  const RVar half("half");
-  const Var lane("lane");
-  detail::in_pair_steps(s, half, lane)
-      .reorder(lane, s.column, s.row, half)
-      .vectorize(lane)
-      .unroll(half);
-  prefetch.meanwhile(upcoming);
-  prefetch.ahead(weights, kLongStreamLead);
-}
-
-/// Halide turns a vector of two-term sums into vdpbf16ps.
-inline void in_dot_products(algorithms::Matmul& s) {
-  const RVar half("half");
-  const Var lane("lane");
-  detail::in_pair_steps(s, half, lane).atomic().vectorize(half).vectorize(lane);
-}
-
-inline void matmul_bf16_dot(algorithms::Matmul& s, const Prefetcher& prefetch,
-                            const ImageParam& weights, const Upcoming& upcoming) {
-  in_dot_products(s);
-  prefetch.meanwhile(upcoming);
-  prefetch.ahead(weights, kLongStreamLead);
-}
 
 /// Which of a kernel's loops is outermost. It should be the weights', so that each comes from
 /// memory once.
