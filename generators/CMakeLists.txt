@@ -204,6 +204,8 @@ halmoe_kernel(multiply_records_exactly ${on_records} VARIANTS ${packings}
               SOURCE cuda/cuda_records.cpp)
 halmoe_kernel(widen_records ${on_records} "DType to" VARIANTS ${wideners}
               SOURCE cuda/cuda_records.cpp)
+halmoe_kernel(unpack_records ${on_records} VARIANTS q8_0 q4_0 mxfp4 ${packings_of_apart}
+              SOURCE cuda/cuda_unpack_records.cpp)
 foreach(kernel update_directory place_misses copy_pages)
   halmoe_kernel(${kernel} CUDA SOURCE cuda/cuda_paging.cpp)
 endforeach()

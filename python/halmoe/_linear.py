@@ -80,7 +80,7 @@ class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
         return CacheCounts(*_native.cache_counts_of(self))
 
     def unpack(self) -> Array | QuantizedTensor:
-        """Return exactly the values that were packed, in new memory. It is not offered on CUDA.
+        """Return exactly the values that were packed, in new memory on the host.
 
         Floats keep their dtype, and formats with scales apart their format. "q8_0" and "q4_0" come
         as "int8" and "int4", and "mxfp4" with its scales apart. GGUF's other formats, and ragged

@@ -40,12 +40,15 @@ def origin_of(w: Any) -> Origin:
     return Origin(like, first.format, first.scale_block and first.scale_block[1])
 
 
-def unpack(packed: Any, origin: Origin) -> Array | QuantizedTensor:
+def unpack(packed: Any, origin: Origin, parity: int | None = None) -> Array | QuantizedTensor:
+    """A `parity` takes the gate (0) or the up (1) of a matrix in which a card has paired them."""
+    if parity is not None:
+        packed = _native.half_of(packed, parity)
     result = _native.unpack(packed, origin.like)
     if not isinstance(result, tuple):
         return result
     format, size, codes, scales, zeros, global_scale = result
-    if origin.group_size is not None and origin.group_size > size:  # Packing repeated the scales.
+    if origin.group_size is not None:  # Packing may have repeated the scales.
         step, size = -(-origin.group_size // size), origin.group_size
         scales, zeros = scales[..., ::step], None if zeros is None else zeros[..., ::step]
     return QuantizedTensor._from_planes(format, codes, scales, zeros, global_scale, (1, size))

@@ -1,6 +1,7 @@
 #include "halmoe/unpack.h"
 
 #include "python/src/operation.h"
+#include "runtime/src/ops/lent_weights.h"
 
 namespace halmoe::python {
 namespace {
@@ -17,9 +18,13 @@ nb::object run_unpack(const PackedWeights& w, nb::handle like) {
     shape[last] = (shape[last] + divisor - 1) / divisor;
     return op.output(nb::none(), like, dtype, shape);
   };
+  const auto write = [&](const auto& out) {
+    op.choose_device(w.device());  // Not before, since the outputs are on the host.
+    op.run_on_device([&](Context& c) { unpack(c, w, out); });
+  };
   if (!layout) {
     const Output values = output(float_type, 1);
-    op.run([&](Context& c) { unpack(c, w, values.view); });
+    write(values.view);
     return values.array;
   }
 
@@ -40,12 +45,15 @@ nb::object run_unpack(const PackedWeights& w, nb::handle like) {
       format == QuantFormat::nvfp4
           ? keep(op.output(nb::none(), like, DType::f32, matrices), planes.global_scale)
           : nb::none();
-  op.run([&](Context& c) { unpack(c, w, planes); });
+  write(planes);
   return nb::make_tuple(nb::str(std::string(name_of(format)).c_str()), layout->group_size,
                         codes.array, scales.array, zeros, global_scale);
 }
 
-const Bindings kBindings([](nb::module_& module) { module.def("unpack", &run_unpack); });
+const Bindings kBindings([](nb::module_& module) {
+  module.def("unpack", &run_unpack);
+  module.def("half_of", &internal::half_of);
+});
 
 }  // namespace
 }  // namespace halmoe::python

@@ -275,6 +275,36 @@ TEST_F(Boundary, EightBitFloatsMayHaveTheirOwnType) {
   EXPECT_EQ(value[0], 3);
 }
 
+TEST_F(Boundary, PackedWeightsUnpack) {
+  halmoe_unpacked_layout layout{.group_size = 1};
+  EXPECT_TRUE(
+      is_error(halmoe_weights_unpacked_layout(w, &layout), HALMOE_ERROR_TYPE, "not packed"));
+  const halmoe_weights* floats = c.packed(context.get(), w);
+  check(halmoe_weights_unpacked_layout(floats, &layout));
+  EXPECT_EQ(layout.group_size, 0);
+  check(halmoe_weights_unpack(context.get(), floats, c.view(out)));
+  EXPECT_EQ(out.values(), ones.values());
+
+  const Array codes = Array::filled(u8, {1, 32}, 0x3c);
+  const Array scales = Array::filled(bf16, {1, 2}, 0.5);
+  const halmoe_weights* int4 =
+      c.packed(context.get(), c.own(halmoe_weights_destroy, [&](auto made) {
+        return halmoe_weights_from_int4(c.view(codes), c.view(scales), nullptr, made);
+      }));
+  check(halmoe_weights_unpacked_layout(int4, &layout));
+  EXPECT_EQ(layout.format, HALMOE_FORMAT_INT4);
+  EXPECT_EQ(layout.scale_type.code, kDLBfloat);
+  EXPECT_EQ(layout.has_zeros, 1);
+  const Array codes_back(u8, {1, 32});
+  const Array scales_back(bf16, {1, 2});
+  const Array zeros(u8, {1, 2});
+  check(halmoe_weights_unpack_planes(context.get(), int4, c.view(codes_back), c.view(scales_back),
+                                     c.view(zeros), nullptr));
+  EXPECT_EQ(codes_back.values(), codes.values());
+  EXPECT_EQ(scales_back[0], 0.5);
+  EXPECT_EQ(zeros[0], 8);
+}
+
 TEST(Names, AreThoseOfTheLibrary) {
   EXPECT_EQ(halmoe_version(), version());
   const auto joined = [](const auto& name_of, std::initializer_list<int32_t> values) {

@@ -293,6 +293,29 @@ int64_t halmoe_weights_cache_slots(const halmoe_weights* weights);
 halmoe_status halmoe_weights_cache_counts(halmoe_context* context, const halmoe_weights* weights,
                                           halmoe_cache_counts* counts);
 
+/** How packed weights unpack into codes and scales. See halmoe::UnpackedLayout. */
+typedef struct halmoe_unpacked_layout {
+  /** The columns of a row that share a scale, or 0 if the weights unpack only as floats. */
+  int64_t group_size;
+  halmoe_format format;  /**< FP8, MXFP4, NVFP4, int4 or int8. */
+  DLDataType scale_type; /**< uint8 stands for the bits of MXFP4's and NVFP4's scales. */
+  int64_t has_zeros;     /**< 1 if there are zero points, and else 0. */
+} halmoe_unpacked_layout;
+
+/** Gives the layout that halmoe_weights_unpack_planes() writes. */
+halmoe_status halmoe_weights_unpacked_layout(const halmoe_weights* packed,
+                                             halmoe_unpacked_layout* layout);
+/** Writes the values of packed weights into `out`, which has their shape and is on the host. They
+ * are exact in float32, and in the dtype of floats that were packed. For weights on a device, it
+ * waits for the context's stream. */
+halmoe_status halmoe_weights_unpack(halmoe_context* context, const halmoe_weights* packed,
+                                    const DLTensor* out);
+/** The same as codes and scales. See halmoe::UnpackedPlanes. `zeros` is null unless the layout has
+ * them, and `global_scale` is null but for NVFP4. */
+halmoe_status halmoe_weights_unpack_planes(halmoe_context* context, const halmoe_weights* packed,
+                                           const DLTensor* codes, const DLTensor* scales,
+                                           const DLTensor* zeros, const DLTensor* global_scale);
+
 /** Gives `shape` with its last axis counted in bytes of `format`. */
 halmoe_status halmoe_quantized_shape(const halmoe_dims* shape, halmoe_format format,
                                      halmoe_dims* in_bytes);

@@ -1,5 +1,6 @@
 /// @file
-/// The way back from PackedWeights on the host, to exactly the values that were packed.
+/// The way back from PackedWeights to exactly the values that were packed. The outputs are on the
+/// host, wherever the weights are. For weights on a device, a call waits for the context's stream.
 #pragma once
 
 #include <cstdint>

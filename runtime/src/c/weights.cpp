@@ -57,6 +57,18 @@ halmoe_weights list_of(const Reader& read, std::span<const halmoe_weights* const
       std::move(entries), {std::ssize(matrices), first[0], first[1]}, matrices.front()->device, {}};
 }
 
+DLDataType dlpack_type_of(DType scales) {
+  const auto bits = static_cast<std::uint8_t>(8 * size_of(scales));
+  if (scales == DType::u8) return {kDLUInt, bits, 1};
+  return scales == DType::bf16 ? DLDataType{kDLBfloat, bits, 1} : DLDataType{kDLFloat, bits, 1};
+}
+
+const PackedWeights& require_packed(const Reader& read, const halmoe_weights* weights) {
+  const auto* packed = std::get_if<PackedWeights>(&read.required("packed", weights).source);
+  if (packed == nullptr) read.fail("packed", "is not packed", ErrorKind::type);
+  return *packed;
+}
+
 const PackedWeights* packed_in(const halmoe_weights* weights) {
   return weights != nullptr ? std::get_if<PackedWeights>(&weights->source) : nullptr;
 }
@@ -196,6 +208,35 @@ halmoe_status halmoe_weights_cache_counts(halmoe_context* context, const halmoe_
     const PackedWeights* packed = packed_in(&read.required("weights", weights));
     Context& waiting = read.context(context);
     read.write_counts(packed != nullptr ? packed->cache_counts(waiting) : CacheCounts{}, counts);
+  });
+}
+
+halmoe_status halmoe_weights_unpacked_layout(const halmoe_weights* packed,
+                                             halmoe_unpacked_layout* layout) {
+  return run("unpack", [&](const Reader& read) {
+    const std::optional<UnpackedLayout> found = unpacked_layout(require_packed(read, packed));
+    halmoe_unpacked_layout& out = read.required("the place for the layout", layout) = {};
+    if (!found) return;
+    out = {found->group_size, static_cast<halmoe_format>(found->format),
+           dlpack_type_of(found->scale_type), found->has_zeros ? 1 : 0};
+  });
+}
+
+halmoe_status halmoe_weights_unpack(halmoe_context* context, const halmoe_weights* packed,
+                                    const DLTensor* out) {
+  return run("unpack", [&](const Reader& read) {
+    unpack(read.context(context), require_packed(read, packed), read.tensor("out", out));
+  });
+}
+
+halmoe_status halmoe_weights_unpack_planes(halmoe_context* context, const halmoe_weights* packed,
+                                           const DLTensor* codes, const DLTensor* scales,
+                                           const DLTensor* zeros, const DLTensor* global_scale) {
+  return run("unpack", [&](const Reader& read) {
+    unpack(read.context(context), require_packed(read, packed),
+           UnpackedPlanes{read.tensor("codes", codes), read.tensor("scales", scales),
+                          read.optional_tensor("zeros", zeros),
+                          read.optional_tensor("global_scale", global_scale)});
   });
 }
 

@@ -1,8 +1,9 @@
 // Packed and quantised weights on a device. The front ends have checked everything but the values
-// of ids. Only packing and `cache_counts` may wait for the stream, so every other call can be
-// captured in a graph.
+// of ids. Only packing, `unpack` and `cache_counts` may wait for the stream, so every other call
+// can be captured in a graph.
 #pragma once
 
+#include "halmoe/unpack.h"
 #include "runtime/src/core/arguments/layer_batch.h"
 #include "runtime/src/core/arguments/linear_arguments.h"
 
@@ -17,6 +18,11 @@ std::shared_ptr<const PackedState> pack(Call& call, const WeightSet& source,
 int64_t bytes_of(const PackedState& weights);
 /// For weights that have `cache_slots`.
 CacheCounts cache_counts(Call& call, const PackedState& weights);
+
+/// The outputs are on the host.
+std::optional<UnpackedLayout> unpacked_layout(const PackedState& state);
+void unpack(Call& call, const PackedState& state, const Tensor& out);
+void unpack(Call& call, const PackedState& state, const UnpackedPlanes& out);
 
 /// What an Experts holds on a device: all of a layer's weights, with its biases and its spec.
 class PackedLayer;
@@ -35,6 +41,9 @@ struct LentMatrices {
   bool is_paired = false;
 };
 LentMatrices matrices_of(const PackedLayer& layer, const Placement& placement);
+/// The gate (0) or the up (1) of a lent matrix that has both, for `unpack` alone.
+std::shared_ptr<const PackedState> half_of(const Checker& check, const PackedState& paired,
+                                           int parity);
 
 void moe(Call& call, const PackedLayer& layer, const Batch& batch);
 /// `batch.out` holds at most `x` and `weights`.

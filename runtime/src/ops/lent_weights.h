@@ -15,4 +15,7 @@ struct LentWeights {
 /// They share the layer's memory, and its cache.
 LentWeights lend_weights(const Experts& experts);
 
+/// The gate (0) or the up (1) of a lent matrix that has both, for `unpack` alone.
+PackedWeights half_of(const PackedWeights& paired, int parity);
+
 }  // namespace halmoe::internal

@@ -1,17 +1,14 @@
 #include "runtime/src/cpu/unpack.h"
 
+#include "runtime/src/cuda/packed.h"
+#include "runtime/src/ops/lent_weights.h"
+
 namespace halmoe {
 namespace {
 
 using namespace internal;
 
 constexpr Checker kCheck("unpack");
-
-const cpu::PackedMatrices& on_host(const PackedWeights& w) {
-  kCheck.require(w.device().type == DeviceType::cpu,
-                 "w is on a CUDA device, but this is not offered on CUDA");
-  return cpu::PackedMatrices::of(*Access::state(w));
-}
 
 Dims with_width(Dims shape, int64_t divisor) {
   shape[shape.size() - 1] = divide_up(shape[shape.size() - 1], divisor);
@@ -40,26 +37,35 @@ void check_planes(const Dims& shape, const UnpackedLayout& layout, const Unpacke
 
 }  // namespace
 
+PackedWeights internal::half_of(const PackedWeights& paired, int parity) {
+  return Access::make<PackedWeights>(cuda::half_of(kCheck, *Access::state(paired), parity));
+}
+
 std::optional<UnpackedLayout> unpacked_layout(const PackedWeights& w) {
-  return cpu::unpacked_layout(on_host(w));
+  const PackedState& packed = *Access::state(w);
+  if (packed.placement.is_cuda()) return cuda::unpacked_layout(packed);
+  return cpu::unpacked_layout(cpu::PackedMatrices::of(packed));
 }
 
 void unpack(Context& context, const PackedWeights& w, const Tensor& out) {
-  const cpu::PackedMatrices& packed = on_host(w);
+  const PackedState& packed = *Access::state(w);
   kCheck.floats("out", out);
   kCheck.output("out", out, out.dtype(), w.shape(), {});
-  Call call(context, kCheck);
+  Call call(context, kCheck.on(w.device()));
   packed.check_suits(call);
-  cpu::unpack(call, packed, out);
+  if (packed.placement.is_cuda()) return cuda::unpack(call, packed, out);
+  cpu::unpack(call, cpu::PackedMatrices::of(packed), out);
 }
 
 void unpack(Context& context, const PackedWeights& w, const UnpackedPlanes& out) {
   const std::optional<UnpackedLayout> layout = unpacked_layout(w);
   if (!layout) kCheck.fail(ErrorKind::value, "w unpacks only as floats");
   check_planes(w.shape(), *layout, out);
-  const Call call(context, kCheck);
-  on_host(w).check_suits(call);
-  cpu::unpack(call, on_host(w), *layout, out);
+  const PackedState& packed = *Access::state(w);
+  Call call(context, kCheck.on(w.device()));
+  packed.check_suits(call);
+  if (packed.placement.is_cuda()) return cuda::unpack(call, packed, out);
+  cpu::unpack(call, cpu::PackedMatrices::of(packed), *layout, out);
 }
 
 }  // namespace halmoe

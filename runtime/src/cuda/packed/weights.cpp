@@ -6,18 +6,6 @@
 namespace halmoe::internal::cuda {
 namespace {
 
-struct PackedOnDevice : PackedState {
-  PackedOnDevice(const PackedState& form, RecordMatrices matrices)
-      : PackedState(form), matrices(std::move(matrices)) {}
-
-  static const RecordMatrices& of(const PackedState& state) {
-    return static_cast<const PackedOnDevice&>(state).matrices;
-  }
-
-  RecordMatrices matrices;
-  std::optional<DepthSplit> split;
-};
-
 RecordMatrices pack_alone(Queue& queue, const WeightSet& source,
                           std::optional<int64_t> cache_slots) {
   return pack_together(queue, std::array{Columns{SourceRows::all_of(source)}}, cache_slots).front();
@@ -38,12 +26,13 @@ std::optional<Columns> gate_beside_up(const WeightsInPlace& layer) {
 }  // namespace
 
 RecordMatrices records_of(Queue& queue, const WeightSet& weights) {
-  return weights.packed() ? PackedOnDevice::of(*weights.packed()) : pack_alone(queue, weights, {});
+  return weights.packed() ? PackedOnDevice::of(*weights.packed()).matrices
+                          : pack_alone(queue, weights, {});
 }
 
 const DepthSplit* split_for(const WeightSet& weights, int64_t rows) {
   if (!weights.packed()) return nullptr;
-  const auto& split = static_cast<const PackedOnDevice&>(*weights.packed()).split;
+  const auto& split = PackedOnDevice::of(*weights.packed()).split;
   return split && split->suits(rows) ? &*split : nullptr;
 }
 
@@ -120,17 +109,31 @@ std::shared_ptr<const PackedLayer> pack_layer(Call& call, const WeightsInPlace& 
 LentMatrices matrices_of(const PackedLayer& layer, const Placement& placement) {
   LentMatrices lent{.is_paired = layer.inputs().front().is_interleaved};
   for (RecordMatrices matrices : layer.all()) {
-    matrices.is_interleaved = false;  // The borrower takes the columns as they lie.
+    // The borrower takes the columns as they lie.
+    const bool is_paired = std::exchange(matrices.is_interleaved, false);
     const PackedState form{.shape = {matrices.experts, matrices.columns, matrices.depth},
                            .precision = layer.spec.precision,
                            .placement = placement};
-    lent.states.push_back(std::make_shared<PackedOnDevice>(form, std::move(matrices)));
+    const auto state = std::make_shared<PackedOnDevice>(form, std::move(matrices));
+    state->is_paired = is_paired;
+    lent.states.push_back(state);
   }
   return lent;
 }
 
+std::shared_ptr<const PackedState> half_of(const Checker& check, const PackedState& paired,
+                                           int parity) {
+  check.require(paired.placement.is_cuda() && PackedOnDevice::of(paired).is_paired &&
+                    (parity == 0 || parity == 1),
+                "only a paired gate and up have a half 0 and a half 1");
+  const auto half = std::make_shared<PackedOnDevice>(paired, PackedOnDevice::of(paired).matrices);
+  half->shape[1] /= 2;
+  half->rows = {parity, 2};
+  return half;
+}
+
 int64_t bytes_of(const PackedState& weights) {
-  return PackedOnDevice::of(weights).store->device_bytes();
+  return PackedOnDevice::of(weights).matrices.store->device_bytes();
 }
 
 int64_t bytes_of(const PackedLayer& layer) {
@@ -139,7 +142,7 @@ int64_t bytes_of(const PackedLayer& layer) {
 
 CacheCounts cache_counts(Call& call, const PackedState& weights) {
   Queue queue(call);
-  return PackedOnDevice::of(weights).store->cache->counts(queue);
+  return PackedOnDevice::of(weights).matrices.store->cache->counts(queue);
 }
 
 CacheCounts cache_counts(Call& call, const PackedLayer& layer) {

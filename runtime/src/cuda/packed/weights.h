@@ -9,6 +9,25 @@
 
 namespace halmoe::internal::cuda {
 
+/// Every `step`th row, from `first` on.
+struct RowChoice {
+  int64_t first = 0, step = 1;
+};
+
+struct PackedOnDevice : PackedState {
+  PackedOnDevice(const PackedState& form, RecordMatrices matrices)
+      : PackedState(form), matrices(std::move(matrices)) {}
+
+  static const PackedOnDevice& of(const PackedState& state) {
+    return static_cast<const PackedOnDevice&>(state);
+  }
+
+  RecordMatrices matrices;
+  std::optional<DepthSplit> split;
+  bool is_paired = false;  ///< Whether its rows are a gate's and an up's in turn.
+  RowChoice rows;          ///< Only `unpack` takes weights that have just some of their rows.
+};
+
 /// Those of packed weights, or else a copy that is packed for this call.
 RecordMatrices records_of(Queue& queue, const WeightSet& weights);
 

@@ -10,6 +10,13 @@ DType widened_operand_type(const Queue& queue, int64_t rows, int64_t experts, DT
   return operand_type(queue, rows, experts, narrowest == DType::f32 ? DType::f32 : DType::bf16, {});
 }
 
+void widen(const Queue& queue, const RecordMatrices& weights, Buffer<3> records,
+           const Matrix& column_factors, const Stack& out) {
+  queue.launch(kernels::cuda_widen_records(weights.packing, out.first.dtype), records,
+               column_factors.buffer(), weights.is_interleaved ? weights.columns / 2 : 0,
+               out.buffer());
+}
+
 Stack widen(Queue& queue, const RecordMatrices& weights, Range steps, DType dtype) {
   const int64_t depth =
       std::min(steps.end * kRecordDepth, weights.depth) - steps.begin * kRecordDepth;
@@ -19,9 +26,7 @@ Stack widen(Queue& queue, const RecordMatrices& weights, Range steps, DType dtyp
   if (!out.empty()) {
     Pages records = weights.store->pages.part(weights.words_of(steps));
     if (weights.store->cache) records = fetch_all(queue, records);
-    queue.launch(kernels::cuda_widen_records(weights.packing, dtype), weights.records_in(records),
-                 weights.column_factors.buffer(), weights.is_interleaved ? weights.columns / 2 : 0,
-                 out.buffer());
+    widen(queue, weights, weights.records_in(records), weights.column_factors, out);
   }
   return out.with(out.first.column_block({0, depth}));
 }

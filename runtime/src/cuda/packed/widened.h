@@ -10,6 +10,10 @@ namespace halmoe::internal::cuda {
 /// they could overflow on the way.
 DType widened_operand_type(const Queue& queue, int64_t rows, int64_t experts, DType narrowest);
 
+/// `out` has whole steps of `records`, which are some of those of `weights`, on the device.
+void widen(const Queue& queue, const RecordMatrices& weights, Buffer<3> records,
+           const Matrix& column_factors, const Stack& out);
+
 /// Whole steps of the depth of every expert, in the workspace, with rows in their source's order.
 /// In float32 they are exact.
 Stack widen(Queue& queue, const RecordMatrices& weights, Range steps, DType dtype);
