@@ -108,6 +108,10 @@ set(activation SOURCE cuda/cuda_elementwise.cpp KEYS "DType type" "int wide"
                VARIANTS f32,0 f16,0 f16,1 bf16,0 bf16,1)
 halmoe_kernel(activate_rows CUDA ${activation})
 halmoe_kernel(activate_rows_backward CUDA ${activation})
+halmoe_kernel(activate_pairs CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType type"
+              VARIANTS f32 bf16)
+halmoe_kernel(activate_and_part_pairs CUDA SOURCE cuda/cuda_elementwise.cpp KEYS "DType type"
+              VARIANTS f32 bf16)
 
 halmoe_kernel(route CUDA SOURCE route.cpp)
 halmoe_kernel(route_by_warp CUDA SOURCE route.cpp)
@@ -171,6 +175,9 @@ list(FILTER tiled_gated_products INCLUDE REGEX ",bf16,.*,(none|apart)")
 halmoe_kernel(tiled_saving_matmul ${tiled} "int transposed" "layouts::cuda::Gate gate"
               VARIANTS ${tiled_gated_products})
 halmoe_kernel(tiled_wgrad ${tiled} "DType to" VARIANTS ${tiled_wgrads})
+foreach(kernel narrow_rows add_low_rank factor_gradient)
+  halmoe_kernel(${kernel}_by_mma CUDA SOURCE cuda/cuda_low_rank.cpp KEYS "DType type" VARIANTS bf16)
+endforeach()
 
 # Packed weights on CUDA: layouts/records.h has the table of packings.
 set(packings_of_blocks q8_0 q4_0 mxfp4 q4_k q5_k q6_k q4_1 q5_0 q5_1 q2_k q3_k iq4_nl iq4_xs

@@ -71,6 +71,44 @@ class ActivateRows : public Activating<ActivateRows> {
   }
 };
 
+/// For wide rows in which the gate and the up take turns. If it `parts` them, two more outputs get
+/// the gate and the up.
+template <bool parts>
+class ActivatePairs : public Generator<ActivatePairs<parts>> {
+ public:
+  DTypeParam type{"type"};
+  GeneratorInput<Buffer<void, 2>> pairs{"pairs"};  // Each is one integer, so that loads are dense.
+  GeneratorInput<int> kind{"kind"};
+  GeneratorInput<float> alpha{"alpha"}, limit{"limit"};
+  GeneratorOutput<Buffer<>>* out = nullptr;
+
+  void configure() {
+    const Type stored = storage_type(type);
+    pairs.set_type(UInt(2 * stored.bits()));
+    out = this->template add_output<Buffer<>>("out", std::vector(parts ? 3 : 1, stored), 2);
+  }
+
+  void generate() {
+    const Var column("column");
+    const Var row("row");
+    const int bits = 8 * size_of(type);
+    const auto half = [&](int which) {
+      return reinterpret(storage_type(type), cast(UInt(bits), pairs(column, row) >> which * bits));
+    };
+    const Expr gate = half(0);
+    const Expr up = half(1);
+    const Expr hidden = algorithms::narrow(
+        type, algorithms::gated_activation(algorithms::widen(type, gate),
+                                           algorithms::widen(type, up), {kind, alpha, limit}));
+    Func stored("stored");
+    stored(column, row) = parts ? Tuple(hidden, gate, up) : Tuple(hidden);
+    *out = stored;
+    require_dense_rows(pairs, stored.output_buffers().front());
+    schedules::cuda::activate(stored, kind, lanes_of(type, true));
+    schedules::cuda::finish(this->get_pipeline());
+  }
+};
+
 class ActivateRowsBackward : public Activating<ActivateRowsBackward> {
  public:
   Input<Buffer<void, 2>> grad{"grad"};
@@ -111,4 +149,6 @@ class ActivateRowsBackward : public Activating<ActivateRowsBackward> {
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::ConvertBox, convert_box)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::ActivateRows, activate_rows)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ActivatePairs<false>, activate_pairs)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ActivatePairs<true>, activate_and_part_pairs)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::ActivateRowsBackward, activate_rows_backward)

@@ -48,9 +48,7 @@ struct BackwardArguments {
         weights(op.tensor("weights", batch[2])),
         saved(op.tensor("pre_activations", batch[3])),
         grad(op.tensor("grad", batch[4])) {
-    const auto at = [&](std::size_t field) {
-      return field < outs.size() ? optional_output(op, outs[field]) : std::nullopt;
-    };
+    const auto at = [&](std::size_t field) { return optional_output(op, outs, field); };
     out = {at(0), at(1), at(2), at(3), at(4), at(5), at(6)};
   }
 };
@@ -66,11 +64,14 @@ void differentiate_layer(const nb::tuple& layer_arguments, const nb::tuple& batc
   });
 }
 
-void differentiate_experts(const Experts& experts, const nb::tuple& batch, const nb::tuple& outs) {
+/// `outs` are the gradients of x and of the routing weights.
+void differentiate_experts(const Experts& experts, const nb::tuple& batch, const nb::tuple& outs,
+                           const nb::tuple& factors, const nb::tuple& of_factors) {
   Operation op("moe_backward");
   const BackwardArguments given(op, batch, outs);
+  const internal::AdaptedExperts layer{experts, adapters_of(op, factors, of_factors)};
   op.run_on_device([&](Context& c) {
-    moe_backward(c, given.x, given.ids, given.weights, experts, given.saved, given.grad, given.out);
+    layer.backward(c, given.x, given.ids, given.weights, given.saved, given.grad, given.out);
   });
 }
 

@@ -36,12 +36,13 @@ Experts pack_experts(const nb::tuple& layer_arguments, const nb::tuple& placemen
 }
 
 nb::object run_packed(const Experts& experts, const nb::tuple& batch_arguments,
-                      nb::handle pre_activations) {
+                      nb::handle pre_activations, const nb::tuple& factors) {
   Operation op("Experts");
   const BatchArguments batch(op, batch_arguments);
   const ForwardOptions options{batch.addend, optional_output(op, pre_activations)};
+  const internal::AdaptedExperts layer{experts, adapters_of(op, factors, nb::tuple())};
   op.run_on_device([&](Context& c) {
-    experts(c, batch.x, batch.expert_ids, batch.weights, batch.out.view, options);
+    layer.forward(c, batch.x, batch.expert_ids, batch.weights, batch.out.view, options);
   });
   return batch.out.array;
 }
@@ -59,7 +60,7 @@ const Bindings kBindings([](nb::module_& module) {
   define<&run_in_place>(module, "moe");
   nb::class_<Experts>(module, "Experts")
       .def_static("pack", &pack_experts)
-      .def("run", &run_packed, nb::arg(), nb::arg().none())
+      .def("run", &run_packed, nb::arg(), nb::arg().none(), nb::arg() = nb::tuple())
       .def("num_experts", &Experts::num_experts)
       .def("model_width", &Experts::model_width)
       .def("expert_width", &Experts::expert_width)

@@ -3,6 +3,7 @@
 
 #include "python/src/fresh_memory.h"
 #include "python/src/operation.h"
+#include "runtime/src/ops/adapted_experts.h"
 
 namespace halmoe::python {
 
@@ -10,6 +11,11 @@ namespace halmoe::python {
 inline std::optional<Tensor> optional_output(Operation& op, nb::handle array) {
   if (array.is_none()) return std::nullopt;
   return with_huge_pages(op.output(array, {}, {}, {}).view);
+}
+
+inline std::optional<Tensor> optional_output(Operation& op, const nb::tuple& arrays,
+                                             std::size_t position) {
+  return position < arrays.size() ? optional_output(op, arrays[position]) : std::nullopt;
 }
 
 /// From (gating, activation, alpha, limit), which follow the five tensors.
@@ -63,5 +69,18 @@ struct BatchArguments {
     }
   }
 };
+
+/// From a and b of gate_up, up and down, and from their gradients. Any may be None, and the last
+/// ones may be left out.
+inline internal::Adapters adapters_of(Operation& op, const nb::tuple& factors,
+                                      const nb::tuple& gradients) {
+  const auto adapter = [&](const char* name, std::size_t a) -> std::optional<internal::Adapter> {
+    if (a + 1 >= factors.size() || factors[a].is_none()) return std::nullopt;
+    return internal::Adapter{op.tensor(name, factors[a]), op.tensor(name, factors[a + 1]),
+                             optional_output(op, gradients, a),
+                             optional_output(op, gradients, a + 1)};
+  };
+  return {adapter("gate_up_lora", 0), adapter("up_lora", 2), adapter("down_lora", 4)};
+}
 
 }  // namespace halmoe::python

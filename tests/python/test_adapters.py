@@ -121,13 +121,21 @@ def test_an_adapter_takes_a_gguf_file_for_its_base(tmp_path):
     assert logit_error(from_pretrained(tmp_path / "adapter"), expected) < 1e-4
 
 
-@pytest.mark.parametrize("targets", [["q_proj"], r".*language_model.*\.q_proj"])
-def test_an_adapter_moves_between_the_multimodal_and_the_text_class(targets, tmp_path):
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"target_modules": ["q_proj"]},
+        {"target_modules": r".*language_model.*\.q_proj"},
+        {"target_modules": r".*language_model.*\.(q|gate|up|down)_proj|lm_head"},
+        {"alpha_pattern": {r"language_model\..*q_proj": 64}},
+    ],
+)
+def test_an_adapter_moves_between_the_multimodal_and_the_text_class(settings, tmp_path):
     whole, text = tmp_path / "whole", tmp_path / "text"
     multimodal_model("qwen3_5_moe").save_pretrained(whole)
     transformers.AutoModelForCausalLM.from_pretrained(whole).save_pretrained(text)
     eager = transformers.AutoModelForImageTextToText.from_pretrained(whole)
-    expected = adapted(eager, target_modules=targets)
+    expected = adapted(eager, **settings)
     expected.save_pretrained(tmp_path / "adapter")
     loaded = peft.PeftModel.from_pretrained(from_pretrained(whole), tmp_path / "adapter")
     assert logit_error(loaded, expected) < 1e-4
@@ -136,11 +144,10 @@ def test_an_adapter_moves_between_the_multimodal_and_the_text_class(targets, tmp
     expected.save_pretrained(tmp_path / "adapter")
     on_text = from_pretrained(tmp_path / "adapter")
     assert logit_error(on_text, expected) < 1e-4
-    if targets == ["q_proj"]:
-        on_text.save_pretrained(tmp_path / "of_text")
-        for base, adapter in ((text, "adapter"), (whole, "of_text")):
-            loaded = peft.PeftModel.from_pretrained(from_pretrained(base), tmp_path / adapter)
-            assert logit_error(loaded, expected) < 1e-4
+    on_text.save_pretrained(tmp_path / "of_text")
+    for base, adapter in ((text, "adapter"), (whole, "of_text")):
+        loaded = peft.PeftModel.from_pretrained(from_pretrained(base), tmp_path / adapter)
+        assert logit_error(loaded, expected) < 1e-4
 
 
 def test_trainer_runs_qlora_with_checkpointing(tmp_path):

@@ -61,30 +61,6 @@ def test_results_and_gradients(kind, how, device):
         assert relative_error(ours.cpu(), theirs.cpu().double()) < 1e-5
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("is_apart", [False, True])
-def test_a_gate_and_an_up_that_packing_has_paired(is_apart, device):
-    """A card pairs their rows, also under a cache. On the CPU the test does that itself."""
-    both, down = (drawn(E, *shape, device=device).detach() for shape in ((2 * H, D), (D, H)))
-    weights = dict(zip(("gate_up", "up"), both.chunk(1 + is_apart, 1), strict=False))
-    layer = weights | {"down": down, "gate_up_bias": drawn(E, 2 * H, device=device).detach()}
-    loras = {
-        f"{name}_lora": (drawn(E, R, D, device=device), drawn(E, w.shape[1], R, device=device))
-        for name, w in weights.items()
-    }
-    experts = ht.Experts(**layer, cache_slots=2 if device == "cuda" else None)
-    if device == "cpu":
-        paired = halmoe.PackedWeights(torch.stack(both.chunk(2, 1), 2).flatten(1, 2))
-        experts._layer |= dict.fromkeys(weights, paired) | {"is_paired": True}
-    assert experts._layer["is_paired"]
-    x, ids = 5 * drawn(9, D, device=device), torch.randint(-1, E, (9, 2), device=device)
-    batch, leaves = (x, ids, drawn(9, 2, device=device)), [x, *sum(loras.values(), ())]
-    results = experts(*batch, **loras), ht.moe(*batch, **layer, **loras)
-    ours, theirs = ((y, *torch.autograd.grad(y.square().sum(), leaves)) for y in results)
-    for actual, expected in zip(ours, theirs, strict=True):
-        assert relative_error(actual, expected.double()) < 1e-5
-
-
 @pytest.mark.parametrize(
     ("error", "text", "options"),
     [

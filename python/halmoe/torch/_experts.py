@@ -16,10 +16,11 @@ from halmoe.torch._layer import as_batch, keeps_pre_activations, new_pre_activat
 from halmoe.torch._lora import (
     Adapters,
     Lora,
+    checked_adapters,
+    factors_for_a_card,
     is_for_a_card,
     kept_for_adapters,
     run_adapted,
-    with_lent_weights,
     with_packed_weights,
 )
 from halmoe.torch._modes import needs_operators
@@ -32,77 +33,97 @@ from halmoe.torch._operator import (
     spread_gradients,
 )
 
+#: `a` and `b` of each of the `Adapters`, which only a card takes. The dispatcher leaves out the
+#: last ones where they are None.
+_FACTORS = ", ".join(f"Tensor? {name}_{side}=None" for name in Adapters._fields for side in "ab")
 
-@operator("experts")
-def _experts(
-    x: Tensor,
-    weights: Tensor,
-    addend: Tensor | None,
-    ids: Tensor,
-    key: Tensor,
-    projected_width: int,
-    keep: bool,
-) -> tuple[Tensor, Tensor]:
+
+@operator(
+    "experts",
+    "(Tensor x, Tensor weights, Tensor? addend, Tensor ids, Tensor key, SymInt projected_width, "
+    f"bool keep, {_FACTORS}) -> (Tensor, Tensor)",
+)
+def _experts(*arguments: Any) -> tuple[Tensor, Tensor]:
     """The result, and the pre-activations, which have no rows unless `keep`."""
+    x, weights, addend, ids, key, projected_width, keep = arguments[:7]
     kept = new_pre_activations(x, ids, projected_width, keep)
     batch = (x, ids, weights, addend, None)
-    return resolved(key)._packed.run(batch, kept if keep else None), kept
+    return resolved(key)._packed.run(batch, kept if keep else None, arguments[7:]), kept
 
 
 @fake(_experts)
 def _(x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
-    _, _, ids, _, projected_width, keep = others
+    _, _, ids, _, projected_width, keep, *_ = others
     return x.new_empty(x.shape), new_pre_activations(x, ids, projected_width, keep)
 
 
-@operator("experts_backward")
-def _experts_backward(
-    x: Tensor,
-    weights: Tensor,
-    ids: Tensor,
-    key: Tensor,
-    kept: Tensor,
-    grad: Tensor,
-    is_wanted: list[bool],
-) -> list[Tensor]:
+def _new_gradients(arguments: tuple[Any, ...]) -> Gradients:
+    """Of `x`, `weights` and the factors. A factor's is in the layout that the kernels write."""
+    is_wanted, *factors = arguments[6:]
+    gradients = list(new_gradients(arguments[:2], is_wanted[:2]))
+    for position, (factor, wanted) in enumerate(zip(factors, is_wanted[2:], strict=False)):
+        if not wanted:
+            gradients.append(None)
+        elif position % 2 == 0:
+            gradients.append(factor.new_empty(factor.shape))
+        else:
+            gradients.append(factor.new_empty(factor.mT.shape).mT)
+    return tuple(gradients)
+
+
+@operator(
+    "experts_backward",
+    "(Tensor x, Tensor weights, Tensor ids, Tensor key, Tensor kept, Tensor grad, "
+    f"bool[] is_wanted, {_FACTORS}) -> Tensor[]",
+)
+def _experts_backward(*arguments: Any) -> list[Tensor]:
+    (x, weights, ids, key, kept, grad), factors = arguments[:6], arguments[7:]
     if kept.shape[0] != ids.numel():
         # The forward pass saw no need of a gradient: vmap hid it, or it was traced under no_grad.
-        kept = _experts(x, weights, None, ids, key, kept.shape[1], True)[1]
-    gradients = new_gradients((x, weights), is_wanted)
-    _native.experts_backward(resolved(key)._packed, (x, ids, weights, kept, grad), gradients)
+        kept = _experts(x, weights, None, ids, key, kept.shape[1], True, *factors)[1]
+    gradients, batch = _new_gradients(arguments), (x, ids, weights, kept, grad)
+    _native.experts_backward(resolved(key)._packed, batch, gradients[:2], factors, gradients[2:])
     return [gradient for gradient in gradients if gradient is not None]
 
 
 @fake(_experts_backward)
 def _(*arguments: Any) -> list[Tensor]:
-    gradients = new_gradients(arguments[:2], arguments[-1])
-    return [gradient for gradient in gradients if gradient is not None]
+    return [gradient for gradient in _new_gradients(arguments) if gradient is not None]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, weights, _, ids, key, *_ = inputs
-    ctx.save_for_backward(x, weights, ids, key, output[1])
+    x, weights, _, ids, key, _, _, *factors = inputs
+    ctx.save_for_backward(x, weights, ids, key, output[1], *factors)
     ctx.mark_non_differentiable(output[1])
 
 
 def _backward(ctx: Any, grad: Tensor) -> Gradients:
-    *is_wanted, wants_addend = ctx.needs_input_grad[:3]
-    gradients = _experts_backward(*ctx.saved_tensors, grad, is_wanted) if any(is_wanted) else []
-    return *spread_gradients(gradients, is_wanted), grad if wants_addend else None
+    saved, needs = ctx.saved_tensors, ctx.needs_input_grad
+    factors = saved[5:]
+    is_wanted = [*needs[:2], *needs[7 : 7 + len(factors)]]
+    gradients = _experts_backward(*saved[:5], grad, is_wanted, *factors) if any(is_wanted) else []
+    of_x, of_weights, *of_factors = spread_gradients(gradients, is_wanted)
+    return of_x, of_weights, grad if needs[2] else None, *[None] * 4, *of_factors
 
 
 differentiate(_experts, _save, _backward)
 
 
 def run_experts(
-    packed: halmoe.Experts, x: Tensor, ids: Tensor, weights: Tensor, addend: Tensor | None = None
+    packed: halmoe.Experts,
+    x: Tensor,
+    ids: Tensor,
+    weights: Tensor,
+    addend: Tensor | None = None,
+    factors: tuple[Tensor | None, ...] = (),
 ) -> Tensor:
     """Through the operator if PyTorch has to see the call."""
-    if not needs_operators(x, ids, weights, addend):
-        return packed._packed.run((x, ids, weights, addend, None), None)
+    if not needs_operators(x, ids, weights, addend, *factors):
+        return packed._packed.run((x, ids, weights, addend, None), None, factors)
     rows, ids, weights, addend = as_batch("Experts", x, ids, weights, addend)
-    keep = keeps_pre_activations(rows, weights)
-    out = _experts(rows, weights, addend, ids, key_of(packed, x), packed._projected_width, keep)[0]
+    keep = keeps_pre_activations(rows, weights, *factors)
+    key, width = key_of(packed, x), packed._projected_width
+    out = _experts(rows, weights, addend, ids, key, width, keep, *factors)[0]
     return out.view_as(x) if x.dim() > 2 else out
 
 
@@ -112,19 +133,22 @@ class Experts(halmoe.Experts):
     Its own weights and biases are frozen. Autocast changes the type of `x`, and so of the result.
     """
 
-    __slots__ = ("_layer",)
+    __slots__ = ("_layer", "_shapes")
 
     def __init__(self, gate_up: Weights, down: Weights, **options: Any) -> None:
         """The arguments are those of `halmoe.Experts`."""
         layer: dict[str, Any] = {"gate_up": gate_up, "down": down} | options
         if is_for_a_card(layer):
             super().__init__(**layer)
-            layer = with_lent_weights(layer, self)
+            count, model, hidden = self.num_experts, self.model_width, self.expert_width
+            inputs = ("gate_up",) if layer.get("up") is None else ("gate_up", "up")
+            shape = (count, self._projected_width // len(inputs), model)
+            self._shapes = dict.fromkeys(inputs, shape) | {"down": (count, model, hidden)}
         else:
             with contextlib.suppress(TypeError, ValueError):  # `Experts` names the argument.
                 layer = with_packed_weights(layer)
             super().__init__(**layer)
-        self._layer: Any = kept_for_adapters(layer)
+            self._layer = kept_for_adapters(layer)
 
     def __call__(  # type: ignore[override]
         self,
@@ -144,6 +168,9 @@ class Experts(halmoe.Experts):
         addend = as_optional_tensor("Experts", "addend", addend)
         if gate_up_lora is None and up_lora is None and down_lora is None:
             return run_experts(self, x, ids, weights, addend)
-        batch = as_batch("Experts", x, ids, weights, addend)
         adapters = Adapters(gate_up_lora, up_lora, down_lora)
+        if self.device != "cpu":
+            factors = factors_for_a_card(checked_adapters("Experts", adapters, self._shapes), x)
+            return run_experts(self, x, ids, weights, addend, factors)
+        batch = as_batch("Experts", x, ids, weights, addend)
         return run_adapted("Experts", self._layer, adapters, *batch).view_as(x)

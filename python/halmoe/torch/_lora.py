@@ -1,12 +1,12 @@
 """The expert layer with low-rank adapters, which never meet their weights as whole matrices.
 
-The fused layer has no place where a term could join between its steps. So each product is a
+Packed experts on a card take them in the layer's own two calls. Elsewhere each product is a
 `linear` with ids, which sorts the rows and runs the same grouped matmuls.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from halmoe._layer import Experts
 from halmoe._linear import PackedWeights
 from halmoe._placement import device_index
 from halmoe.torch._arguments import as_tensor
@@ -52,18 +51,6 @@ def is_for_a_card(layer: dict[str, Any]) -> bool:
     return str(getattr(layer["gate_up"], "device", "")).startswith("cuda")
 
 
-def with_lent_weights(layer: dict[str, Any], experts: Experts) -> dict[str, Any]:
-    """The arguments that made `experts` on a card, with its own matrices for their weights.
-
-    A card packs a layer whole, to give it one cache, and to pair the rows of gate and up. The
-    matrix that has both then stands for each.
-    """
-    lent, is_paired = experts._packed.lend_weights()
-    *inputs, down = (PackedWeights(w, batch_invariant=experts.batch_invariant) for w in lent)
-    up = None if layer.get("up") is None else inputs[-1]
-    return layer | {"gate_up": inputs[0], "up": up, "down": down, "is_paired": is_paired}
-
-
 def with_packed_weights(layer: dict[str, Any]) -> dict[str, Any]:
     """`Experts`' arguments, with each weight packed by itself. `Experts` then shares them."""
     given = {name: layer[name] for name in Adapters._fields if layer.get(name) is not None}
@@ -78,48 +65,64 @@ def with_packed_weights(layer: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def kept_for_adapters(layer: dict[str, Any]) -> dict[str, Any] | None:
-    """What `run_adapted` takes, from `Experts`' arguments. None unless all weights are packed."""
-    paired = {"is_paired": True} if layer.get("is_paired") else {}
-    layer = (
-        {key: layer.get(key, default) for key, default in _DEFAULTS.items()}
-        | paired
-        | {name: layer.get(name) for name in Adapters._fields}
-    )
-    if not all(isinstance(layer[name], PackedWeights | None) for name in Adapters._fields):
-        return None
+def kept_for_adapters(layer: dict[str, Any]) -> dict[str, Any]:
+    """What `run_adapted` takes, from `Experts`' arguments. Its biases are copies, on the host."""
+    layer = {key: layer.get(key, default) for key, default in _DEFAULTS.items()} | {
+        name: layer.get(name) for name in Adapters._fields
+    }
     for name in ("gate_up_bias", "down_bias"):
         if (bias := layer[name]) is not None:
             bias = bias.detach() if isinstance(bias, Tensor) else torch.tensor(np.float32(bias))
-            layer[name] = bias.to(layer["down"].device, copy=True)
+            layer[name] = bias.to("cpu", copy=True)
     return layer
 
 
-def _checked(operation: str, name: str, lora: Any, layer: dict[str, Any], x: Tensor) -> Lora | None:
-    weights = layer[name]
-    if lora is None:
-        return None
-    if weights is None:
+def _checked(operation: str, name: str, lora: Any, shape: Sequence[int] | None) -> Lora:
+    if shape is None:
         raise ValueError(f"{operation}: {name}_lora needs {name}")
     if not isinstance(lora, tuple | list) or len(lora) != 2:
         raise TypeError(f"{operation}: {name}_lora must be a pair of tensors, (a, b)")
     a, b = (as_tensor(operation, f"{name}_lora[{i}]", factor) for i, factor in enumerate(lora))
-    is_list = not hasattr(weights, "shape")
-    experts, rows, columns = (len(weights), *weights[0].shape) if is_list else weights.shape
-    if name != "down" and layer.get("is_paired") and layer["up"] is not None:
-        rows //= 2
+    experts, rows, columns = shape
     rank = a.shape[1] if a.dim() == 3 else -1
     if a.shape != (experts, rank, columns) or b.shape != (experts, rows, rank):
         raise ValueError(
             f"{operation}: {name}_lora has the shapes {list(a.shape)} and {list(b.shape)}, but "
             f"must be [E, r, K] = [{experts}, r, {columns}] and [E, N, r] = [{experts}, {rows}, r]"
         )
-    return (a.to(x.dtype), b.to(x.dtype)) if x.is_cuda else (a, b)  # Tensor cores need one type.
+    return a, b
 
 
-def _paired(rows: Tensor) -> Tensor:
-    """The halves of the second axis, in turns."""
-    return rows.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
+def checked_adapters(operation: str, adapters: Adapters, shapes: dict[str, Any]) -> dict[str, Lora]:
+    """Those that are given, by the names of their weights, which have these shapes."""
+    return {
+        name: _checked(operation, name, lora, shapes.get(name))
+        for name, lora in zip(Adapters._fields, adapters, strict=True)
+        if lora is not None
+    }
+
+
+def _shape_of(weights: Any) -> Sequence[int]:
+    return weights.shape if hasattr(weights, "shape") else (len(weights), *weights[0].shape)
+
+
+def factors_for_a_card(loras: Mapping[str, Lora], x: Tensor) -> tuple[Tensor | None, ...]:
+    """`a` and `b` of each adapter, in the form that the kernels read, so that both passes share it.
+
+    That has the rank outermost in `b` too.
+    """
+
+    def dense(factor: Tensor) -> Tensor:
+        dtype = x.dtype if x.dtype == torch.bfloat16 else factor.dtype
+        return factor.to(dtype, memory_format=torch.contiguous_format).contiguous()
+
+    factors: list[Tensor | None] = []
+    for name in Adapters._fields:
+        if (lora := loras.get(name)) and lora[0].shape[1] > 0:
+            factors += dense(lora[0]), dense(lora[1].mT).mT
+        else:
+            factors += None, None
+    return tuple(factors)
 
 
 def _activate(gate: Tensor, up: Tensor | None, layer: dict[str, Any]) -> Tensor:
@@ -148,34 +151,18 @@ def run_adapted(
         raise ValueError(
             f"{operation}: weights must have the shape of expert_ids, and addend that of x"
         )
-    loras = {
-        name: _checked(operation, name, lora, layer, x)
-        for name, lora in zip(Adapters._fields, adapters, strict=True)
-    }
-
-    def adapted(name: str, rows: Tensor, product: Tensor) -> Tensor:
-        if (lora := loras[name]) is None:
-            return product
-        return product.add_(linear(linear(rows, lora[0], ids), lora[1], ids))
-
-    def frozen(name: str, rows: Tensor, bias: Tensor | None) -> Tensor:
-        return linear(rows, layer[name], ids, bias=bias, precision=layer["precision"])
+    shapes = {name: _shape_of(layer[name]) for name in Adapters._fields if layer[name] is not None}
+    loras = checked_adapters(operation, adapters, shapes)
 
     def project(name: str, rows: Tensor, bias: Tensor | None) -> Tensor:
-        return adapted(name, rows, frozen(name, rows, bias))
+        product = linear(rows, layer[name], ids, bias=bias, precision=layer["precision"])
+        if (lora := loras.get(name)) is None:
+            return product
+        a, b = (factor.to(x.dtype) if x.is_cuda else factor for factor in lora)  # For tensor cores.
+        return product.add_(linear(linear(rows, a, ids), b, ids))
 
     bias, up = layer["gate_up_bias"], None
-    if layer.get("is_paired"):
-        if layer["up"] is None and (both := loras["gate_up"]) is not None:
-            loras["gate_up"] = both[0], _paired(both[1])
-        pairs = frozen("gate_up", x, None if bias is None else _paired(bias))
-        if layer["up"] is None:
-            gate, up = adapted("gate_up", x, pairs).unflatten(-1, (-1, 2)).unbind(-1)
-        else:
-            # Copies, because each adapter's term is added in place.
-            gate, up = (half.clone() for half in pairs.unflatten(-1, (-1, 2)).unbind(-1))
-            gate, up = adapted("gate_up", x, gate), adapted("up", x, up)
-    elif layer["up"] is not None:
+    if layer["up"] is not None:
         biases = (None, None) if bias is None else bias.chunk(2, -1)
         gate, up = project("gate_up", x, biases[0]), project("up", x, biases[1])
     else:

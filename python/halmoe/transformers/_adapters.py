@@ -8,55 +8,20 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch.nn.modules.module import register_module_module_registration_hook
 
-import halmoe
 from halmoe._types import WrittenFormat
 from halmoe.torch._lora import Lora
-from halmoe.transformers._conversion import format_of, matrices_of, nearest_written, widened
 from halmoe.transformers._errors import refusal
-from halmoe.transformers._frozen import PackedDense, widen
+from halmoe.transformers._frozen import PackedDense, is_packed, widen
 from halmoe.transformers._linear import PackedLinear
+from halmoe.transformers._merging import merged_experts, merged_weight
 from halmoe.transformers._packed_experts import PackedExperts
-
-
-def _by_weight(experts: Any, name: str, lora: Lora) -> dict[str, Lora]:
-    """The adapter of a module's parameter, for each of the layer's weights that hold its rows."""
-    a, b = lora
-    if name == "down_proj" or experts._halmoe_layer["up"] is None:
-        return {"down" if name == "down_proj" else "gate_up": lora}
-    is_interleaved = experts._halmoe_options["gating"] == "interleaved"
-    gate, up = b.unflatten(1, (-1, 2)).unbind(2) if is_interleaved else b.chunk(2, 1)
-    return {"gate_up": (a, gate), "up": (a, up)}
-
-
-def _merged(weight: Any, deltas: Iterator[Tensor], asked: WrittenFormat | None) -> Any:
-    """`weight` plus a delta for each of its matrices, in the same form."""
-    matrices, results = matrices_of(weight), []
-    own = format_of(weight)
-    format = nearest_written(asked or own, matrices[0].shape[-1])
-    if format is not None:
-        message = f"halmoe: merging rounds the weights, from {own or 'floats'} to {format}"
-        warnings.warn(message, stacklevel=1)
-    for matrix, delta in zip(matrices, deltas, strict=True):
-        values = widened(matrix, torch.float32) + delta.float().cpu()
-        if not values.isfinite().all():
-            raise ValueError("halmoe: the merged weights would not be finite")
-        dtype = matrix.dtype if isinstance(matrix, Tensor) else torch.float32
-        results.append(values.to(dtype) if format is None else halmoe.quantize(values, format))
-    is_matrix = not isinstance(weight, list) and len(weight.shape) == 2
-    result = results[0] if is_matrix else results
-    if not isinstance(weight, halmoe.PackedWeights):
-        return result
-    return halmoe.PackedWeights(
-        result, precision=weight.precision, batch_invariant=weight.batch_invariant
-    )
+from halmoe.transformers._targets import with_own_targets
 
 
 class _Merging:
@@ -72,8 +37,10 @@ class _Merging:
 
 
 class _OnExperts(_Merging):
-    def _lora(self: Any, names: list[str]) -> Lora:
+    def _loras(self: Any, names: list[str]) -> dict[str, Lora]:
         """Several adapters are one of a higher rank."""
+        if not names:
+            return {}
         count = self.num_experts
         a = [
             self.lora_A[name].weight.unflatten(0, (count, -1)) * self.scaling[name]
@@ -81,36 +48,45 @@ class _OnExperts(_Merging):
         ]
         # PEFT has the expert as the last axis of B.
         b = [self.lora_B[name].weight.unflatten(1, (-1, count)).permute(2, 0, 1) for name in names]
-        return (a[0], b[0].contiguous()) if len(names) == 1 else (torch.cat(a, 1), torch.cat(b, 2))
+        lora = (a[0], b[0]) if len(names) == 1 else (torch.cat(a, 1), torch.cat(b, 2))
+        return {"down" if self.parameter_name == "down_proj" else "gate_up": lora}
 
     @contextlib.contextmanager
     def _activate_lora(self: Any, active_adapters: list[str]) -> Iterator[None]:
         experts = self.get_base_layer()
         outer = experts._halmoe_loras
-        if names := [name for name in active_adapters if name in self.lora_A]:
-            own = _by_weight(experts, self.parameter_name, self._lora(names))
-            experts._halmoe_loras = outer | own
+        names = [name for name in active_adapters if name in self.lora_A]
+        experts._halmoe_loras = outer | self._loras(names)
         try:
             yield
         finally:
             experts._halmoe_loras = outer
 
+    def _nested(self: Any) -> list[Any]:
+        """PEFT wraps the experts once for each parameter. This wrapper, and those within it."""
+        return [module for module in self.modules() if isinstance(module, _OnExperts)]
+
     @torch.no_grad()
     def merge(self: Any, safe_merge: bool = False, adapter_names: list[str] | None = None) -> None:
-        if not (names := self._unmerged_adapters(adapter_names)):
+        """Of the nested wrappers too, because a card packs a layer whole."""
+        names = {wrapper: wrapper._unmerged_adapters(adapter_names) for wrapper in self._nested()}
+        loras = {k: v for wrapper, own in names.items() for k, v in wrapper._loras(own).items()}
+        if not loras:
             return
-        experts, merged = self.get_base_layer(), {}
-        layer = experts._halmoe_layer
-        for part, (a, b) in _by_weight(experts, self.parameter_name, self._lora(names)).items():
-            format = self._halmoe_formats.get("down" if part == "down" else "gate_up")
-            merged[part] = _merged(layer[part], map(torch.mm, b.float(), a.float()), format)
-        experts.replace_weights(merged)
-        self._halmoe_unmerged = self._halmoe_unmerged or {part: layer[part] for part in merged}
-        self.merged_adapters += names
+        experts, innermost = self.get_base_layer(), self._nested()[-1]
+        original, merged_names = innermost._halmoe_unmerged or (experts._halmoe_packed, [])
+        experts._halmoe_packed = merged_experts(experts, loras, self._halmoe_formats)
+        for wrapper, own in names.items():
+            wrapper.merged_adapters += own
+            merged_names.append(wrapper.merged_adapters)
+        innermost._halmoe_unmerged = original, merged_names
 
     def unmerge(self: Any) -> None:
-        self.get_base_layer().replace_weights(self._halmoe_unmerged or {})
-        self._halmoe_unmerged, self.merged_adapters = None, []
+        if (innermost := self._nested()[-1])._halmoe_unmerged:
+            self.get_base_layer()._halmoe_packed, merged_names = innermost._halmoe_unmerged
+            innermost._halmoe_unmerged = None
+            for names in merged_names:
+                names.clear()
 
 
 class _OnLinear(_Merging):
@@ -124,7 +100,7 @@ class _OnLinear(_Merging):
         delta = torch.stack([self.get_delta_weight(name).float() for name in names]).sum(0)
         delta = delta if linear._halmoe_order is None else delta[:, linear._halmoe_order]
         weight = linear._halmoe_packed
-        linear._halmoe_packed = _merged(weight, iter([delta]), self._halmoe_formats.get("dense"))
+        linear._halmoe_packed = merged_weight(weight, [delta], self._halmoe_formats.get("dense"))
         linear.untie()
         if self._halmoe_unmerged is None:
             self._halmoe_unmerged = [weight]  # A list, which `nn.Module` does not register.
@@ -137,6 +113,14 @@ class _OnLinear(_Merging):
         else:
             (linear._halmoe_packed,), self.merged_adapters = self._halmoe_unmerged, []
         self._halmoe_unmerged = None
+
+
+class _OnModel:
+    def inject_adapter(
+        self: Any, model: Any, adapter_name: str, *others: Any, **options: Any
+    ) -> Any:
+        with with_own_targets(self.peft_config[adapter_name], model):
+            return super().inject_adapter(model, adapter_name, *others, **options)  # type: ignore[misc]
 
 
 @functools.cache
@@ -158,9 +142,12 @@ def _adapt(wrapper: Any, module: Any) -> None:
 
 
 def _meet_wrapper(wrapper: Any, name: str, module: Any) -> None:
-    """PEFT's wrappers hold the module that they adapt under these two names."""
+    """PEFT's wrappers hold the module that they adapt under these three names."""
     if name == "base_layer":
         _adapt(wrapper, module)
+    elif name == "model" and type(wrapper).__module__ == "peft.tuners.lora.model":
+        if any(map(is_packed, module.modules())):
+            wrapper.__class__ = _subclass(_OnModel, wrapper.__class__)
     elif name == "original_module" and module is not None:
         if any(isinstance(part, PackedExperts) for part in module.modules()):
             raise refusal("the experts cannot be among an adapter's modules_to_save")

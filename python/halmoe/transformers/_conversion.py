@@ -71,7 +71,7 @@ def nbytes_of(weight: Stack) -> int:
 
 def matrices_of(weight: Any) -> list[Weight]:
     """Those of a stack, or the one that it is. Packed weights are unpacked."""
-    weight = weight.unpack() if isinstance(weight, halmoe.PackedWeights) else weight
+    weight = weight.unpack() if hasattr(weight, "unpack") else weight
     if isinstance(weight, list):
         return weight
     return [weight] if len(weight.shape) == 2 else [weight[e] for e in range(weight.shape[0])]

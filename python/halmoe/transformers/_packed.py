@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from halmoe.torch._arguments import autocast
 from halmoe.torch._experts import run_experts
-from halmoe.torch._lora import Adapters, run_adapted
+from halmoe.torch._lora import Adapters, factors_for_a_card, run_adapted
 from halmoe.torch._modes import needs_operators
 from halmoe.transformers._in_place import ExpertsInPlace
 from halmoe.transformers._offload import run_on_host
@@ -33,24 +34,35 @@ def _run_through_operators(packed: Any, x: Tensor, ids: Tensor, weights: Tensor)
     return run_experts(packed, x, ids, weights)
 
 
-def _run_with_adapters(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    """The experts may be on the host, for a model that is on a device."""
-    packed, loras = experts._halmoe_packed, {}
-    x, like = autocast(x), x
-    for name, (a, b) in experts._halmoe_loras.items():
-        loras[name] = a.to(packed.device, x.dtype), b.to(packed.device, x.dtype)
-    x, ids, weights = (tensor.to(packed.device) for tensor in (x, ids, weights))
-    return run_adapted("experts", packed.layer, Adapters(**loras), x, ids, weights, None).to(like)
+def _run_adapted_on_card(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    packed, rows, loras = experts._halmoe_packed, autocast(x), experts._halmoe_loras
+    if "gate_up" in loras and experts._halmoe_options["gating"] != packed.layer["gating"]:
+        # The layer has gate and up apart, but takes one adapter for both.
+        (a, gate), (_, up) = map(experts.by_weight(loras).get, ("gate_up", "up"))
+        loras = loras | {"gate_up": (a, torch.cat([gate, up], 1))}
+    factors = factors_for_a_card(loras, rows)
+    return run_experts(packed, rows, ids, weights, None, factors).to(x.dtype)
+
+
+def _run_adapted_on_host(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+    """The rest of the model may be on a device."""
+    rows, loras = autocast(x).cpu(), {}
+    for name, (a, b) in experts.by_weight(experts._halmoe_loras).items():
+        loras[name] = a.to(rows), b.to(rows).contiguous()
+    layer, adapters = experts._halmoe_layer, Adapters(**loras)
+    return run_adapted("experts", layer, adapters, rows, ids.cpu(), weights.cpu(), None).to(x)
 
 
 def run_packed(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     packed, count = experts._halmoe_packed, experts._halmoe_count
-    if experts._halmoe_loras:
-        return _run_with_adapters(experts, x, without_sentinels(ids, count), weights)
     if packed.device != "cpu":
         # On a device the layer skips sentinels itself, unless it is asked to check its ids.
-        is_checked = os.environ.get("HALMOE_CHECK") == "1"
-        return run_experts(packed, x, without_sentinels(ids, count) if is_checked else ids, weights)
+        ids = without_sentinels(ids, count) if os.environ.get("HALMOE_CHECK") == "1" else ids
+        if experts._halmoe_loras:
+            return _run_adapted_on_card(experts, x, ids, weights)
+        return run_experts(packed, x, ids, weights)
+    if experts._halmoe_loras:
+        return _run_adapted_on_host(experts, x, without_sentinels(ids, count), weights)
     if needs_operators(x, ids, weights):
         return _run_through_operators(packed, x, without_sentinels(ids, count), weights)
     # Sentinels are rare, and masking them would add two operations to each layer of each decoding

@@ -18,7 +18,7 @@ from halmoe.transformers._placeholder import placeholder
 class PackedExperts(PackedModule):
     """Widening the experts would take most of a machine's memory, so what needs that is refused."""
 
-    #: The adapters that PEFT's wrappers have made active, by the weight that each is on.
+    #: The adapters that PEFT's wrappers have made active, on "gate_up" and on "down".
     _halmoe_loras: Mapping[str, Lora] = {}
 
     @property
@@ -31,8 +31,14 @@ class PackedExperts(PackedModule):
         """PEFT puts an adapter on this tensor's device."""
         return self._like
 
-    def replace_weights(self, weights: dict[str, Any]) -> None:
-        self._halmoe_packed = self._halmoe_packed.with_weights(weights)
+    def by_weight(self, loras: Mapping[str, Lora]) -> dict[str, Lora]:
+        """The adapters of the module's parameters, for the layer's weights that hold their rows."""
+        if "gate_up" not in loras or self._halmoe_layer["up"] is None:
+            return dict(loras)
+        a, b = loras["gate_up"]
+        is_interleaved = self._halmoe_options["gating"] == "interleaved"
+        gate, up = b.unflatten(1, (-1, 2)).unbind(2) if is_interleaved else b.chunk(2, 1)
+        return {**loras, "gate_up": (a, gate), "up": (a, up)}
 
     def _refuse_reading(self) -> NoReturn:
         raise refusal("the experts' cannot be read or changed")
@@ -54,7 +60,8 @@ class PackedExperts(PackedModule):
         """PEFT looks for `target_parameters` without `recurse`, so that has placeholders."""
         yield from super().named_parameters(prefix, recurse, remove_duplicate)
         if not recurse and not prefix:
-            yield from ((name, getattr(self, name)) for name in self._halmoe_shapes)
+            hidden = (name for name in self._halmoe_shapes if name not in self._parameters)
+            yield from ((name, getattr(self, name)) for name in hidden)
 
     def requires_grad_(self, requires_grad: bool = True) -> PackedExperts:
         if requires_grad:

@@ -4,13 +4,45 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
+from torch import Tensor
+
 import halmoe
-from halmoe.torch._lora import (
-    is_for_a_card,
-    kept_for_adapters,
-    with_lent_weights,
-    with_packed_weights,
-)
+from halmoe._unpack import origin_of, unpack
+from halmoe.torch._lora import Adapters, is_for_a_card, kept_for_adapters, with_packed_weights
+
+
+class WeightOnCard:
+    """One of those that made a layer on a card.
+
+    A card packs a layer whole, to give it one cache, and may pair the rows of gate and up.
+    """
+
+    def __init__(self, matrix: Any, given: Any, *parities: int | None) -> None:
+        self._matrix, self._origin, self._parities = matrix, origin_of(given), parities
+
+    def unpack(self) -> Any:
+        parts: Any = [unpack(self._matrix, self._origin, parity) for parity in self._parities]
+        first, *others = parts
+        if not others:
+            return first
+        if isinstance(first, Tensor):
+            return torch.cat(parts, 1)
+        planes = zip(*((part.data, part.scales, part.zeros) for part in parts), strict=True)
+        codes, scales, zeros = (None if pair[0] is None else torch.cat(pair, 1) for pair in planes)
+        return first._from_planes(
+            first.format, codes, scales, zeros, first.global_scale, first.scale_block
+        )
+
+
+def _weights_on_card(experts: halmoe.Experts, layer: dict[str, Any]) -> dict[str, WeightOnCard]:
+    matrices, is_paired = experts._packed.lend_weights()
+    names = [name for name in Adapters._fields if layer.get(name) is not None]
+    parities: dict[str, tuple[int, ...]] = {}
+    if is_paired:
+        parities = {"gate_up": (0,), "up": (1,)} if "up" in names else {"gate_up": (0, 1)}
+    places = {"gate_up": matrices[0], "up": matrices[-2], "down": matrices[-1]}
+    return {n: WeightOnCard(places[n], layer[n], *parities.get(n, [None])) for n in names}
 
 
 class PackedLayer(halmoe.Experts):
@@ -19,11 +51,15 @@ class PackedLayer(halmoe.Experts):
     def __init__(self, **arguments: Any) -> None:
         if is_for_a_card(arguments):
             super().__init__(**arguments)
-            arguments = with_lent_weights(arguments, self)
+            arguments |= _weights_on_card(self, arguments)
         else:
             arguments = with_packed_weights(arguments)
             super().__init__(**arguments)
-        self.layer: Any = kept_for_adapters(arguments)
+        self.layer = kept_for_adapters(arguments)
 
     def with_weights(self, weights: dict[str, Any]) -> PackedLayer:
-        return PackedLayer(**self.layer | weights, batch_invariant=self.batch_invariant)
+        """On a card, all the weights must be given, on the host."""
+        placement = {"device": self.device, "cache_slots": self.cache_slots}
+        return PackedLayer(
+            **self.layer | weights, **placement, batch_invariant=self.batch_invariant
+        )

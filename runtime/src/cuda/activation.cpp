@@ -1,5 +1,7 @@
 #include "runtime/src/cuda/activation.h"
 
+#include "kernels/cuda_activate_and_part_pairs.h"
+#include "kernels/cuda_activate_pairs.h"
 #include "kernels/cuda_activate_rows.h"
 #include "kernels/cuda_activate_rows_backward.h"
 
@@ -40,13 +42,41 @@ Matrix activate(Queue& queue, const LayerSpec& spec, const GateAndUp& rows) {
   return out;
 }
 
+Matrix activate_pairs(Queue& queue, const LayerSpec& spec, const Matrix& pairs,
+                      const std::optional<Matrix>& apart) {
+  const GateAndUp halves = GateAndUp::of(apart.value_or(pairs), Gating::concat);
+  if (pairs.dtype == DType::f16 || halves.gate.dtype != pairs.dtype || !is_wide(pairs) ||
+      !is_wide(halves.gate)) {
+    const GateAndUp rows = GateAndUp::of(pairs, Gating::interleaved);
+    if (apart) copy_gate_and_up(queue, rows, *apart, Gating::concat);
+    return activate(queue, spec, rows);
+  }
+  const Matrix out = scratch_matrix(queue, pairs.dtype, pairs.rows, spec.expert_width);
+  Buffer as_integers(pairs.data, pairs.dtype == DType::f32 ? DType::u64 : DType::u32,
+                     {{pairs.columns / 2}, {pairs.rows, pairs.row_stride / 2}});
+  const auto launch = [&](auto kernel_for, auto&&... more_outputs) {
+    queue.launch(kernel_for(pairs.dtype), as_integers, static_cast<int>(spec.activation),
+                 spec.alpha, spec.limit, out.buffer(), more_outputs...);
+  };
+  if (apart) {
+    launch(kernels::cuda_activate_and_part_pairs, halves.gate.buffer(), halves.up.buffer());
+  } else {
+    launch(kernels::cuda_activate_pairs);
+  }
+  return out;
+}
+
 ActivationGradients activate_backward(Queue& queue, const LayerSpec& spec, const Matrix& projected,
                                       const Matrix& grad, const Matrix& weights,
                                       const Wanted& wanted) {
+  // On one row, stores would wait for each other.
+  constexpr int64_t kUnwantedStride = 64;
   const auto rows_if = [&](bool is_wanted, int64_t columns) {
-    Matrix rows = scratch_matrix(queue, projected.dtype, is_wanted ? projected.rows : 1, columns);
+    if (is_wanted) return scratch_matrix(queue, projected.dtype, projected.rows, columns);
+    Matrix rows = scratch_matrix(queue, projected.dtype,
+                                 projected.rows + (columns / kUnwantedStride), kUnwantedStride);
     rows.rows = projected.rows;
-    rows.row_stride = is_wanted ? columns : 0;
+    rows.columns = columns;
     return rows;
   };
   const ActivationGradients out{rows_if(wanted.of_projected, projected.columns),

@@ -27,7 +27,11 @@ void copy_gate_and_up(const Queue& queue, const GateAndUp& rows, const Matrix& p
 /// Rows of the same dtype, in the workspace.
 Matrix activate(Queue& queue, const LayerSpec& spec, const GateAndUp& rows);
 
-/// In the workspace. Those that are not wanted share one row.
+/// The same for rows in which the gate and the up take turns. `apart` gets them side by side.
+Matrix activate_pairs(Queue& queue, const LayerSpec& spec, const Matrix& pairs,
+                      const std::optional<Matrix>& apart);
+
+/// In the workspace. The rows of those that are not wanted overlap.
 struct ActivationGradients {
   Matrix of_projected;
   Matrix hidden,

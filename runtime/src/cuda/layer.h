@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "runtime/src/core/arguments/adapters.h"
 #include "runtime/src/core/arguments/layer_batch.h"
 #include "runtime/src/cuda/multiplier.h"
 #include "runtime/src/cuda/rows.h"
@@ -44,6 +45,7 @@ struct BackwardWeights {
   DType type;  ///< The `operand_type`.
   /// By an input matrix, or by kDown.
   std::function<TransposedProduct(int)> product;
+  Adapters adapters;  ///< Never with a `type` of float16.
 };
 
 /// These run a batch that is checked but for the values of its ids.

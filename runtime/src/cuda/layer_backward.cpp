@@ -1,5 +1,6 @@
 #include "runtime/src/core/arguments/assignments.h"
 #include "runtime/src/cuda/activation.h"
+#include "runtime/src/cuda/adapter.h"
 #include "runtime/src/cuda/fit.h"
 #include "runtime/src/cuda/layer.h"
 
@@ -22,20 +23,31 @@ class Backward {
         grad_(as_dense(queue, Matrix::of(batch.grad), type_)) {}
 
   void run() {
-    const bool needs_projected = out_.x || out_.gate_up || out_.up || out_.gate_up_bias;
+    const Adapters& adapters = layer_.adapters;
+    const bool needs_projected =
+        out_.x || out_.gate_up || out_.up || out_.gate_up_bias || adapters.gate_up || adapters.up;
+    const bool needs_weighted = out_.down || adapters.down;
     if (out_.down_bias) multiplier_.sum_rows(grouped_grad(), weights_, Matrix::of(*out_.down_bias));
-    if (!needs_projected && !out_.weights && !out_.down) return;
+    if (!needs_projected && !out_.weights && !needs_weighted) return;
     const Matrix saved = Matrix::of(batch_.pre_activations);
     const Matrix of_hidden = needs_projected || out_.weights
                                  ? layer_.product(BackwardWeights::kDown)(
                                        multiplier_, grad_, top_k_, between(saved.dtype))
                                  : unused_rows(between(saved.dtype));
-    const ActivationGradients rows = activate_backward(
-        queue_, spec_, as_dtype(queue_, saved, of_hidden.dtype), of_hidden, weights_,
-        {needs_projected, out_.weights.has_value(), out_.down.has_value()});
+    std::optional<AdapterBackward> on_down;
+    if (adapters.down) on_down.emplace(multiplier_, *adapters.down, grad_, top_k_);
+    if (on_down && (needs_projected || out_.weights)) on_down->add_to_input_gradient(of_hidden);
+    const ActivationGradients rows =
+        activate_backward(queue_, spec_, as_dtype(queue_, saved, of_hidden.dtype), of_hidden,
+                          weights_, {needs_projected, out_.weights.has_value(), needs_weighted});
     if (out_.weights) write_routing_weights(rows.hidden, of_hidden, *out_.weights);
     if (out_.down) write_down(operand(rows.weighted_hidden), Stack::of(*out_.down));
+    if (on_down) on_down->write_gradients(rows.weighted_hidden, 1);
     if (!needs_projected) return;
+    for (const auto& [adapter, columns] : on_inputs(adapters)) {
+      on_inputs_.emplace_back(multiplier_, adapter, rows.of_projected.column_block(columns), 1)
+          .write_gradients(Matrix::of(batch_.x), top_k_);
+    }
     const Operand of_projected = operand(rows.of_projected);
     if (out_.gate_up || out_.up || out_.gate_up_bias) write_gate_up(of_projected);
     if (out_.x) write_x(of_projected, Matrix::of(*out_.x));
@@ -114,6 +126,9 @@ class Backward {
           multiplier_, columns_of_part(layer_.input_matrices, of_projected.rows, part), 1,
           between(out.dtype));
       const bool is_last = part == layer_.input_matrices - 1;
+      if (is_last) {
+        for (const AdapterBackward& each : on_inputs_) each.add_to_input_gradient(routed.rows);
+      }
       const Matrix sum =
           is_last ? out : scratch_matrix(queue_, routed.rows.dtype, out.rows, out.columns);
       combine(queue_, routed, sum);
@@ -132,6 +147,7 @@ class Backward {
   DType type_;
   Multiplier multiplier_;
   Matrix grad_;
+  std::vector<AdapterBackward> on_inputs_;
 };
 
 }  // namespace
@@ -156,6 +172,9 @@ void moe_backward(Queue& queue, const BackwardWeights& layer, const BackwardBatc
   }
   if (element_count(batch.expert_ids.shape()) == 0 || spec.experts == 0 || spec.model_width == 0) {
     const MoeGradients& out = batch.out;
+    for (const auto& adapter : {layer.adapters.gate_up, layer.adapters.up, layer.adapters.down}) {
+      if (adapter) fill_with_zeros(queue, {adapter->of_a, adapter->of_b});
+    }
     return fill_with_zeros(queue, {out.x, out.weights, out.gate_up, out.down, out.up,
                                    out.gate_up_bias, out.down_bias});
   }

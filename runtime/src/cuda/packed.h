@@ -4,6 +4,7 @@
 #pragma once
 
 #include "halmoe/unpack.h"
+#include "runtime/src/core/arguments/adapters.h"
 #include "runtime/src/core/arguments/layer_batch.h"
 #include "runtime/src/core/arguments/linear_arguments.h"
 
@@ -45,9 +46,10 @@ LentMatrices matrices_of(const PackedLayer& layer, const Placement& placement);
 std::shared_ptr<const PackedState> half_of(const Checker& check, const PackedState& paired,
                                            int parity);
 
-void moe(Call& call, const PackedLayer& layer, const Batch& batch);
+void moe(Call& call, const PackedLayer& layer, const Batch& batch, const Adapters& adapters);
 /// `batch.out` holds at most `x` and `weights`.
-void moe_backward(Call& call, const PackedLayer& layer, const BackwardBatch& batch);
+void moe_backward(Call& call, const PackedLayer& layer, const BackwardBatch& batch,
+                  const Adapters& adapters);
 
 /// For a layer of which at least one weight is quantised or packed. All are on the call's device.
 void moe_on_frozen(Call& call, const WeightsInPlace& layer, const Batch& batch);

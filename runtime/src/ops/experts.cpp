@@ -1,5 +1,6 @@
 #include "runtime/src/core/arguments/placement.h"
 #include "runtime/src/cpu/layer/forward.h"
+#include "runtime/src/ops/adapted_experts.h"
 #include "runtime/src/ops/experts_state.h"
 #include "runtime/src/ops/lent_weights.h"
 
@@ -37,13 +38,21 @@ Experts::Experts(Context& context, const Weights& gate_up, const Weights& down,
 void Experts::operator()(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
                          const ConstTensor& weights, const Tensor& out,
                          const ForwardOptions& options) const {
-  const Checker check = kCheck.on(device());
-  Call call(context, check);
-  if (state_->on_host) state_->on_host->check_suits(call);
+  AdaptedExperts{*this}.forward(context, x, expert_ids, weights, out, options);
+}
+
+void AdaptedExperts::forward(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
+                             const ConstTensor& weights, const Tensor& out,
+                             const ForwardOptions& options) const {
   const Batch batch{x, expert_ids, weights, options.addend, out, options.pre_activations};
-  check_batch(check, state_->spec, batch);
-  if (!state_->on_host) return cuda::moe(call, *state_->on_device, batch);
-  cpu::forward(call, state_->on_host->operands(), batch);
+  const auto& layer = *Access::state(experts);
+  const Checker check = kCheck.on(experts.device());
+  Call call(context, check);
+  if (layer.on_host) layer.on_host->check_suits(call);
+  check_batch(check, layer.spec, batch);
+  check_adapters(check, layer.spec, adapters);
+  if (!layer.on_host) return cuda::moe(call, *layer.on_device, batch, adapters);
+  cpu::forward(call, layer.on_host->operands(), batch);
 }
 
 int64_t Experts::num_experts() const {

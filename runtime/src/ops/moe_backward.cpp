@@ -2,6 +2,7 @@
 #include "runtime/src/core/arguments/gradient_outputs.h"
 #include "runtime/src/cpu/layer/backward.h"
 #include "runtime/src/cuda/layer.h"
+#include "runtime/src/ops/adapted_experts.h"
 #include "runtime/src/ops/experts_state.h"
 
 namespace halmoe {
@@ -12,8 +13,8 @@ using namespace internal;
 constexpr Checker kCheck = Checker("moe_backward").tiled();
 
 /// `check_apart(name, gradient)` throws if a gradient overlaps the layer's weights.
-void check_batch(const Checker& check, const LayerSpec& spec, int input_matrices,
-                 const BackwardBatch& batch, const auto& check_apart) {
+void check_backward_batch(const Checker& check, const LayerSpec& spec, int input_matrices,
+                          const BackwardBatch& batch, const auto& check_apart) {
   const MoeGradients& out = batch.out;
   check_tokens(check, spec, batch.x, batch.expert_ids, batch.weights);
   check_pre_activations(check, spec, batch.expert_ids, batch.pre_activations);
@@ -59,7 +60,7 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
   check.require(!out.down_bias || options.down_bias,
                 "out.down_bias is given, but down_bias is not");
   const BackwardBatch batch{x, expert_ids, weights, pre_activations, grad, out};
-  check_batch(
+  check_backward_batch(
       check, layer.spec(), layer.input_matrices(), batch,
       [&](Name name, const ConstTensor& gradient) { layer.check_apart(check, name, gradient); });
   Call call(context, check);
@@ -74,14 +75,21 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
                   const ConstTensor& weights, const Experts& experts,
                   const ConstTensor& pre_activations, const ConstTensor& grad,
                   const MoeGradients& out) {
+  AdaptedExperts{experts}.backward(context, x, expert_ids, weights, pre_activations, grad, out);
+}
+
+void AdaptedExperts::backward(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
+                              const ConstTensor& weights, const ConstTensor& pre_activations,
+                              const ConstTensor& grad, const MoeGradients& out) const {
   kCheck.require(!out.gate_up && !out.up && !out.down && !out.gate_up_bias && !out.down_bias,
                  "an Experts is frozen, so out may hold only x and weights");
+  const BackwardBatch batch{x, expert_ids, weights, pre_activations, grad, out};
   const auto& layer = *Access::state(experts);
   const Checker check = kCheck.on(experts.device());
-  const BackwardBatch batch{x, expert_ids, weights, pre_activations, grad, out};
-  check_batch(check, layer.spec, 1, batch, [](Name, const ConstTensor&) {});
+  check_backward_batch(check, layer.spec, 1, batch, [](Name, const ConstTensor&) {});
+  check_adapters(check, layer.spec, adapters);
   Call call(context, check);
-  if (!layer.on_host) return cuda::moe_backward(call, *layer.on_device, batch);
+  if (!layer.on_host) return cuda::moe_backward(call, *layer.on_device, batch, adapters);
   layer.on_host->check_suits(call);
   cpu::backward(call, layer.on_host->operands(), batch);
 }

@@ -7,35 +7,16 @@ from typing import Any
 
 from halmoe.transformers._loading.files import Files, locate
 from halmoe.transformers._loading.stored import some_of
+from halmoe.transformers._targets import has_two_classes, rename_targets, renamings
 
 _PREFIX = "base_model.model."
-#: A multimodal class keeps the text model one level deeper than a causal language model does.
-_INTO_TEXT_MODEL = r"^model\.(?=layers\.|embed_tokens|norm)", "model.language_model."
-_OUT_OF_TEXT_MODEL = r"^model\.language_model\.", "model."
-
-
-def _renamings(model: Any) -> tuple[tuple[str, str], tuple[str, str]]:
-    """From the other class's names to this model's, and back."""
-    is_multimodal = hasattr(getattr(model, "model", None), "language_model")
-    pair = _INTO_TEXT_MODEL, _OUT_OF_TEXT_MODEL
-    return pair if is_multimodal else pair[::-1]
 
 
 def accept_adapters_of_either_class(model: Any) -> None:
     """`PeftModel.from_pretrained` renames an adapter's keys by this table."""
-    if model.config.get_text_config().model_type.endswith("_text"):
+    if has_two_classes(model):
         own = getattr(model, "_checkpoint_conversion_mapping", {})
-        model._checkpoint_conversion_mapping = dict([_renamings(model)[0]]) | own
-
-
-def _renamed_targets(targets: Any, model: Any) -> Any:
-    to_ours, to_theirs = _renamings(model)
-    if not isinstance(targets, str):
-        return targets and {re.sub(*to_ours, target) for target in targets}
-    names = [name for name, _ in model.named_modules()]
-    if any(re.fullmatch(targets, name) for name in names):
-        return targets
-    return {name for name in names if re.fullmatch(targets, re.sub(*to_theirs, name))} or targets
+        model._checkpoint_conversion_mapping = dict([renamings(model)[0]]) | own
 
 
 def base_model_of(adapter_config: dict[str, Any]) -> str:
@@ -62,12 +43,9 @@ def load_adapter(model: Any, files: Files, name: str) -> None:
     import peft
 
     config = peft.PeftConfig.from_pretrained(files.name, **files.hub_options)
-    for key in ("target_modules", "target_parameters", "modules_to_save"):
-        if targets := getattr(config, key, None):
-            renamed = _renamed_targets(targets, model)
-            setattr(config, key, list(renamed) if isinstance(targets, list) else renamed)
+    rename_targets(config, model)
     stored = peft.load_peft_weights(files.name, device="cpu", **files.hub_options)
-    to_ours = _renamings(model)[0]
+    to_ours = renamings(model)[0]
     weights = {
         re.sub(*to_ours, key.removeprefix(_PREFIX)): weight.clone()
         for key, weight in stored.items()

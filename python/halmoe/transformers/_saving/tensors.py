@@ -42,8 +42,6 @@ def _frozen_weights(module: Any) -> list[Any]:
 
 def check_module(module: Any) -> None:
     for weight in _frozen_weights(module):
-        if str(getattr(weight, "device", "cpu")) != "cpu":
-            raise ValueError("weights that are packed on a device cannot be unpacked")
         if (format := format_of(weight)) not in _FORMATS:
             raise ValueError(f"no published safetensors layout holds {format}")
         if format is not None and getattr(module, "_halmoe_order", None) is not None:
@@ -54,7 +52,7 @@ def _unpacked(weight: Any) -> Any:
     """A tensor, or codes with scales for each row."""
     if isinstance(weight, Tensor):
         return weight
-    packed = weight if isinstance(weight, halmoe.PackedWeights) else halmoe.PackedWeights(weight)
+    packed = weight if hasattr(weight, "unpack") else halmoe.PackedWeights(weight)
     values = packed.unpack()
     if isinstance(values, Tensor) and format_of(weight) is not None:
         raise ValueError("its width or its groups are no multiple of 32, so it is held as floats")
@@ -121,7 +119,9 @@ class Writer:
         weight = _unpacked(module._halmoe_packed)
         if isinstance(weight, Tensor):
             order = module._halmoe_order
-            state = self.renamed({key: weight if order is None else weight[:, order.argsort()]})
+            state = self.renamed(
+                {key: weight if order is None else weight[:, order.argsort().cpu()]}
+            )
             self.schemes |= {key.removesuffix(".weight"): None for key in state}
             return state
         marker = torch.arange(4, device="cpu").view(2, 2)

@@ -36,6 +36,9 @@ class RecordMultiplier {
   /// Writes the rows of `out` [..., N].
   void product(const RecordProduct& product, const ConstTensor& out);
 
+  /// For rows that have ids.
+  Groups& groups() { return groups_.value(); }  // NOLINT(bugprone-unchecked-optional-access)
+
  private:
   [[nodiscard]] bool uses_tensor_cores() const { return type_ != DType::f32; }
   [[nodiscard]] int height() const;

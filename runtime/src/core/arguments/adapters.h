@@ -1,0 +1,20 @@
+// Where a layer's adapters apply, and their checks.
+#pragma once
+
+#include <vector>
+
+#include "runtime/src/core/adapters.h"
+#include "runtime/src/core/arguments/layer_weights.h"
+
+namespace halmoe::internal {
+
+struct AdapterOnInput {
+  const Adapter& adapter;
+  Range columns;  ///< Of the pre-activations.
+};
+std::vector<AdapterOnInput> on_inputs(const Adapters& adapters);
+
+/// Only a device takes any.
+void check_adapters(const Checker& check, const LayerSpec& spec, const Adapters& adapters);
+
+}  // namespace halmoe::internal

@@ -1,0 +1,144 @@
+#include "runtime/src/cuda/adapter.h"
+
+#include "kernels/cuda_add_low_rank_by_mma.h"
+#include "kernels/cuda_factor_gradient_by_mma.h"
+#include "kernels/cuda_narrow_rows_by_mma.h"
+#include "layouts/low_rank_tiles.h"
+#include "runtime/src/cuda/rows.h"
+
+namespace halmoe::internal::cuda {
+namespace {
+
+using layouts::cuda::kNarrowingTile;
+using layouts::cuda::kTileLanes;
+
+/// `b` in the form of `a`, [E, r, width].
+ConstTensor by_rank(const ConstTensor& b) {
+  const Dims& shape = b.shape();
+  const Dims& strides = b.strides();
+  return {
+      b.data(), b.dtype(), {shape[0], shape[2], shape[1]}, {strides[0], strides[2], strides[1]}};
+}
+
+/// As the products take it.
+Stack factor_of(Multiplier& multiplier, const ConstTensor& by_rank) {
+  Queue& queue = multiplier.groups.queue();
+  const Stack factor = Stack::of(as_dense(queue, by_rank, multiplier.type()));
+  factor.require_addressable(queue.check());
+  return factor;
+}
+
+/// Whether the kernels for narrow rows can take it. The general ones take the rest.
+bool suits_kernels(const auto& operand, DType dtype) {
+  return dtype == DType::bf16 && is_wide(operand);
+}
+
+/// Narrow rows are laid out for those kernels wherever they may run, with zeros past the rank.
+Matrix whole_vectors(Matrix narrow) {
+  narrow.columns = round_up(narrow.columns, kTileLanes);
+  return narrow;
+}
+
+void launch_by_factor(Groups& groups, auto kernel, const Matrix& x, int64_t uses,
+                      const Stack& factor, auto&&... rest) {
+  const Matrix& tiles = groups.tiles(kNarrowingTile.rows, kNarrowingTile.team_rows());
+  groups.queue().launch(kernel, groups.order_buffer(), groups.is_reordered(), uses, tiles.buffer(),
+                        x.buffer(), factor.buffer(), rest...);
+}
+
+/// Row r is factor[e] @ x[r / uses].
+Matrix narrowed(Multiplier& multiplier, const Matrix& x, int64_t uses, const Stack& factor) {
+  Groups& groups = multiplier.groups;
+  Queue& queue = groups.queue();
+  const DType type = multiplier.type();
+  const int64_t rank = factor.first.rows;
+  if (!suits_kernels(factor, type)) {
+    const Matrix rows = multiplier.product({x, uses, factor.transposed()}, type);
+    return type == DType::f32 ? rows
+                              : padded_rows(queue, rows, type, kTileLanes).column_block({0, rank});
+  }
+  const Matrix out = scratch_matrix(queue, type, groups.rows(), round_up(rank, kTileLanes));
+  launch_by_factor(groups, kernels::cuda_narrow_rows_by_mma(DType::bf16),
+                   padded_rows(queue, x, type, kTileLanes), uses, factor, words_of(out));
+  return out.column_block({0, rank});
+}
+
+/// out[r] += narrow[r] @ factor[e]
+void add_widened(Multiplier& multiplier, const Matrix& narrow, const Stack& factor,
+                 const Matrix& out) {
+  Groups& groups = multiplier.groups;
+  if (suits_kernels(factor, multiplier.type()) && suits_kernels(out, out.dtype)) {
+    return launch_by_factor(groups, kernels::cuda_add_low_rank_by_mma(DType::bf16),
+                            whole_vectors(narrow), 1, factor, words_of(out), words_of(out));
+  }
+  const Matrix term = multiplier.product({narrow, 1, factor}, out.dtype);
+  combine(groups.queue(),
+          {.rows = term, .ids = groups.expert_of_row(), .experts = groups.experts(), .addend = out},
+          out);
+}
+
+/// out[e] = transpose(narrow) @ wide[r / uses], over expert e's rows.
+void write_factor_gradient(Multiplier& multiplier, const Matrix& narrow, const Matrix& wide,
+                           int64_t uses, const Stack& out) {
+  Groups& groups = multiplier.groups;
+  const GroupedRows right = groups.grouped(wide, uses);
+  if (multiplier.type() != DType::bf16 || !suits_kernels(wide, wide.dtype) ||
+      !suits_kernels(out, out.first.dtype)) {
+    return multiplier.wgrad(groups.grouped(narrow), right, out);
+  }
+  const GroupedRows left = groups.grouped(whole_vectors(narrow));
+  groups.queue().launch(kernels::cuda_factor_gradient_by_mma(DType::bf16), groups.order_buffer(),
+                        left.uses, right.uses, groups.sorted().ends.row_buffer(), narrow.columns,
+                        left.rows.buffer(), right.rows.buffer(), words_of(out));
+}
+
+}  // namespace
+
+void add_adapter(Multiplier& multiplier, const Adapter& adapter, const Matrix& x, int64_t uses,
+                 const Matrix& out) {
+  const Matrix narrow = narrowed(multiplier, x, uses, factor_of(multiplier, adapter.a));
+  add_widened(multiplier, narrow, factor_of(multiplier, by_rank(adapter.b)), out);
+}
+
+Adapter paired(Queue& queue, const Adapter& adapter, Range columns, int64_t width) {
+  const ConstTensor b = by_rank(adapter.b);
+  const int64_t half = width / 2;
+  const Tensor pairs = scratch_tensor(queue, b.dtype(), {b.shape()[0], b.shape()[1], width});
+  if (columns.size() < width) fill_with_zeros(queue, pairs);
+  if (half > 0) {
+    const Dims shape{b.shape()[0], b.shape()[1], columns.size() / half, half};
+    const Dims& from = b.strides();
+    const Dims& to = pairs.strides();
+    convert(
+        queue, {b.data(), b.dtype(), shape, {from[0], from[1], half * from[2], from[2]}},
+        {static_cast<const std::byte*>(pairs.data()) + columns.begin / half * size_of(b.dtype()),
+         b.dtype(),
+         shape,
+         {to[0], to[1], 1, 2}});
+  }
+  return {adapter.a, by_rank(pairs)};
+}
+
+AdapterBackward::AdapterBackward(Multiplier& multiplier, const Adapter& adapter, const Matrix& grad,
+                                 int64_t uses)
+    : multiplier_(multiplier),
+      adapter_(adapter),
+      a_(factor_of(multiplier, adapter.a)),
+      grad_(grad),
+      grad_uses_(uses),
+      narrow_grad_(narrowed(multiplier, grad, uses, factor_of(multiplier, by_rank(adapter.b)))) {}
+
+void AdapterBackward::add_to_input_gradient(const Matrix& out) const {
+  add_widened(multiplier_, narrow_grad_, a_, out);
+}
+
+void AdapterBackward::write_gradients(const Matrix& x, int64_t uses) const {
+  if (adapter_.of_a)
+    write_factor_gradient(multiplier_, narrow_grad_, x, uses, Stack::of(*adapter_.of_a));
+  if (adapter_.of_b) {
+    write_factor_gradient(multiplier_, narrowed(multiplier_, x, uses, a_), grad_, grad_uses_,
+                          Stack::of(*adapter_.of_b).transposed());
+  }
+}
+
+}  // namespace halmoe::internal::cuda
