@@ -12,6 +12,7 @@ from reference import relative_error
 
 import halmoe
 from halmoe.transformers import from_pretrained, merge_and_unload
+from halmoe.transformers._saving.checkpoint import save_pretrained
 
 EXPERTS = ["experts.gate_up_proj", "experts.down_proj"]
 ON_EXPERTS = {"target_modules": ["q_proj"], "target_parameters": EXPERTS}
@@ -49,6 +50,8 @@ def trained(model):
         ("gptq", {"target_modules": "all-linear"}, True),
         ("fp8 blocks", {"target_modules": SEVEN, "modules_to_save": ["lm_head"]}, False),
         ("int4 rows", {"target_modules": "all-linear"}, True),
+        ("fp8 blocks", {"target_modules": r".*\.(q|gate|up|down)_proj"}, True),
+        ("int4 rows", {"target_modules": r".*\.(w1|w2|w3)"}, True),
         ("granitemoe", ON_EXPERTS | {"target_modules": ["lm_head"]}, True),
         ("mxfp4 of gpt-oss", ON_EXPERTS, True),
         ("gpt-oss", ON_EXPERTS, True),
@@ -113,9 +116,12 @@ def test_merging_rounds_to_the_layers_format_or_to_another(quantize, pack, tmp_p
     assert logit_error(load(tmp_path / "merged"), merged) < 1e-6
 
 
-@pytest.mark.parametrize("has_adapter", [True, False])
-def test_trainer_resumes(has_adapter, tmp_path):
+@pytest.mark.parametrize(
+    ("has_adapter", "shard_size"), [(True, "5GB"), (False, "5GB"), (False, "400KB")]
+)
+def test_trainer_resumes(has_adapter, shard_size, tmp_path, monkeypatch):
     write(tmp_path, "int4 rows")
+    monkeypatch.setitem(save_pretrained.__kwdefaults__, "max_shard_size", shard_size)
 
     def train(checkpoint=None):
         model = load(tmp_path)
@@ -132,6 +138,8 @@ def test_trainer_resumes(has_adapter, tmp_path):
         return model
 
     whole = train()
+    index = tmp_path / "run/checkpoint-2/model.safetensors.index.json"
+    assert index.exists() == (shard_size == "400KB")
     resumed = train(str(tmp_path / "run/checkpoint-2"))
     assert logit_error(resumed, whole) < 1e-4
     assert resumed.get_memory_footprint() == whole.get_memory_footprint()

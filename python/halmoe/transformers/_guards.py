@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -51,6 +52,16 @@ def _load_state_dict(
     return original(model, state_dict, *others, **options)
 
 
+def _state_dict(original: Method, model: Any, *arguments: Any, **options: Any) -> Any:
+    """`Trainer` asks for the keys before it resumes from shards, and offers no hook there.
+
+    Any other caller is refused at once, before it can open a file over an old one.
+    """
+    if sys._getframe(2).f_code.co_name == "load_sharded_checkpoint" and not _has_adapter(model):
+        return dict.fromkeys(resuming.checkpoint_keys(model))
+    return original(model, *arguments, **options)
+
+
 def _get_memory_footprint(original: Method, model: Any, return_buffers: bool = True) -> int:
     packed = {id(m._halmoe_packed): m._halmoe_packed for m in model.modules() if is_packed(m)}
     return original(model, return_buffers) + sum(weights.nbytes for weights in packed.values())
@@ -84,5 +95,5 @@ def guard(model: torch.nn.Module) -> None:
             map(is_packed, module.modules())
         ):
             vars(module)["_halmoe_is_guarded"] = True
-            for own in (_get_memory_footprint, _load_state_dict, _save_pretrained):
+            for own in (_get_memory_footprint, _load_state_dict, _save_pretrained, _state_dict):
                 _override(type(module), own)
