@@ -25,12 +25,6 @@ const ggml_tensor* source_that(bool (*has_property)(const ggml_tensor*), const g
   return found != std::end(node->src) ? *found : nullptr;
 }
 
-/// llama.cpp asks about each weight before it allocates any, with a buffer of no size or use.
-bool is_on_offer(const ggml_tensor* w) {
-  return w->buffer != nullptr && w->buffer->size == 0 &&
-         w->buffer->usage == GGML_BACKEND_BUFFER_USAGE_ANY;
-}
-
 class Backend {
  public:
   static Backend& of(ggml_backend_t backend) { return *static_cast<Backend*>(backend->context); }

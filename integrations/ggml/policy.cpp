@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "ggml-backend.h"
+#include "ggml-backend-impl.h"
 #include "integrations/ggml/faults.h"
 #include "integrations/ggml/host_options.h"
 #include "integrations/ggml/pages.h"
@@ -18,6 +18,8 @@ namespace {
 std::optional<bool> pack_setting;
 std::optional<bool> dense_setting;
 bool host_offloads = true;
+/// A GPU fetches mapped weights at a seventh of the rate of pinned ones, which loses to packing.
+bool gpu_fetches_well = true;
 
 /// The weights that the back end has accepted, of a model that has no context yet.
 class Offer {
@@ -87,14 +89,21 @@ bool any_offloading_gpu(const auto& satisfies) {
 void read_environment() {
   pack_setting = read_switch("HALMOE_GGML_PACK");
   dense_setting = read_switch("HALMOE_GGML_DENSE");
-  host_offloads = offloads_products(command_line());
+  const std::vector<std::string> arguments = command_line();
+  host_offloads = offloads_products(arguments);
+  gpu_fetches_well = !maps_weights(arguments) || caches_experts(arguments);
   offer.clear();
 }
 
 bool prefers_packing() {
   return pack_setting.value_or(!any_offloading_gpu([](ggml_backend_dev_t gpu) {
-    return ggml_backend_dev_type(gpu) == GGML_BACKEND_DEVICE_TYPE_GPU;
+    return gpu_fetches_well && ggml_backend_dev_type(gpu) == GGML_BACKEND_DEVICE_TYPE_GPU;
   }));
+}
+
+bool is_on_offer(const ggml_tensor* w) {
+  return w->buffer != nullptr && w->buffer->size == 0 &&
+         w->buffer->usage == GGML_BACKEND_BUFFER_USAGE_ANY;
 }
 
 void note_offered_weight(const ggml_tensor* w) {

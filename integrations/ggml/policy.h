@@ -9,9 +9,12 @@ namespace halmoe::ggml {
 /// Reads HALMOE_GGML_PACK and HALMOE_GGML_DENSE, and throws if either is not 0 or 1.
 void read_environment();
 
-/// Packed weights cannot be sent to a GPU, so by default a discrete one that takes prompts rules
-/// them out.
+/// Packed weights cannot be sent to a GPU, so by default a discrete one rules them out if it
+/// takes prompts from pinned memory, or caches experts.
 bool prefers_packing();
+
+/// llama.cpp asks about each weight before it allocates any, with a buffer of no size or use.
+bool is_on_offer(const ggml_tensor* w);
 
 /// Counts a weight of the model that is being loaded. The same name never counts twice.
 void note_offered_weight(const ggml_tensor* w);

@@ -36,7 +36,9 @@ bool is_taken_product(const ggml_tensor* node) {
     return false;
   }
   if (w->buffer != nullptr && !can_address(ggml_backend_buffer_get_type(w->buffer))) return false;
-  return is_packable(w) || prefers_packing() || !is_wanted_by_gpu(node);
+  // A weight that was to be packed, but did not fit, is left to the GPU after all.
+  const bool is_placed = w->buffer != nullptr && !is_on_offer(w);
+  return is_packable(w) || (!is_placed && prefers_packing()) || !is_wanted_by_gpu(node);
 }
 
 void run_product(Context& context, const ggml_tensor* product) {

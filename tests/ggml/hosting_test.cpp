@@ -328,6 +328,57 @@ TEST(BesideAGpu, PackingCanBeAskedFor) {
   expect_result_of_plain_layer(model);
 }
 
+TEST(BesideAGpu, MappedWeightsArePacked) {
+  const Library library{{"LLAMA_ARG_LOAD_MODE", "mmap"}};
+  const FakeGpu gpu;
+  Model model(library.device());
+  add_plain_layer(model);
+  ASSERT_EQ(model.compute(), GGML_STATUS_SUCCESS);
+  EXPECT_TRUE(library.has_logged(": 1 fused")) << library.log;
+  EXPECT_TRUE(library.has_logged(" 0.00 MiB in place")) << library.log;
+  expect_result_of_plain_layer(model);
+}
+
+TEST(BesideAGpu, MappedWeightsThatDoNotFitAreLeftToIt) {
+  const Library library{{"LLAMA_ARG_LOAD_MODE", "mmap"}};
+  const FakeGpu gpu;
+  Model model(library.device());
+  ASSERT_TRUE(maps_on_offer(library.device(), "vast", std::int64_t{1} << 50));
+  ggml_tensor* w = model.matrices(kType, kModelWidth, 64, kExperts);
+  EXPECT_TRUE(ggml_backend_dev_supports_op(library.device(), add_product(model, w, 31)));
+  EXPECT_FALSE(ggml_backend_dev_supports_op(library.device(), add_product(model, w, 32)));
+}
+
+TEST(BesideAGpu, ThatCachesExpertsWeightsStayInPlace) {
+  const Library library{{"LLAMA_ARG_LOAD_MODE", "mmap"}, {"LLAMA_ARG_MOE_CACHE_MIB", "4096"}};
+  const FakeGpu gpu;
+  Model model(library.device());
+  EXPECT_TRUE(
+      ggml_backend_buffer_is_host(model.matrices(kType, kModelWidth, 64, kExperts)->buffer));
+}
+
+TEST(BesideAGpu, TheOptionsSayWhetherWeightsAreMapped) {
+  using Words = std::vector<std::string>;
+  for (const Words& words : {Words{"bin/llama-server"},
+                             {"llama-cli", "-lm", "none", "--load_mode", "mmap+mlock"},
+                             {"llama-cli", "--no-mmap", "--mmap", "-m", "a.gguf"},
+                             {"llama-cli", "-dio", "-ndio"},
+                             {"llama-bench", "-mmp", "1", "-dio", "0"}}) {
+    EXPECT_TRUE(ggml::maps_weights(words)) << testing::PrintToString(words);
+  }
+  for (const Words& words : {Words{"llama.cpp/python3"},
+                             {"llama-server", "-lm", "none"},
+                             {"llama-server", "--load-mode", "mlock"},
+                             {"llama-server", "--no-mmap"},
+                             {"llama-server", "--direct-io"},
+                             {"llama-bench", "-mmp", "0"},
+                             {"llama-bench", "-lm", "mmap,none"}}) {
+    EXPECT_FALSE(ggml::maps_weights(words)) << testing::PrintToString(words);
+  }
+  EXPECT_TRUE(ggml::caches_experts(Words{"llama-server", "--moe-cache-mib", "1"}));
+  EXPECT_FALSE(ggml::caches_experts(Words{"llama-server", "--moe-cache-mib", "0"}));
+}
+
 TEST(BesideAGpu, ThatTakesNoPromptsWeightsArePacked) {
   for (const bool is_integrated : {true, false}) {
     const Library library{{"LLAMA_ARG_DEVICE", is_integrated ? "" : "none"}};
