@@ -162,8 +162,11 @@ foreach(type f16 bf16)
       list(APPEND tiled_gated_products ${tile},${type},${form})
     endforeach()
   endforeach()
-  foreach(tile mma wgmma_large)
-    list(APPEND tiled_wgrads ${tile},${type},${type} ${tile},${type},f32)
+  foreach(to ${type} f32)
+    list(APPEND tiled_wgrads mma,${type},${to},0,0)
+    foreach(boxes 0,0 0,1 1,0 1,1)
+      list(APPEND tiled_wgrads wgmma_large,${type},${to},${boxes})
+    endforeach()
   endforeach()
 endforeach()
 set(tiled CUDA SOURCE cuda/cuda_tiled_matmul.cpp KEYS "Tile tile" "DType type")
@@ -171,13 +174,19 @@ halmoe_kernel(tiled_matmul ${tiled} "int transposed" "DType to" VARIANTS ${tiled
 halmoe_kernel(tiled_gated_matmul ${tiled} "int transposed" "layouts::cuda::Gate gate"
               VARIANTS ${tiled_gated_products})
 # Under float16, pre-activations are kept in float32.
-list(FILTER tiled_gated_products INCLUDE REGEX ",bf16,.*,(none|apart)")
+list(FILTER tiled_gated_products INCLUDE REGEX ",bf16,")
 halmoe_kernel(tiled_saving_matmul ${tiled} "int transposed" "layouts::cuda::Gate gate"
               VARIANTS ${tiled_gated_products})
-halmoe_kernel(tiled_wgrad ${tiled} "DType to" VARIANTS ${tiled_wgrads})
 foreach(kernel narrow_rows add_low_rank factor_gradient)
   halmoe_kernel(${kernel}_by_mma CUDA SOURCE cuda/cuda_low_rank.cpp KEYS "DType type" VARIANTS bf16)
 endforeach()
+foreach(tile mma wgmma_small wgmma_large)
+  list(APPEND tiled_backward_products ${tile},bf16,0 ${tile},bf16,1)
+endforeach()
+halmoe_kernel(tiled_activation_backward CUDA SOURCE cuda/cuda_tiled_backward.cpp
+              KEYS "Tile tile" "DType type" "int transposed" VARIANTS ${tiled_backward_products})
+halmoe_kernel(tiled_wgrad CUDA SOURCE cuda/cuda_tiled_wgrad.cpp VARIANTS ${tiled_wgrads}
+              KEYS "Tile tile" "DType type" "DType to" "int x_in_boxes" "int grad_in_boxes")
 
 # Packed weights on CUDA: layouts/records.h has the table of packings.
 set(packings_of_blocks q8_0 q4_0 mxfp4 q4_k q5_k q6_k q4_1 q5_0 q5_1 q2_k q3_k iq4_nl iq4_xs

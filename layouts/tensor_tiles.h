@@ -15,6 +15,9 @@ inline constexpr int kTileLanes = 8;
 /// The depth of one step. That makes 128 bytes, the width that tensor cores read without conflicts.
 inline constexpr int kStepDepth = 64;
 
+/// An epilogue takes this many columns at a time.
+inline constexpr int kChunkColumns = 32;
+
 /// A block's share of the result. Each of its warps has every column of some rows.
 struct TileShape {
   TensorUnit unit;
@@ -30,6 +33,8 @@ struct TileShape {
   [[nodiscard]] constexpr int team_rows() const {
     return unit == TensorUnit::wgmma ? 64 : warp_rows;
   }
+  /// Columns are multiplied in multiples of this, which spares a width such as 2880 its padding.
+  [[nodiscard]] constexpr int column_granule() const { return is_persistent ? 64 : columns; }
 };
 
 /// Positions in kTileShapes.

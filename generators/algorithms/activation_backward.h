@@ -5,25 +5,58 @@
 
 namespace halmoe::algorithms {
 
-/// The derivative of an activation's function of the gate, which is already within its limit.
-inline Expr activation_slope(const Expr& gate, const ActivationParameters& p,
-                             Expr (*sigmoid)(const Expr&)) {
+/// An activation's function of the gate, which is already within its limit, and its derivative.
+struct Curve {
+  Expr value, slope;
+
+  /// Of gate * sigmoid(u), where `s` is that sigmoid, and u changes with the gate at this rate.
+  static Curve through_sigmoid(const Expr& gate, const Expr& s, const Expr& rate) {
+    return {gate * s, s + gate * s * (1.0f - s) * rate};
+  }
+};
+
+inline Expr offset_of_up(const ActivationParameters& p) {
+  return select(is_kind(p.kind, Activation::gpt_oss), 1.0f, 0.0f);
+}
+
+inline Curve activation_curve(const Expr& gate, const ActivationParameters& p,
+                              Expr (*sigmoid)(const Expr&)) {
   using enum Activation;
-  // Of gate * sigmoid(u), where u changes with the gate at this rate.
   const auto through_sigmoid = [&](const Expr& u, const Expr& rate) {
-    const Expr s = sigmoid(u);
-    return s + gate * s * (1.0f - s) * rate;
+    return Curve::through_sigmoid(gate, sigmoid(u), rate).slope;
   };
   const Expr density = 0.39894228f * exponential(-0.5f * gate * gate);
   const Expr twice_u = 1.59576912f * (gate + 0.044715f * gate * gate * gate);
   const Expr twice_u_rate = 1.59576912f * (1.0f + 3 * 0.044715f * gate * gate);
   const Expr positive = at_least(gate, 0.0f);
-  return select(is_kind(p.kind, silu), through_sigmoid(gate, 1.0f),                  //
-                is_kind(p.kind, gelu), normal_cdf(gate) + gate * density,            //
-                is_kind(p.kind, gelu_tanh), through_sigmoid(twice_u, twice_u_rate),  //
-                is_kind(p.kind, relu), select(gate > 0.0f, 1.0f, positive),          //
-                is_kind(p.kind, relu2), 2.0f * positive,                             //
-                through_sigmoid(p.alpha * gate, p.alpha));
+  // The value is the activation with nothing to cut and a factor of 1.
+  return {
+      gated_activation(gate, 1.0f - offset_of_up(p), {p.kind, p.alpha, Float(32).max()}, sigmoid),
+      select(is_kind(p.kind, silu), through_sigmoid(gate, 1.0f),                  //
+             is_kind(p.kind, gelu), normal_cdf(gate) + gate * density,            //
+             is_kind(p.kind, gelu_tanh), through_sigmoid(twice_u, twice_u_rate),  //
+             is_kind(p.kind, relu), select(gate > 0.0f, 1.0f, positive),          //
+             is_kind(p.kind, relu2), 2.0f * positive,                             //
+             through_sigmoid(p.alpha * gate, p.alpha))};
+}
+
+/// Of one element. The routing weight's gradient is the sum of `of_weight` along the row.
+struct ActivationGradients {
+  Expr of_gate, of_up, weighted_hidden, of_weight;
+  Expr hidden;
+};
+
+/// `grad` is the hidden element's gradient before its routing weight.
+inline ActivationGradients activation_gradients(const Expr& gate, const Expr& up, const Expr& grad,
+                                                const Expr& weight, const ActivationParameters& p,
+                                                const std::function<Curve(const Expr&)>& curve_at) {
+  const Curve curve = curve_at(at_most(gate, p.limit));
+  const Expr factor = at_least(at_most(up, p.limit), -p.limit) + offset_of_up(p);
+  const Expr hidden = curve.value * factor;
+  const Expr weighted = weight * grad;
+  return {select(gate > p.limit, 0.0f, weighted * factor * curve.slope),
+          select(abs(up) > p.limit, 0.0f, weighted * curve.value), weight * hidden, grad * hidden,
+          hidden};
 }
 
 struct ActivateBackward {
@@ -45,20 +78,11 @@ inline ActivateBackward activate_backward(const Func& raw_gate, const Func& raw_
                                           Expr (*sigmoid)(const Expr&) = algorithms::sigmoid) {
   ActivateBackward s;
   s.kind = p.kind;
-  const Expr gate = raw_gate(s.column, s.row);
-  const Expr up = raw_up(s.column, s.row);
-  const Expr cut_gate = at_most(gate, p.limit);
-  const Expr offset = select(is_kind(p.kind, Activation::gpt_oss), 1.0f, 0.0f);
-  const Expr factor = at_least(at_most(up, p.limit), -p.limit) + offset;
-  // The activation with nothing to cut and a factor of 1.
-  const Expr curve =
-      gated_activation(cut_gate, 1.0f - offset, {p.kind, p.alpha, Float(32).max()}, sigmoid);
-  const Expr hidden = s.hidden = curve * factor;
-  const Expr weighted = weights(s.row) * grad(s.column, s.row);
-  s.terms(s.column, s.row) = {
-      select(gate > p.limit, 0.0f, weighted * factor * activation_slope(cut_gate, p, sigmoid)),
-      select(abs(up) > p.limit, 0.0f, weighted * curve), weights(s.row) * hidden,
-      grad(s.column, s.row) * hidden};
+  const ActivationGradients terms = activation_gradients(
+      raw_gate(s.column, s.row), raw_up(s.column, s.row), grad(s.column, s.row), weights(s.row), p,
+      [&](const Expr& gate) { return activation_curve(gate, p, sigmoid); });
+  s.hidden = terms.hidden;
+  s.terms(s.column, s.row) = {terms.of_gate, terms.of_up, terms.weighted_hidden, terms.of_weight};
 
   s.along = RDom(0, width, "along");
   s.dot(s.row) = bias_term(s.row);

@@ -31,6 +31,8 @@ struct TiledMatmul {
   layouts::cuda::TileShape shape;
   DType type;
   std::array<bool, 2> is_transposed;  ///< The left and the right.
+  /// Whether each panel of an operand is a box of a buffer, read by `element_or_zero`.
+  std::array<bool, 2> is_in_boxes{};
 
   TiledMatmul(const layouts::cuda::TileShape& shape, DType type, std::array<bool, 2> is_transposed)
       : shape(shape), type(type), is_transposed(is_transposed) {}
@@ -40,8 +42,9 @@ struct TiledMatmul {
   }
 
   /// A piece of work takes `steps`, which are at most `most_steps`. Its rows from `rows` on are
-  /// padding, and are left out in whole teams.
-  void multiply(const Expr& most_steps, const Expr& steps, const Expr& rows) {
+  /// padding, and are left out in whole teams. So are its columns from `columns` on, in granules.
+  void multiply(const Expr& most_steps, const Expr& steps, const Expr& rows,
+                const Expr& columns = Expr()) {
     staged(element, step, work) = undef<uint16_t>();
     stage(0, left, shape.rows);
     stage(1, right, shape.columns);
@@ -49,6 +52,8 @@ struct TiledMatmul {
     term.where(term.y < steps);
     // A mask, because Halide would turn a division into a shorter loop over threads.
     term.where((thread / 32 * shape.warp_rows & -shape.team_rows()) < rows);
+    if (columns.defined() && shape.column_granule() < shape.columns)
+      term.where((across * 8 & -shape.column_granule()) < max(columns, 1));
     const Expr own_column = across * 8 + thread % 4 * 2 + pair;
     const auto factor = [&](int side, const Expr& index) {
       return widen(type, staged(element_of(side, index, term.x), term.y, work));

@@ -39,7 +39,7 @@ struct Rounds {
 
 /// Sorted rows times their experts' weights. The pieces go through a tile's strips of columns
 /// first, so that they share its rows in the cache. Position p of the sorted order is row order(p)
-/// of the output, and reads row order(p) / uses of the input.
+/// of the output, and reads row order(p) / uses of the input, or row p if `uses` is 0.
 struct ProjectionWork {
   Func tiles;  ///< (ListedField, tile)
   Expr tile_count, strips, experts;
@@ -63,13 +63,18 @@ struct ProjectionWork {
     return select(quotient(work, strips) < tile_count, field(layouts::cuda::kListedRows, work), 0);
   }
   /// Rows past a tile's last may be any.
+  [[nodiscard]] Expr position(const Expr& row, const Expr& work) const {
+    return index_below(min(field(layouts::cuda::kListedFirstRow, work) + row, positions - 1),
+                       positions);
+  }
   [[nodiscard]] Expr target(const Expr& row, const Expr& work) const {
-    const Expr position = index_below(
-        min(field(layouts::cuda::kListedFirstRow, work) + row, positions - 1), positions);
-    return index_below(select(is_reordered, order(position), position), positions);
+    const Expr sorted = position(row, work);
+    return index_below(select(is_reordered, order(sorted), sorted), positions);
   }
   [[nodiscard]] Expr source(const Expr& row, const Expr& work) const {
-    return index_below(quotient(target(row, work), uses), positions);
+    return index_below(
+        select(uses == 0, position(row, work), quotient(target(row, work), max(uses, 1))),
+        positions);
   }
 
  private:
@@ -100,13 +105,13 @@ struct WgradWork {
   [[nodiscard]] Expr strip(const Expr& work) const {
     return index_below(work - quotient(work, across) * across, across);
   }
+  [[nodiscard]] Expr start(const Expr& work) const { return start_of(ends, groups, group(work)); }
   [[nodiscard]] Expr depth(const Expr& work) const {
-    return select(exists(work), ends(group(work)) - start_of(ends, groups, group(work)), 0);
+    return select(exists(work), ends(group(work)) - start(work), 0);
   }
   /// Position p is row order(p) / uses of an operand, or row p if its `uses` is 0.
   [[nodiscard]] Expr source(const Expr& in_group, const Expr& uses, const Expr& work) const {
-    const Expr position =
-        index_below(min(start_of(ends, groups, group(work)) + in_group, positions - 1), positions);
+    const Expr position = index_below(min(start(work) + in_group, positions - 1), positions);
     return index_below(select(uses == 0, position, quotient(order(position), max(uses, 1))),
                        positions);
   }

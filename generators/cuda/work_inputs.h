@@ -12,7 +12,7 @@ class OnListedRows : public Base {
  public:
   GeneratorInput<Buffer<int32_t, 1>> order{"order"};
   GeneratorInput<bool> is_reordered{"is_reordered"};
-  GeneratorInput<int> uses{"uses", 1, 1, INT32_MAX};
+  GeneratorInput<int> uses{"uses", 1, 0, INT32_MAX};
   GeneratorInput<Buffer<int32_t, 2>> tiles{"tiles"};
 
  protected:

@@ -15,7 +15,7 @@ struct LoadedAddend {
 inline void load_addend(const algorithms::TiledMatmul& s, const algorithms::TileEpilogue& end,
                         LoadedAddend& old, bool selects_instructions) {
   old.kept.bound(s.down, 0, s.shape.warp_rows / 8)
-      .bound(end.chunk, 0, s.shape.columns / algorithms::kChunkColumns);
+      .bound(end.chunk, 0, s.shape.columns / kChunkColumns);
   InThreads{s.thread, s.shape.threads(), selects_instructions}(old.kept, end.out, end.stored[5]);
   old.loaded.compute_at(old.kept, s.thread).store_in(MemoryType::Stack);
   old.loaded.vectorize(end.word).unroll(s.down).unroll(end.chunk);

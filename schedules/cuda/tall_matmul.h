@@ -64,14 +64,14 @@ inline void tall_matmul(TallMatmul& s, Epilogue& end, int stage_words,
 }
 
 inline void use_tensor_cores(Pipeline pipeline, const TallMatmul& s, DType type, int run_depth,
-                             const passes::Stages& stages, int producer_registers,
-                             const Target& target) {
+                             const passes::Stages& stages, const Target& target) {
+  constexpr int kProducerRegisters = 40;
   const auto select_product = [=, shape = s.shape](passes::InlinePtx& ptx) {
     return std::make_unique<passes::SelectRunProduct>(shape, run_depth, type, stages, ptx);
   };
   pipeline.add_custom_lowering_pass(new passes::UseTensorCores(
       {s.shape.unit, s.shape.threads(), s.shape.blocks_per_multiprocessor, stages,
-       s.shape.is_persistent() ? producer_registers : 0, s.sum.name(), select_product},
+       s.shape.is_persistent() ? kProducerRegisters : 0, s.sum.name(), select_product},
       target));
 }
 
@@ -104,13 +104,12 @@ inline void decoding_matmul(algorithms::records::DecodingMatmul& s, detail::Epil
   in_threads(s.weights, s.sum, run);
 
   if (!selects_instructions) return finish(pipeline);
-  constexpr int kProducerRegisters = 40;
   const int alignment =
       s.shape.unit == TensorUnit::wgmma ? passes::kSwizzleBytes : passes::kLineBytes;
   detail::use_tensor_cores(
       pipeline, s, type, kRunDepth,
       {s.shape.stages(s.layout), 4 * stage_words, 4 * s.shape.activation_words(), alignment},
-      kProducerRegisters, target);
+      target);
 }
 
 inline void float_tall_matmul(algorithms::records::FloatTallMatmul& s, detail::Epilogue& end,
@@ -118,13 +117,11 @@ inline void float_tall_matmul(algorithms::records::FloatTallMatmul& s, detail::E
                               bool selects_instructions) {
   const int bytes = (s.shape.rows + s.shape.columns()) * passes::kLineBytes;
   detail::tall_matmul(s, end, bytes / 4, {s.thread, s.shape.threads(), selects_instructions});
-  copy_lines(s.staged, 1, s.of_weights.x, s.of_weights.y, s.of_weights.z, {});
+  s.staged.update(1).unroll(s.of_weights[4]).unroll(s.of_weights[5]);  // The rest is a box.
 
   if (!selects_instructions) return finish(pipeline);
-  constexpr int kProducerRegisters = 104;
   detail::use_tensor_cores(pipeline, s, type, s.shape.depth,
-                           {s.shape.most_stages, bytes, bytes, passes::kSwizzleBytes},
-                           kProducerRegisters, target);
+                           {s.shape.most_stages, bytes, bytes, passes::kSwizzleBytes}, target);
 }
 
 }  // namespace halmoe::schedules::cuda

@@ -33,7 +33,8 @@ inline void tiled_matmul(algorithms::TiledMatmul& s, algorithms::TileEpilogue& e
   for (Func& stage : end.stages)
     in_threads(stage.bound(s.down, 0, s.shape.warp_rows / 8).bound_extent(end.chunk, 1), end.out,
                chunk);
-  in_threads(end.target, end.out, round);
+  for (Func& stage : end.loaded) in_threads(stage.bound_extent(end.chunk, 1), end.out, chunk, true);
+  for (Func& stage : end.of_rows) in_threads(stage, end.out, round);
 
   in_threads(s.sum, end.out, round);
   s.sum.bound(s.across, 0, s.shape.columns / 8).bound(s.down, 0, s.shape.warp_rows / 8);
@@ -44,15 +45,25 @@ inline void tiled_matmul(algorithms::TiledMatmul& s, algorithms::TileEpilogue& e
   s.staged.bound(s.element, 0, (s.shape.rows + s.shape.columns) * layouts::cuda::kStepDepth);
   for (const int side : {0, 1}) {
     const RDom& copied = s.copied.at(side);
-    copy_lines(s.staged, side, copied.x, copied.y, copied.z, {copied.w});
+    if (s.is_in_boxes.at(side)) {
+      s.staged.update(side).unroll(copied.w);
+    } else {
+      copy_lines(s.staged, side, copied.x, copied.y, copied.z, {copied.w});
+    }
   }
 }
 
+/// Where an epilogue is unrolled and has 16-bit results, its stores `may_wait` for the next tile.
 inline void finish_tiled(Pipeline pipeline, const algorithms::TiledMatmul& s, const Target& target,
-                         bool selects_instructions) {
+                         bool selects_instructions, bool may_wait = false) {
   if (!selects_instructions) return finish(pipeline);
-  // It keeps the address of each of its lines.
-  constexpr int kProducerRegisters = 104;
+  // A producer keeps the address of each line that is in no box, and a waiting store takes six
+  // of the registers that are left.
+  struct Share {
+    int producer_registers, deferred_stores;
+  };
+  const Share with_lines = s.is_in_boxes[0] ? Share{72, 9} : Share{104, 0};
+  const Share share = s.is_in_boxes[1] ? Share{40, 12} : with_lines;
   const TileShape& shape = s.shape;
   const int bytes = (shape.rows + shape.columns) * passes::kLineBytes;
   const passes::Stages stages{shape.stages, bytes, bytes, passes::kSwizzleBytes};
@@ -62,7 +73,8 @@ inline void finish_tiled(Pipeline pipeline, const algorithms::TiledMatmul& s, co
   };
   pipeline.add_custom_lowering_pass(new passes::UseTensorCores(
       {shape.unit, shape.threads(), shape.blocks_per_multiprocessor, stages,
-       shape.is_persistent ? kProducerRegisters : 0, s.sum.name(), select_product},
+       shape.is_persistent ? share.producer_registers : 0, s.sum.name(), select_product,
+       shape.warp_rows / 8 * shape.columns / kChunkColumns, may_wait ? share.deferred_stores : 0},
       target));
 }
 

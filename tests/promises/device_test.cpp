@@ -4,6 +4,8 @@
 
 #include "tests/cpp/card.h"
 #include "tests/promises/placement.h"
+#include "tests/reference/layer.h"
+#include "tests/reference/matmul.h"
 
 namespace halmoe::test {
 namespace {
@@ -51,6 +53,30 @@ double slack_for(const Arguments& a) {
   const bool may_round =
       has_precision && (precision ? precision != Precision::float32 : a["x"].dtype() != f32);
   return may_round ? 2 * kRoundingSlack : 1e-4;
+}
+
+// On Hopper each layout has a kernel of its own, whose boxes end past every side of these tensors.
+TEST_F(Cuda, LongGroupsGiveTheReferenceInEitherLayout) {
+  const Array x = Array::random(random, bf16, {700, 136});
+  const Array grad = Array::random(random, bf16, {700, 288});
+  const Array ends(i32, {3}, {131, 131, 700});
+  const Array by_depth = Array::random(random, bf16, {3, 136, 288});
+  const Array by_column = Array::random(random, bf16, {3, 288, 136});
+  const auto expect = [&](const Tensor& out, const Array& expected) {
+    EXPECT_TRUE(call_driver("cuStreamSynchronize", stream));
+    EXPECT_TRUE(agree({{"out", download(out)}}, {{"out", expected}}, 1e-4));
+  };
+
+  const Tensor out = upload(Array(bf16, grad.shape()));
+  grouped_mm(context, upload(x), upload(by_depth), upload(ends), out);
+  expect(out, reference::grouped_mm(x, by_depth, ends));
+  const Array turned = by_column.transposed();
+  const Tensor w(upload(by_column).data(), bf16, turned.shape(), turned.strides(), kDevice);
+  grouped_mm(context, upload(x), w, upload(ends), out);
+  expect(out, reference::grouped_mm(x, turned, ends));
+  const Tensor of_w = upload(Array(bf16, by_depth.shape()));
+  grouped_mm_wgrad(context, upload(x), upload(grad), upload(ends), of_w);
+  expect(of_w, reference::grouped_mm_wgrad(x, grad, ends));
 }
 
 // NOLINTNEXTLINE(misc-multiple-inheritance): GoogleTest's way to give a fixture a parameter.

@@ -72,7 +72,9 @@ def test_many_tokens_go_in_chunks(dtype):
 
 @halves
 @pytest.mark.parametrize("groups", RAGGED)
-@pytest.mark.parametrize(("depth", "columns"), [(8, 8), (64, 256), (328, 264), (77, 131)])
+@pytest.mark.parametrize(
+    ("depth", "columns"), [(8, 8), (64, 256), (328, 264), (72, 288), (77, 131)]
+)
 def test_ragged_groups(dtype, groups, depth, columns):
     ends = ends_of(groups)
     x = torch.randn(int(ends[-1]) + 5, depth).to(dtype)
@@ -101,6 +103,17 @@ def test_whole_numbers_are_summed_exactly(dtype, groups):
 
 
 @halves
+def test_experts_that_share_one_matrix(dtype):
+    ends = ends_of("many")
+    x = torch.randint(-9, 9, (int(ends[-1]), 96)).to(dtype)
+    w = torch.randint(-9, 9, (96, 96)).to(dtype)
+    for matrix in (w, w.mT):
+        shared = matrix.to(DEVICE).expand(len(ends), -1, -1)
+        result = halmoe.grouped_mm(moved(x), shared, moved(ends))
+        assert torch.equal(result.cpu(), (x.float() @ matrix.float()).to(dtype))
+
+
+@halves
 @pytest.mark.parametrize("height", [1, 3])
 def test_gather_mm(dtype, height):
     lhs, rhs = torch.randn(90, 1, height, 72).to(dtype), torch.randn(5, 72, 136).to(dtype)
@@ -122,8 +135,9 @@ def test_a_product_with_a_bad_index_is_zero(dtype):
 @halves
 @pytest.mark.parametrize("tokens", [70, 700])
 @pytest.mark.parametrize("options", FORMULAS)
-def test_the_layer_over_several_tiles(dtype, tokens, options):
-    arguments, extras = full_layer(options, tokens=tokens, width=264, hidden=136, dtype=dtype)
+@pytest.mark.parametrize(("width", "hidden"), [(264, 136), (416, 208)])
+def test_the_layer_over_several_tiles(dtype, tokens, options, width, hidden):
+    arguments, extras = full_layer(options, tokens=tokens, width=width, hidden=hidden, dtype=dtype)
     x, ids, weights, gate_up, down = arguments
     ids[ids == 2] = -1
     expected = reference.moe(*arguments, **extras, **options)
@@ -187,6 +201,30 @@ def test_layer_gradients_over_several_tiles(dtype):
     actual = result_and_gradients(layer, map(moved, tensors))
     for got, expected in zip(actual, result_and_gradients(layer, tensors), strict=True):
         assert relative_error(got.cpu(), expected.double()) < 2 * reference.TOLERANCE[dtype]
+
+
+@pytest.mark.parametrize("tokens", [70, 700])
+@pytest.mark.parametrize("trained", [[0], [2], [3], [4], [0, 2], [0, 2, 3, 4]])
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"activation": "gelu_tanh"}, {"activation": "gpt_oss", "gating": "interleaved"}]
+)
+def test_any_gradients_through_a_fused_activation(tokens, trained, is_transposed, options):
+    arguments, extras = full_layer(
+        options, tokens=tokens, width=264, hidden=328, dtype=torch.bfloat16
+    )
+    arguments[1][arguments[1] == 2] = -1
+
+    def gradients(layer, tensors):
+        leaves = [t.detach().requires_grad_(i in trained) for i, t in enumerate(tensors)]
+        result = layer(*leaves[:5], **dict(zip(extras, leaves[5:], strict=True)), **options)
+        return torch.autograd.grad(result, [leaves[i] for i in trained], leaves[0].detach())
+
+    matrices = (w.mT.contiguous().mT if is_transposed else w for w in arguments[3:])
+    tensors = (*arguments[:3], *matrices, *extras.values())
+    exact = gradients(reference.moe, [t.double() if t.is_floating_point() else t for t in tensors])
+    for got, expected in zip(gradients(halmoe.torch.moe, map(moved, tensors)), exact, strict=True):
+        assert relative_error(got.cpu(), expected) < 2 * reference.TOLERANCE[torch.bfloat16]
 
 
 def test_training_saves_no_more_than_on_the_cpu():

@@ -29,7 +29,9 @@ endif()
 # On a device: the algorithms and the schedules are correct kernels without the passes.
 foreach(kernel IN ITEMS tiled_matmul_mma_bf16_0_bf16 tiled_matmul_mma_bf16_1_bf16
                         tiled_gated_matmul_mma_bf16_0_apart tiled_gated_matmul_mma_bf16_1_interleaved
-                        tiled_wgrad_mma_bf16_bf16)
+                        tiled_wgrad_mma_bf16_bf16_0_0 tiled_matmul_wgmma_large_bf16_1_bf16
+                        tiled_wgrad_wgmma_large_bf16_bf16_1_1 tall_wgmma_matmul_bf16
+                        tiled_activation_backward_wgmma_small_bf16_1)
   halmoe_stand_in(plain cuda_${kernel}_cuda selects_instructions=false)
 endforeach()
 foreach(packing IN ITEMS q8_0 q4_k q6_k mxfp4 iq4_xs nvfp4 fp8_128 int4_128 bf16)
@@ -41,12 +43,17 @@ gtest_discover_tests(halmoe_plain_tile_tests TEST_PREFIX PlainTiles.
                      TEST_FILTER "OnDevice.AnySizes*mm*:OnDevice.AnySizes*moe*:Packed/OnDevice.AnySizes*"
                      PROPERTIES ENVIRONMENT HALMOE_TENSOR_CORES=mma
                      DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+gtest_discover_tests(halmoe_plain_tile_tests TEST_PREFIX PlainBoxes.
+                     TEST_FILTER "Cuda.LongGroups*:OnDevice.AnySizes*moe_backward"
+                     DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 # The passes check what they replace.
 _halmoe_generator_program(edited_tile.cpp program)
+set(edits_of_tile changed_box sparse_box slanted_box turned_box)
 foreach(generator IN ITEMS tile run)
   foreach(edit IN ITEMS none scaled subtracted forgotten float16 skipped_depth skipped_thread
-                        reversed_depth other_element shifted_operand changed_copy)
+                        reversed_depth other_element shifted_operand changed_copy
+                        ${edits_of_${generator}})
     set(test TensorCorePass.${generator}_${edit})
     add_test(NAME ${test}
              COMMAND ${program} -g edited_${generator} -n ${generator}_${edit} -o . -e stmt edit=${edit}

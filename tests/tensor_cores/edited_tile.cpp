@@ -1,5 +1,6 @@
 // Sums that are not quite what a tensor core computes. The passes must refuse each of them.
 
+#include "generators/algorithms/boxes.h"
 #include "generators/cuda/support.h"
 #include "schedules/cuda/tall_matmul.h"
 #include "schedules/cuda/tiled_matmul.h"
@@ -63,9 +64,10 @@ class EditedTile : public Edited<EditedTile> {
     const TileShape& shape = shape_of(Tile::wgmma_large);
     algorithms::TiledMatmul s(shape, summed_type(), {false, false});
     s.left(s.depth, s.row, s.step, s.work) = copied(x(s.step * kStepDepth + s.depth, s.row));
-    s.right(s.depth, s.column, s.step, s.work) = w(s.step * kStepDepth + s.depth, s.column);
+    s.right(s.depth, s.column, s.step, s.work) = in_box(s.step * kStepDepth + s.depth, s.column);
+    s.is_in_boxes[1] = true;
     s.start(s.column, s.work) = 0.0f;
-    s.multiply(steps, steps, shape.rows);
+    s.multiply(steps, steps, shape.rows, works - s.work);
     edit_sum(edit, s.sum, s.term);
     s.type = DType::bf16;
 
@@ -81,6 +83,17 @@ class EditedTile : public Edited<EditedTile> {
     require_dense_rows(x, w, out);
     schedules::cuda::tiled_matmul(s, end, false, true);
     schedules::cuda::finish_tiled(get_pipeline(), s, get_target(), true);
+  }
+
+ private:
+  [[nodiscard]] Expr in_box(const Expr& depth, const Expr& column) const {
+    const auto element = [&](const Expr& first, const Expr& second) {
+      return algorithms::element_or_zero(w, {first, second}, true);
+    };
+    if (edit.value() == "changed_box") return element(depth, column) + 1;
+    if (edit.value() == "sparse_box") return element(depth, 2 * column);
+    if (edit.value() == "slanted_box") return element(depth, column + depth);
+    return edit.value() == "turned_box" ? element(column, depth) : element(depth, column);
   }
 };
 

@@ -53,14 +53,20 @@ TEST_P(Ptx, HasTheInstructionsOfItsTargetAlone) {
   EXPECT_TRUE(has(ptx, ".target " + (is_wgmma || is_mma ? target : "sm_70")));
   EXPECT_EQ(has(ptx, "wgmma.mma_async"), is_wgmma);
   EXPECT_EQ(has(ptx, "mma.sync"), is_mma);
-  EXPECT_EQ(has(ptx, "cp.async.cg"), is_wgmma || is_mma);
+  const bool is_all_boxes = has(name, "_wgrad_") && has(name, "_1_1_");
+  EXPECT_EQ(has(ptx, "cp.async.cg"), (is_wgmma || is_mma) && !is_all_boxes);
   EXPECT_EQ(has(ptx, ".bf16.bf16"), std::regex_search(name, std::regex("mma(_[a-z]+)?_bf16_")));
   const bool has_producer = is_wgmma && !has(name, "_small_");
   for (const char* instruction : {"setmaxnreg", "cp.async.mbarrier.arrive", "mbarrier.try_wait"})
     EXPECT_EQ(has(ptx, instruction), has_producer) << instruction;
+  const bool has_boxes = has_producer && !has(name, "_records_") && !has(name, "_0_0_");
+  EXPECT_EQ(has(ptx, "cp.async.bulk.tensor"), has_boxes);
+  const bool is_unrolled = has(name, "_tiled_matmul_") || has(name, "_tiled_wgrad_");
+  EXPECT_EQ(has(ptx, "[waiting_address0]"), has_boxes && is_unrolled && !has(name, "_f32_"));
   const bool decodes = (is_wgmma || is_mma) && has(name, "_records_") &&
                        !std::regex_search(name, std::regex("records_b?f16_"));
-  EXPECT_EQ(has(ptx, "fma.rn.bf16x2") || has(ptx, "fma.rn.f16x2"), decodes);
+  EXPECT_EQ(has(ptx, "fma.rn.bf16x2") || has(ptx, "fma.rn.f16x2"),
+            decodes || has(name, "_add_low_rank_"));
   EXPECT_EQ(has(ptx, "@p st.global.v"), is_wgmma || is_mma);
   // A device address that a kernel takes for itself would need Halide's runtime.
   EXPECT_FALSE(has(contents_of(GetParam()), "halide_device_malloc"));

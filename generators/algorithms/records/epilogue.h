@@ -1,8 +1,8 @@
 // From a thread's sums to the words that it stores, a chunk of 16 rows at a time.
 #pragma once
 
-#include "generators/algorithms/activation.h"
 #include "generators/algorithms/records/tall_matmul.h"
+#include "generators/algorithms/sigmoid_gates.h"
 #include "generators/algorithms/work.h"
 
 namespace halmoe::algorithms::records {
@@ -10,17 +10,6 @@ namespace halmoe::algorithms::records {
 inline constexpr int kChunkRows = 16;
 /// A thread's share of them.
 inline constexpr int kOwnRows = kChunkRows / kQuadLanes;
-
-/// `gated_activation` for silu, gelu_tanh and gpt_oss, as one formula with no branch.
-inline Expr sigmoid_gated(const Expr& raw_gate, const Expr& raw_up, const ActivationParameters& p) {
-  using enum Activation;
-  const Expr gate = at_most(raw_gate, p.limit);
-  const Expr up = at_least(at_most(raw_up, p.limit), -p.limit);
-  const Expr slope = select(is_kind(p.kind, gelu_tanh), 1.59576912f + 0.07135482f * gate * gate,
-                            select(is_kind(p.kind, gpt_oss), p.alpha, 1.0f));
-  return gate * sigmoid_on_device(slope * gate) *
-         (up + select(is_kind(p.kind, gpt_oss), 1.0f, 0.0f));
-}
 
 struct Epilogue {
   Var row{"own_row"}, chunk{"chunk"};

@@ -74,26 +74,28 @@ struct TallMatmul {
 
 /// Its weights are 16-bit floats, whose depths are adjacent.
 struct FloatTallMatmul : TallMatmul {
-  RDom of_weights;  ///< (word, vector, line)
+  Var quad{"quad"}, pair{"pair"}, warp{"warp"}, parity{"parity"};
+  /// (word, quad, pair, warp, parity, step, work), with zeros past the last depth. That is column
+  /// 32 * warp + 4 * quad + 2 * pair + parity of the strip.
+  Func weights{"weight_words"};
+  RDom of_weights;  ///< (word, quad, pair, warp of a team, parity, team)
 
   using TallMatmul::TallMatmul;
 
-  /// `weights` is (word, vector, column, step, work), with zeros past the last depth. The strip has
-  /// `columns` that count, and four warps that have none of them multiply nothing.
-  void multiply(DType type, const Rows& from, const Func& weights, const Expr& columns) {
+  /// Needs `weights`. The strip has `columns` that count, and four warps that have none of them
+  /// multiply nothing.
+  void multiply(DType type, const Rows& from, const Expr& columns) {
     stage_activations(from);
+    // An instruction has 64 lines: 16 of each of a team's warps, and two of those for each quad.
     RDom& w = of_weights =
-        RDom({{0, kVectorWords}, {0, kLineVectors}, {0, shape.columns()}}, "of_weights");
-    // An instruction has 64 lines: 16 of each of four warps, and two of those for each lane.
-    const Expr held =
-        w.z / 128 * 128 + w.z / 16 % 4 * 32 + w.z % 8 * 4 + w.z / 64 % 2 * 2 + w.z / 8 % 2;
-
-    staged(shape.activation_words() + w.z * kLineWords + w.y * kVectorWords + w.x, step, work) =
-        weights(w.x, w.y, held, step, work);
+        RDom({{0, kLineWords}, {0, 8}, {0, 2}, {0, 4}, {0, 2}, {0, shape.warps / 4}}, "of_weights");
+    const Expr copied = w[5] * 128 + w[4] * 64 + w[3] * 16 + w[2] * 8 + w[1];
+    staged(shape.activation_words() + copied * kLineWords + w[0], step, work) =
+        weights(w[0], w[1], w[2], w[5] * 4 + w[3], w[4], step, work);
 
     start_terms(from, shape.depth);
     term.where((thread & -128) < columns);
-    const Expr line = thread / 128 * 128 + column / 2 * 64 + thread / 32 % 4 * 16 + column % 2 * 8 +
+    const Expr line = thread / 128 * 128 + column % 2 * 64 + thread / 32 % 4 * 16 + column / 2 * 8 +
                       thread / 4 % 8;
     add_terms(type, staged(shape.activation_words() + line * kLineWords + term.x / 2, term.z, work),
               shape.depth);

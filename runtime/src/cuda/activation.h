@@ -34,8 +34,8 @@ Matrix activate_pairs(Queue& queue, const LayerSpec& spec, const Matrix& pairs,
 /// In the workspace. The rows of those that are not wanted overlap.
 struct ActivationGradients {
   Matrix of_projected;
-  Matrix hidden,
-      weighted_hidden;  ///< The activated rows, and the same times their routing weights.
+  /// The activated rows, and the same times their routing weights.
+  Matrix hidden, weighted_hidden;
 };
 
 struct Wanted {

@@ -31,6 +31,7 @@ Driver open_driver(const Checker& check) {
   load(api.find_kernel, "cuLibraryGetKernel");
   load(api.set_kernel_attribute, "cuKernelSetAttribute");
   load(api.launch, "cuLaunchKernel");
+  load(api.encode_tensor_map, "cuTensorMapEncodeTiled");
   load(api.allocate, "cuMemAllocAsync");
   load(api.deallocate, "cuMemFreeAsync");
   load(api.device_attribute, "cuDeviceGetAttribute");

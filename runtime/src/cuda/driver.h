@@ -1,6 +1,7 @@
 // The CUDA driver, opened on first use. The library neither links it nor needs its header.
 #pragma once
 
+#include <array>
 #include <cstddef>
 
 #include "runtime/src/core/checker.h"
@@ -20,6 +21,11 @@ inline constexpr int kMemoryPoolsSupported = 115;
 /// A value of CUfunction_attribute.
 inline constexpr int kMostSharedBytes = 8;
 
+/// A CUtensorMap, which describes a buffer to Hopper's tensor copy engine.
+struct alignas(64) TensorMap {
+  std::array<uint64_t, 16> opaque;
+};
+
 /// Each returns a CUresult, which is 0 for success. Handles and device addresses are pointers.
 struct Driver {
   int (*init)(unsigned flags);
@@ -36,6 +42,10 @@ struct Driver {
   int (*launch)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                 unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                 void** arguments, void** extra);
+  int (*encode_tensor_map)(TensorMap* map, int type, uint32_t rank, void* data,
+                           const uint64_t* extents, const uint64_t* strides, const uint32_t* box,
+                           const uint32_t* steps, int interleave, int swizzle, int promotion,
+                           int fill);
   int (*device_attribute)(int* value, int attribute, int device);
   int (*allocate)(void** memory, std::size_t bytes, void* stream);
   int (*deallocate)(void* memory, void* stream);

@@ -72,6 +72,38 @@ extern "C" int halmoe_cuda_initialize_kernels(void* user_context, void** state, 
   return record(launch, status, "load a kernel");
 }
 
+/// For a kernel that copies boxes of `buffer`, whose elements have 16 or 32 bits, to swizzled
+/// lines.
+extern "C" int halmoe_cuda_map_tensor(void* user_context, const halide_buffer_t* buffer,
+                                      const uint32_t* box) {
+  constexpr std::size_t kMostAxes = 5;
+  // Values of the driver's enums.
+  constexpr int kUint16 = 1;
+  constexpr int kUint32 = 2;
+  constexpr int kSwizzleOf128Bytes = 3;
+  constexpr int kFetch256Bytes = 3;
+
+  auto& launch = *static_cast<Launch*>(user_context);
+  const auto rank = static_cast<uint32_t>(buffer->dimensions);
+  if (rank > kMostAxes || launch.map_count == launch.maps.size())
+    return record(launch, kInvalidValue, "describe a tensor");
+  std::array<uint64_t, kMostAxes> extents{};
+  std::array<uint64_t, kMostAxes> strides{};
+  std::array<uint32_t, kMostAxes> steps{};
+  for (uint32_t axis = 0; axis < rank; ++axis) {
+    const halide_dimension_t& dim = buffer->dim[axis];
+    extents[axis] = dim.extent;
+    // An axis of one element may have any stride, and the driver takes only aligned ones.
+    strides[axis] = dim.extent > 1 ? int64_t{dim.stride} * buffer->type.bytes() : 0;
+    steps[axis] = 1;
+  }
+  const int status = launch.api.encode_tensor_map(
+      &launch.maps[launch.map_count++], buffer->type.bits == 16 ? kUint16 : kUint32, rank,
+      buffer->host, extents.data(), &strides[1], box, steps.data(), /*interleave=*/0,
+      kSwizzleOf128Bytes, kFetch256Bytes, /*fill=*/0);
+  return record(launch, status, "describe a tensor");
+}
+
 extern "C" int halmoe_cuda_run(void* user_context, void* state, const char* name, int grid_x,
                                int grid_y, int grid_z, int block_x, int block_y, int block_z,
                                int shared_bytes, const std::size_t* sizes, void** arguments,
@@ -89,12 +121,15 @@ extern "C" int halmoe_cuda_run(void* user_context, void* state, const char* name
   }
 
   std::array<void*, kMaxArguments> values{};
-  for (std::size_t i = 0; sizes[i] != 0; ++i) {
-    if (i == kMaxArguments) return record(launch, kInvalidValue, "launch a kernel");
-    values[i] = is_buffer[i] != 0
-                    ? static_cast<void*>(&static_cast<halide_buffer_t*>(arguments[i])->host)
-                    : arguments[i];
+  std::size_t count = 0;
+  for (; sizes[count] != 0; ++count) {
+    if (count + launch.map_count == kMaxArguments)
+      return record(launch, kInvalidValue, "launch a kernel");
+    values[count] = is_buffer[count] != 0
+                        ? static_cast<void*>(&static_cast<halide_buffer_t*>(arguments[count])->host)
+                        : arguments[count];
   }
+  for (TensorMap& map : std::span(launch.maps).first(launch.map_count)) values[count++] = &map;
   return record(launch,
                 launch.api.launch(kernel, grid_x, grid_y, grid_z, block_x, block_y, block_z,
                                   shared_bytes, launch.stream, values.data(), nullptr),

@@ -45,7 +45,8 @@ struct BackwardWeights {
   DType type;  ///< The `operand_type`.
   /// By an input matrix, or by kDown.
   std::function<TransposedProduct(int)> product;
-  Adapters adapters;  ///< Never with a `type` of float16.
+  Adapters adapters;          ///< Never with a `type` of float16.
+  std::optional<Stack> down;  ///< If it is floats in place, with no adapters.
 };
 
 /// These run a batch that is checked but for the values of its ids.

@@ -29,20 +29,11 @@ class Backward {
     const bool needs_weighted = out_.down || adapters.down;
     if (out_.down_bias) multiplier_.sum_rows(grouped_grad(), weights_, Matrix::of(*out_.down_bias));
     if (!needs_projected && !out_.weights && !needs_weighted) return;
-    const Matrix saved = Matrix::of(batch_.pre_activations);
-    const Matrix of_hidden = needs_projected || out_.weights
-                                 ? layer_.product(BackwardWeights::kDown)(
-                                       multiplier_, grad_, top_k_, between(saved.dtype))
-                                 : unused_rows(between(saved.dtype));
-    std::optional<AdapterBackward> on_down;
-    if (adapters.down) on_down.emplace(multiplier_, *adapters.down, grad_, top_k_);
-    if (on_down && (needs_projected || out_.weights)) on_down->add_to_input_gradient(of_hidden);
-    const ActivationGradients rows =
-        activate_backward(queue_, spec_, as_dtype(queue_, saved, of_hidden.dtype), of_hidden,
-                          weights_, {needs_projected, out_.weights.has_value(), needs_weighted});
-    if (out_.weights) write_routing_weights(rows.hidden, of_hidden, *out_.weights);
+    if (adapters.down) on_down_.emplace(multiplier_, *adapters.down, grad_, top_k_);
+    const FusedGradients rows =
+        through_activation({needs_projected, out_.weights.has_value(), needs_weighted});
     if (out_.down) write_down(operand(rows.weighted_hidden), Stack::of(*out_.down));
-    if (on_down) on_down->write_gradients(rows.weighted_hidden, 1);
+    if (on_down_) on_down_->write_gradients(rows.weighted_hidden, 1);
     if (!needs_projected) return;
     for (const auto& [adapter, columns] : on_inputs(adapters)) {
       on_inputs_.emplace_back(multiplier_, adapter, rows.of_projected.column_block(columns), 1)
@@ -69,6 +60,30 @@ class Backward {
     if (type_ != DType::f16 || rows.empty()) return {rows};
     const Fitted fitted = fit_all_rows(queue_, rows);
     return {fitted.rows, fitted.factors};
+  }
+
+  /// Also writes the routing weights' gradient.
+  FusedGradients through_activation(const Wanted& wanted) {
+    const Matrix saved = Matrix::of(batch_.pre_activations);
+    const bool needs_product = wanted.of_projected || wanted.hidden;
+    if (layer_.down && type_ == DType::bf16 && needs_product) {
+      if (const auto rows = multiply_and_activate_backward(
+              multiplier_.groups, {grad_, top_k_, *layer_.down}, spec_, saved, weights_, wanted)) {
+        const Matrix& terms = rows->of_weights;
+        if (out_.weights)
+          write_routing_weights(terms, ones(queue_, terms.rows, terms.columns), *out_.weights);
+        uses_ = 0;
+        return *rows;
+      }
+    }
+    const Matrix of_hidden = needs_product ? layer_.product(BackwardWeights::kDown)(
+                                                 multiplier_, grad_, top_k_, between(saved.dtype))
+                                           : unused_rows(between(saved.dtype));
+    if (on_down_ && needs_product) on_down_->add_to_input_gradient(of_hidden);
+    const ActivationGradients rows = activate_backward(
+        queue_, spec_, as_dtype(queue_, saved, of_hidden.dtype), of_hidden, weights_, wanted);
+    if (out_.weights) write_routing_weights(rows.hidden, of_hidden, *out_.weights);
+    return {rows.of_projected, rows.weighted_hidden};
   }
 
   /// A routed row times its token's gradient, taken before the down product, plus the bias's share.
@@ -101,18 +116,20 @@ class Backward {
   }
 
   void write_down(const Operand& hidden, const Stack& out) {
-    multiplier_.wgrad(grouped_grad(), multiplier_.groups.grouped(hidden.rows), out, hidden.factors);
+    multiplier_.wgrad(grouped_grad(), multiplier_.groups.grouped(hidden.rows, uses_), out,
+                      hidden.factors);
   }
 
   void write_gate_up(const Operand& of_projected) {
     Groups& groups = multiplier_.groups;
     const auto& [rows, factors] = of_projected;
     if (out_.gate_up_bias)
-      multiplier_.sum_rows(groups.grouped(rows), {}, Matrix::of(*out_.gate_up_bias), factors);
+      multiplier_.sum_rows(groups.grouped(rows, uses_), {}, Matrix::of(*out_.gate_up_bias),
+                           factors);
     for (const int part : {0, 1}) {
       const std::optional<Tensor>& out = part == 0 ? out_.gate_up : out_.up;
       if (!out) continue;
-      multiplier_.wgrad(groups.grouped(columns_of_part(layer_.input_matrices, rows, part)),
+      multiplier_.wgrad(groups.grouped(columns_of_part(layer_.input_matrices, rows, part), uses_),
                         groups.grouped(Matrix::of(batch_.x), top_k_), Stack::of(*out), factors);
     }
   }
@@ -123,7 +140,7 @@ class Backward {
         .ids = ids_, .experts = spec_.experts, .top_k = top_k_, .weights = of_projected.factors};
     for (int part = 0; part < layer_.input_matrices; ++part) {
       routed.rows = layer_.product(part)(
-          multiplier_, columns_of_part(layer_.input_matrices, of_projected.rows, part), 1,
+          multiplier_, columns_of_part(layer_.input_matrices, of_projected.rows, part), uses_,
           between(out.dtype));
       const bool is_last = part == layer_.input_matrices - 1;
       if (is_last) {
@@ -147,7 +164,9 @@ class Backward {
   DType type_;
   Multiplier multiplier_;
   Matrix grad_;
+  std::optional<AdapterBackward> on_down_;
   std::vector<AdapterBackward> on_inputs_;
+  int64_t uses_ = 1;  ///< Of the rows from `through_activation`: 0 once they are sorted.
 };
 
 }  // namespace
@@ -160,8 +179,13 @@ void moe_backward(Call& call, const WeightsInPlace& layer, const BackwardBatch& 
   };
   const int64_t rows = element_count(batch.expert_ids.shape());
   moe_backward(queue,
-               {layer.spec(), layer.input_matrices(), matrix_of(layer.down_bias()),
-                operand_type(queue, layer, batch.x.dtype(), rows), product},
+               {layer.spec(),
+                layer.input_matrices(),
+                matrix_of(layer.down_bias()),
+                operand_type(queue, layer, batch.x.dtype(), rows),
+                product,
+                {},
+                Stack::of(layer.down().stacked())},
                batch);
 }
 

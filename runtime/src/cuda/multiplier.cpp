@@ -1,7 +1,6 @@
 #include "runtime/src/cuda/multiplier.h"
 
-#include <bit>
-
+#include "runtime/src/cuda/rows.h"
 #include "runtime/src/cuda/vector_matmul.h"
 
 namespace halmoe::internal::cuda {
@@ -84,13 +83,10 @@ void Multiplier::wgrad(const GroupedRows& left, const GroupedRows& right, const 
 
 void Multiplier::sum_rows(const GroupedRows& rows, const std::optional<Matrix>& weights,
                           const Matrix& out, const std::optional<Matrix>& factor) {
-  const auto ones = [&] {
-    const auto bits =
-        locate(groups.queue(), {.shape = {groups.rows()}, .first = std::bit_cast<int32_t>(1.0f)});
-    return Matrix::dense(bits.data(), DType::f32, groups.rows(), 1);
-  };
-  wgrad(weights ? groups.grouped(weights->transposed()) : GroupedRows{ones()}, rows,
-        Stack::of_rows(out), factor);
+  const Matrix all = ones(groups.queue(), 1, groups.rows());
+  wgrad(weights ? groups.grouped(weights->transposed())
+                : GroupedRows{Matrix::dense(all.data, DType::f32, groups.rows(), 1)},
+        rows, Stack::of_rows(out), factor);
 }
 
 }  // namespace halmoe::internal::cuda

@@ -16,6 +16,9 @@ struct Launch {
   void* stream;
   int status = 0;
   const char* failed_to = nullptr;
+  /// The kernel's last parameters.
+  std::array<TensorMap, 2> maps;
+  std::size_t map_count = 0;
 };
 
 class Queue {

@@ -2,12 +2,22 @@
 // nothing if its output is empty.
 #pragma once
 
+#include <bit>
+
 #include "runtime/src/cuda/tensors.h"
 
 namespace halmoe::internal::cuda {
 
 inline Indices identity_map(Queue& queue, int64_t count) {
   return locate(queue, {.shape = {count}, .steps = {1}});
+}
+
+/// In float32. Its rows are all the same memory.
+inline Matrix ones(Queue& queue, int64_t rows, int64_t columns) {
+  const Indices bits = locate(queue, {.shape = {columns}, .first = std::bit_cast<int32_t>(1.0f)});
+  Matrix all = Matrix::dense(bits.data(), DType::f32, rows, columns);
+  all.row_stride = 0;
+  return all;
 }
 
 struct MovedRows {

@@ -6,13 +6,25 @@
 namespace halmoe::internal::cuda {
 namespace {
 
-/// `even` has the weights' even columns, as [K, N / 2], and `odd` the others.
-bool can_take_turns(const Stack& even, const Stack& odd) {
-  const auto strides = [](const Stack& stack) {
-    return std::pair(stack.first.column_stride, stack.stride);
-  };
-  return is_wide(even.transposed()) && is_wide(odd.transposed()) && strides(even) == strides(odd) &&
-         fits_kernel(even.stride) && fits_kernel((odd.first.data - even.first.data) / 4);
+/// A warp has this many of the even columns, and as many of the odd ones.
+constexpr int64_t kWarpColumns = layouts::cuda::kRecordColumns / 2;
+
+/// `half` has the weights' even columns or their odd ones, as [K, N / 2].
+bool is_in_boxes(const Stack& half) {
+  return is_tileable(half.transposed()) && half.first.columns % kWarpColumns == 0 &&
+         fits_kernel(half.first.column_stride * kWarpColumns);
+}
+
+Buffer<5> boxes_of(const Stack& half) {
+  const Matrix& first = half.first;
+  const int64_t column = first.column_stride / 2;
+  return {first.data,
+          DType::u32,
+          {{first.rows / 2},
+           {kWarpColumns / 2, 2 * column},
+           {2, column},
+           {first.columns / kWarpColumns, kWarpColumns * column},
+           {half.count, half.stride / 2}}};
 }
 
 void launch(Groups& groups, const Projection& p, const Stack& even, const Stack& odd,
@@ -30,13 +42,8 @@ void launch(Groups& groups, const Projection& p, const Stack& even, const Stack&
                         activation,
                         out};
   tall.with_epilogue([&](auto&&... epilogue) {
-    tall.run(kernels::cuda_tall_wgmma_matmul(first.dtype), epilogue...,
-             Buffer(first.data, DType::u32,
-                    {{first.rows / 2},
-                     {2, (odd.first.data - first.data) / 4},
-                     {first.columns, first.column_stride / 2},
-                     {even.count, even.stride / 2}}),
-             words_of(out));
+    tall.run(kernels::cuda_tall_wgmma_matmul(first.dtype), epilogue..., boxes_of(even),
+             boxes_of(odd), words_of(out));
   });
 }
 
@@ -62,17 +69,18 @@ bool can_fuse(Activation activation) {
 
 bool multiply_tall(Groups& groups, const Projection& projection, const Matrix& out) {
   const Stack& weights = projection.weights;
-  if (weights.first.columns != out.columns) return false;
+  if (projection.uses == 0 || weights.first.columns != out.columns || out.columns % 2 != 0)
+    return false;
   const auto [even, odd] = GateAndUp::of(weights.first, Gating::interleaved);
-  if (!can_take_turns(weights.with(even), weights.with(odd))) return false;
+  if (!is_in_boxes(weights.with(even)) || !is_in_boxes(weights.with(odd))) return false;
   launch(groups, projection, weights.with(even), weights.with(odd), projection.bias, nullptr, out);
   return true;
 }
 
 bool multiply_tall(Groups& groups, const Projection& gate, const Projection& up,
                    const LayerSpec& spec, const Matrix& out) {
-  if (spec.gating == Gating::none || !can_fuse(spec.activation) ||
-      !can_take_turns(gate.weights, up.weights))
+  if (spec.gating == Gating::none || !can_fuse(spec.activation) || !is_in_boxes(gate.weights) ||
+      !is_in_boxes(up.weights))
     return false;
   std::optional<Matrix> bias = gate.bias;
   if (bias && spec.gating == Gating::interleaved) {

@@ -1,10 +1,13 @@
 #include "runtime/src/cuda/tiled_matmul.h"
 
+#include <cmath>
+
+#include "kernels/cuda_tiled_activation_backward.h"
 #include "kernels/cuda_tiled_gated_matmul.h"
 #include "kernels/cuda_tiled_matmul.h"
 #include "kernels/cuda_tiled_saving_matmul.h"
 #include "kernels/cuda_tiled_wgrad.h"
-#include "runtime/src/cuda/activation.h"
+
 #include "runtime/src/cuda/tall_matmul.h"
 
 namespace halmoe::internal::cuda {
@@ -16,10 +19,6 @@ using layouts::cuda::TensorUnit;
 
 int64_t in_vectors(int64_t elements) {
   return round_up(elements, kTileLanes);
-}
-
-bool is_tileable(const Stack& stack) {
-  return is_wide(stack) && stack.first.columns % kTileLanes == 0 && fits_kernel(stack.stride);
 }
 
 /// Uninitialised, in the workspace.
@@ -64,9 +63,42 @@ Tile tile_for(const Groups& groups, bool may_be_small = true) {
   return is_small ? Tile::wgmma_small : Tile::wgmma_large;
 }
 
+/// A tall tile has little padding, but a wide one reads less shared memory for each product.
+bool suits_tall_tiles(const Groups& groups) {
+  constexpr int64_t kMostRowsForTall = 640;
+  return tile_for(groups) == Tile::wgmma_large &&
+         groups.rows() <= kMostRowsForTall * groups.experts();
+}
+
 /// Kernels take even an absent bias.
 Matrix padded_bias(Queue& queue, const Projection& p) {
   return p.bias ? padded(queue, *p.bias, DType::f32) : Matrix{p.x.data, DType::f32, 1, 1, 0};
+}
+
+/// As (word, vector, row): every `step`th vector of some bfloat16 rows, from the `first` on.
+Buffer<3> vectors_of(const Matrix& rows, int64_t first = 0, int64_t step = 1) {
+  constexpr int64_t kWords = kTileLanes / 2;
+  return {rows.data + first * kWords * 4,
+          DType::u32,
+          {{kWords},
+           {rows.columns / kTileLanes / step, kWords * step},
+           {rows.rows, rows.row_stride / 2}}};
+}
+
+/// The gate's pre-activations or the up's, or if they are interleaved, the even or the odd vectors.
+Buffer<3> saved_part(const Matrix& saved, Gating gating, int part) {
+  if (gating == Gating::interleaved) return vectors_of(saved, part, 2);
+  const auto [gate, up] = GateAndUp::of(saved, gating);
+  return vectors_of(part == 0 ? gate : up);
+}
+
+/// An operand of the weights' gradient, in the form that its generator explains.
+Buffer<3> wgrad_operand(const Matrix& rows, bool is_in_boxes) {
+  return {rows.data,
+          rows.dtype,
+          {{rows.columns},
+           {rows.rows, rows.row_stride},
+           {is_in_boxes ? rows.rows : 1, rows.row_stride}}};
 }
 
 /// Launches a kernel that starts with the inputs of every projection.
@@ -84,6 +116,11 @@ void launch_projection(Groups& groups, auto kernel, const Projection& p, auto&&.
 
 }  // namespace
 
+bool is_tileable(const Stack& stack) {
+  return is_wide(stack) && stack.first.columns % kTileLanes == 0 && fits_kernel(stack.stride) &&
+         stack.stride >= 0 && stack.first.row_stride >= 0;
+}
+
 const Matrix& tiles_of(Groups& groups) {
   const layouts::cuda::TileShape& shape = shape_of(tile_for(groups));
   return groups.tiles(shape.rows, shape.team_rows());
@@ -92,7 +129,7 @@ const Matrix& tiles_of(Groups& groups) {
 void multiply_by_tiles(Groups& groups, const Projection& projection, const Matrix& out) {
   const Stack& weights = projection.weights;
   const Tile tile = tile_for(groups);
-  if (tile == Tile::wgmma_large && multiply_tall(groups, projection, out)) return;
+  if (suits_tall_tiles(groups) && multiply_tall(groups, projection, out)) return;
   const auto kernel = kernels::cuda_tiled_matmul(
       tile, weights.first.dtype, static_cast<int>(is_transposed(weights)), out.dtype);
   launch_projection(groups, kernel, projection, words_of(out));
@@ -117,27 +154,69 @@ std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Pro
   }
   Queue& queue = groups.queue();
   const DType type = gate.weights.first.dtype;
-  const GateAndUp kept = GateAndUp::of(saved.value_or(Matrix{}), spec.gating);
-  if (saved &&
-      (type != DType::bf16 || saved->dtype != type || !is_wide(kept.gate) || !is_wide(kept.up)))
-    return {};
+  if (saved && (type != DType::bf16 || saved->dtype != type || !is_wide(*saved))) return {};
   const Matrix out = scratch_matrix(queue, type, groups.rows(), spec.expert_width);
   const Tile tile = tile_for(groups);
-  if (tile == Tile::wgmma_large && !saved && !transposed &&
+  if (suits_tall_tiles(groups) && !saved && !transposed &&
       multiply_tall(groups, gate, up, spec, out))
     return out;
   Gate form = is_interleaved ? Gate::interleaved : Gate::apart;
   if (spec.gating == Gating::none) form = Gate::none;
-  const auto launch = [&](auto kernel_for, auto&&... more_outputs) {
+  const auto launch = [&](auto kernel_for, auto&&... outputs) {
     launch_projection(groups, kernel_for(tile, type, static_cast<int>(transposed), form), gate,
                       as_stored(up.weights).buffer(), padded_bias(queue, up).buffer(),
-                      static_cast<int>(spec.activation), spec.alpha, spec.limit, words_of(out),
-                      more_outputs...);
+                      static_cast<int>(spec.activation), spec.alpha, spec.limit,
+                      spec.gating == Gating::interleaved, outputs...);
   };
   if (saved) {
-    launch(kernels::cuda_tiled_saving_matmul, words_of(kept.gate), words_of(kept.up));
+    launch(kernels::cuda_tiled_saving_matmul, vectors_of(out), saved_part(*saved, spec.gating, 0),
+           saved_part(*saved, spec.gating, 1));
   } else {
-    launch(kernels::cuda_tiled_gated_matmul);
+    launch(kernels::cuda_tiled_gated_matmul, words_of(out));
+  }
+  return out;
+}
+
+std::optional<FusedGradients> multiply_and_activate_backward(
+    Groups& groups, const Projection& of_hidden, const LayerSpec& spec, const Matrix& projected,
+    const Matrix& weights, const Wanted& wanted) {
+  const int64_t width = spec.expert_width;
+  if (spec.gating == Gating::none || !can_fuse(spec.activation) || projected.dtype != DType::bf16 ||
+      width == 0 || width % kTileLanes != 0 || !is_wide(projected))
+    return {};
+  Queue& queue = groups.queue();
+  const bool is_interleaved = spec.gating == Gating::interleaved;
+  // The kernel's four parts lie side by side, each from the start of a line of the cache.
+  constexpr int64_t kLineLanes = 64;
+  const int64_t sums = divide_up(width, layouts::cuda::kChunkColumns);
+  int64_t columns = 0;
+  const auto take = [&](bool is_wanted, int64_t count) {
+    return is_wanted ? std::exchange(columns, columns + round_up(count, kLineLanes)) : -kTileLanes;
+  };
+  const int64_t gate_start = take(wanted.of_projected, 2 * width);
+  const int64_t up_start =
+      wanted.of_projected ? gate_start + (is_interleaved ? kTileLanes : width) : gate_start;
+  const int64_t hidden_start = take(wanted.weighted_hidden, width);
+  const int64_t sums_start = take(wanted.hidden, 2 * sums);
+  const Matrix all = scratch_matrix(queue, DType::bf16, groups.rows(), columns);
+  FlatWeights factors = flat_weights(weights, projected.data);
+  launch_projection(
+      groups,
+      kernels::cuda_tiled_activation_backward(tile_for(groups), DType::bf16,
+                                              static_cast<int>(is_transposed(of_hidden.weights))),
+      of_hidden, saved_part(projected, spec.gating, 0), saved_part(projected, spec.gating, 1),
+      is_interleaved, factors.halves, factors.dtype, static_cast<int>(spec.activation), spec.alpha,
+      spec.limit, spec.activation == Activation::silu && std::isinf(spec.limit),
+      gate_start / kTileLanes, up_start / kTileLanes, hidden_start / kTileLanes,
+      sums_start / kTileLanes, words_of(all));
+  FusedGradients out;
+  if (wanted.of_projected)
+    out.of_projected = all.column_block({gate_start, gate_start + 2 * width});
+  if (wanted.weighted_hidden)
+    out.weighted_hidden = all.column_block({hidden_start, hidden_start + width});
+  if (wanted.hidden) {
+    out.of_weights = {all.column_block({sums_start, columns}).data, DType::f32, all.rows, sums,
+                      columns / 2};
   }
   return out;
 }
@@ -154,9 +233,14 @@ void wgrad_by_tiles(Groups& groups, DType type, const GroupedRows& left, const G
   const bool is_in_place = out.first.dtype == to && out.first.rows == x.columns && is_tileable(out);
   const Stack sums =
       is_in_place ? out : scratch_stack(queue, to, out.count, x.columns, grad.columns);
-  queue.launch(kernels::cuda_tiled_wgrad(tile_for(groups, /*may_be_small=*/false), type, to),
+  const Tile tile = tile_for(groups, /*may_be_small=*/false);
+  const bool x_in_boxes = tile == Tile::wgmma_large && left.uses == 0 && x.row_stride > 0;
+  const bool grad_in_boxes = tile == Tile::wgmma_large && right.uses == 0 && grad.row_stride > 0;
+  queue.launch(kernels::cuda_tiled_wgrad(tile, type, to, static_cast<int>(x_in_boxes),
+                                         static_cast<int>(grad_in_boxes)),
                queue.multiprocessors(), groups.order_buffer(), left.uses, right.uses,
-               groups.sorted().ends.row_buffer(), x.buffer(), grad.buffer(),
+               groups.sorted().ends.row_buffer(), wgrad_operand(x, x_in_boxes),
+               wgrad_operand(grad, grad_in_boxes),
                Buffer(factor ? factor->data : x.data, DType::f32, {{1}}), factor.has_value(),
                words_of(sums));
   if (!is_in_place) convert(queue, corner_of(sums, out.first), tensor_of(out));

@@ -1,19 +1,18 @@
 // Parts one step into its copies to shared memory, as asynchronous instructions, and the rest.
 #pragma once
 
-#include "schedules/passes/gpu/inline_ptx.h"
-#include "schedules/passes/gpu/stages.h"
+#include "schedules/passes/gpu/box_copies.h"
 
 namespace halmoe::schedules::passes {
 
 /// The first threads of a block, which do all its copies.
 inline constexpr int kCopyingThreads = 128;
 
-class AsyncCopies : public KernelMutator {
+class AsyncCopies : public BoxCopies {
  protected:
   /// Predicates take fewer instructions than branches, but more registers.
   AsyncCopies(const Stages& stages, bool are_guards_predicates, InlinePtx& ptx)
-      : stages_(stages), ptx_(ptx), are_guards_predicates_(are_guards_predicates) {}
+      : BoxCopies(stages, ptx), are_guards_predicates_(are_guards_predicates) {}
 
   struct Step {
     std::vector<ir::Stmt> copies;  ///< Into kStage.
@@ -35,9 +34,6 @@ class AsyncCopies : public KernelMutator {
     return evaluated != nullptr &&
            ir::Call::as_intrinsic(evaluated->value, {ir::Call::gpu_thread_barrier}) != nullptr;
   }
-
-  Stages stages_;
-  InlinePtx& ptx_;
 
  private:
   [[nodiscard]] bool writes_shared(const ir::Stmt& statement) const {
@@ -84,10 +80,15 @@ class AsyncCopies : public KernelMutator {
       return are_guards_predicates_ ? body
                                     : ir::IfThenElse::make(invariants.mutate(condition), body);
     }
+    require_of_step(is_of_copying_threads(guards), "the first threads copy", statement);
+    if (const auto* nest = statement.as<ir::For>()) {
+      const ir::Stmt box = copy_box(nest, invariants);
+      return are_guards_predicates_ ? ir::IfThenElse::make(invariants.mutate(guards), box) : box;
+    }
     const auto* store = statement.as<ir::Store>();
-    require_of_step(store != nullptr && store->name == shared() &&
-                        ir::is_const_one(store->predicate) && is_of_copying_threads(guards),
-                    "the first threads copy to shared memory", statement);
+    require_of_step(
+        store != nullptr && store->name == shared() && ir::is_const_one(store->predicate),
+        "a copy is a store to shared memory", statement);
     return copy(store, invariants, are_guards_predicates_ ? guards : ir::const_true());
   }
 

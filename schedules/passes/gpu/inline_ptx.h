@@ -60,8 +60,8 @@ class InlinePtx {
   }
 
   /// Registers `stem`0 and so on, which LLVM never sees, and so never copies.
-  void declare(const std::string& stem, int count) {
-    registers_ += text_of(".reg .b32 ", stem, "<", count, ">;\n");
+  void declare(const std::string& stem, int count, int bits = 32) {
+    registers_ += text_of(".reg .b", bits, " ", stem, "<", count, ">;\n");
   }
 
   /// The address of dynamic shared memory. Without the shuffle, the assembler would work it out
@@ -70,6 +70,19 @@ class InlinePtx {
 
   Expr of_first_lane(const Expr& word) {
     return value(word.type(), "shfl.sync.idx.b32 $r, $0, 0, 31, -1;", {word});
+  }
+
+  struct TensorMap {
+    std::string buffer;
+    std::vector<int> box;
+
+    bool operator==(const TensorMap&) const = default;
+  };
+
+  /// The name of a further parameter of the kernel, which describes a buffer to the copy engine.
+  std::string tensor_map(const TensorMap& map) {
+    if (std::ranges::count(maps_, map) == 0) maps_.push_back(map);
+    return text_of("tensor_map", std::ranges::find(maps_, map) - maps_.begin());
   }
 
   struct Launch {
@@ -82,7 +95,10 @@ class InlinePtx {
   [[nodiscard]] ir::Stmt offload(const ir::Stmt& pipeline, const Target& target,
                                  const Launch& launch) const {
     SourceEditor editor([&](const std::string& ptx) { return surround(expand(ptx), launch); });
-    return editor.mutate(ir::inject_gpu_offload(pipeline, target));
+    ir::Stmt all = editor.mutate(ir::inject_gpu_offload(pipeline, target));
+    for (auto map = maps_.rbegin(); map != maps_.rend(); ++map)
+      all = ir::Block::make(encoding_of(*map), all);
+    return all;
   }
 
  private:
@@ -110,6 +126,17 @@ class InlinePtx {
     std::function<std::string(const std::string&)> edit_;
     Buffer<uint8_t> edited_;
   };
+
+  /// runtime/src/cuda/hooks.cpp has this function, and passes its result to the next launch.
+  static ir::Stmt encoding_of(const TensorMap& map) {
+    const std::vector<Expr> box(map.box.begin(), map.box.end());
+    return ir::Evaluate::make(
+        ir::Call::make(Int(32), "halmoe_cuda_map_tensor",
+                       {ir::Variable::make(Handle(), "__user_context"),
+                        ir::Variable::make(type_of<halide_buffer_t*>(), map.buffer + ".buffer"),
+                        ir::Call::make(Handle(), ir::Call::make_struct, box, ir::Call::Intrinsic)},
+                       ir::Call::Extern));
+  }
 
   /// What lies between the first `open` from `at` on and the next `close`.
   static std::string between(const std::string& text, std::size_t at, std::string_view open,
@@ -154,18 +181,22 @@ class InlinePtx {
     const std::size_t version = ptx.find(".version");
     const std::size_t address_size = ptx.find(".address_size");
     const std::size_t body = ptx.find("\n{", ptx.find(".entry"));
+    const std::size_t parameters_end = ptx.find("\n)", ptx.find(".entry"));
     ptx.insert(body + 2, "\n" + registers_);
     ptx.insert(body, text_of("\n.maxntid ", launch.threads, "\n.minnctapersm ",
                              launch.blocks_per_multiprocessor));
+    for (std::size_t map = maps_.size(); map-- > 0;)
+      ptx.insert(parameters_end, text_of(",\n.param .align 64 .b8 tensor_map", map, "[128]"));
     ptx.insert(ptx.find('\n', address_size), "\n.extern .shared .align 1024 .b8 ring[];");
     return ptx.replace(version, address_size - version,
                        launch.unit == layouts::cuda::TensorUnit::wgmma
                            ? ".version 8.0\n.target sm_90a\n"
-                           : ".version 7.0\n.target sm_80\n");
+                           : ".version 7.4\n.target sm_80\n");
   }
 
   std::vector<std::string> snippets_;
   std::string registers_;
+  std::vector<TensorMap> maps_;
 };
 
 }  // namespace halmoe::schedules::passes

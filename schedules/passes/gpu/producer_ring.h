@@ -41,6 +41,7 @@ class ProducerRing : public Ring {
                        kCopyingThreads, "; mbarrier.init.shared.b64 [ring+", barrier(kRead, stage),
                        "], ", consumers, ";");
     }
+    start += kFenceForWgmma;
     // Through a shuffle, so that the assembler knows that a warp takes one branch.
     const Expr first = ptx_.of_first_lane(thread());
     const auto with_registers = [&](const char* change, int count, const ir::Stmt& body) {
@@ -77,16 +78,17 @@ class ProducerRing : public Ring {
     const Step parts = part(loop, invariants);
     const Expr steps = variable("steps");
     const auto each_step = [&](const std::vector<ir::Stmt>& body) {
-      const Expr number = ptx_.value(Int(32), text_of("mov.b32 $r, ", kNumber, ";"));
       return serially(loop->name, steps,
-                      ir::Block::make(in_stage(number, ir::Block::make(body)), advance()));
+                      ir::Block::make(in_stage(stage_number(), ir::Block::make(body)), advance()));
     };
     ir::Stmt all;
     if (is_producer_) {
       const ir::Stmt filled =
           at_barrier(kFull, kNumber, "cp.async.mbarrier.arrive.noinc.shared.b64 [barrier];");
       LoadsAhead loads(loop->name, steps, ptx_);
-      const ir::Stmt copies = loads.in_step(ir::Block::make(parts.copies));
+      const ir::Stmt copies = ir::LetStmt::make(
+          kFullBarrier, variable("ring") + barrier(kFull, 0) + stage_number() * kBarrierBytes,
+          loads.in_step(ir::Block::make(parts.copies)));
       all = invariants.around(
           ir::Block::make(loads.before_steps(), each_step({await(kRead), copies, filled})));
     } else {
@@ -136,6 +138,8 @@ class ProducerRing : public Ring {
   [[nodiscard]] int barrier(Barrier which, int stage) const {
     return stages_.count * stages_.bytes() + (which * stages_.count + stage) * kBarrierBytes;
   }
+
+  Expr stage_number() { return ptx_.value(Int(32), text_of("mov.b32 $r, ", kNumber, ";")); }
 
   ir::Stmt at_barrier(Barrier which, const char* stage, const std::string& instruction) {
     return ptx_.statement(

@@ -21,7 +21,7 @@ class Ring : public AsyncCopies {
       : AsyncCopies(stages, are_guards_predicates, ptx), is_wgmma_(is_wgmma) {}
 
   static constexpr int kBarrierBytes = 8;
-  /// `wgmma` reads shared memory by another way than the copies write it.
+  /// `wgmma` and the copy engine reach shared memory by another way than threads do.
   static constexpr const char* kFenceForWgmma = " fence.proxy.async.shared::cta;";
 
   virtual ir::Stmt pipelined(const ir::For* loop) = 0;

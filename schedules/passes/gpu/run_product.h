@@ -56,7 +56,7 @@ class SelectRunProduct : public SelectProduct {
     const Expr& column = nest.loops[2];
     const Expr& depth = nest.loops[3];
     if (weight->name == shared() && shape_.unit == layouts::cuda::TensorUnit::wgmma) {
-      const Expr line = team_start() + column / 2 * 64 + thread() / 32 % 4 * 16 + column % 2 * 8 +
+      const Expr line = team_start() + column % 2 * 64 + thread() / 32 % 4 * 16 + column / 2 * 8 +
                         thread() / 4 % 8;
       run.first_weight_byte = first_byte(nest, 0, line, shape_.columns());
       run.is_multiplied =
@@ -102,11 +102,14 @@ class SelectRunProduct : public SelectProduct {
                       run.weights[first + kColumns + 1]});
   }
 
+  /// Weights in shared memory give one strip a thread's even columns, and the other its odd ones.
   static std::string sums_of(const Run& run, int strip, int first_fragment, int count) {
+    const int first = run.first_weight_byte ? strip : 2 * strip;
+    const int apart = run.first_weight_byte ? 2 : 1;
     std::vector<std::string> names;
     for (int fragment = first_fragment; fragment < first_fragment + count; ++fragment) {
-      for (const int own : {0, kColumns, 1, kColumns + 1})
-        names.push_back(run.sums[fragment * 2 * kColumns + 2 * strip + own]);
+      for (const int own : {0, kColumns, apart, kColumns + apart})
+        names.push_back(run.sums[fragment * 2 * kColumns + first + own]);
     }
     return vector_of(names);
   }

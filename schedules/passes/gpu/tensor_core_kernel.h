@@ -2,10 +2,10 @@
 #pragma once
 
 #include "schedules/passes/cuda.h"
+#include "schedules/passes/gpu/deferred_stores.h"
 #include "schedules/passes/gpu/producer_ring.h"
 #include "schedules/passes/gpu/product_nest.h"
 #include "schedules/passes/gpu/shorten_loop.h"
-#include "schedules/passes/gpu/wide_stores.h"
 #include "schedules/passes/gpu/word_instructions.h"
 
 namespace halmoe::schedules::passes {
@@ -23,6 +23,8 @@ struct TensorCoreKernel {
   int producer_registers;
   std::string sums;  ///< The one Func that steps leave behind.
   std::function<std::unique_ptr<SelectProduct>(InlinePtx&)> select_product;
+  /// A thread's stores for a tile, and how many of them wait for the next tile's steps.
+  int stores = 0, deferred_stores = 0;
 };
 
 /// It compiles the kernel, so it takes the place of the last passes of other CUDA schedules.
@@ -44,7 +46,9 @@ class UseTensorCores : public ir::IRMutator {
     const std::unique_ptr<SelectProduct> selection = kernel_.select_product(ptx);
     s = selection->mutate(s);
     require_of_step(selection->products() > 0, "there must be a product", pipeline);
-    s = SelectWideStores(ptx).mutate(s);
+    s = kernel_.deferred_stores > 0
+            ? DeferStores(kernel_.stores, kernel_.deferred_stores, ptx).mutate(s)
+            : SelectWideStores(ptx).mutate(s);
     s = UseThreadRegisters(kernel_.threads, kernel_.stages, ptx).mutate(s);
     s = SelectWordInstructions(ptx).mutate(s);
     const bool has_producer = kernel_.producer_registers > 0;

@@ -47,16 +47,17 @@ class UseThreadRegisters : public KernelMutator {
   ir::Stmt visit(const ir::For* loop) override {
     if (loop->for_type != ir::ForType::Serial) return KernelMutator::visit(loop);
     const Expr most = ir::find_constant_bound(loop->min + loop->extent, ir::Direction::Upper);
-    Picks outer = std::exchange(picks_, {loop->name, most});
+    Picks outer = std::exchange(picks_, {loop->name, most, loop});
     ir::Stmt body = mutate(loop->body);
-    const Picks own = std::exchange(picks_, outer);
+    Picks own = std::exchange(picks_, outer);
     if (!own.names.empty()) {
       ptx_.declare(own.stem, static_cast<int>(own.names.size()));
       body =
           ir::Block::make(ptx_.statement(switch_of("$0", own.moves), {variable(loop->name)}), body);
     }
-    return ir::For::make(loop->name, loop->min, loop->extent, loop->for_type,
-                         loop->partition_policy, loop->device_api, body);
+    own.first_loads.push_back(ir::For::make(loop->name, loop->min, loop->extent, loop->for_type,
+                                            loop->partition_policy, loop->device_api, body));
+    return ir::Block::make(own.first_loads);
   }
 
   Expr visit(const ir::Load* load) override {
@@ -91,7 +92,9 @@ class UseThreadRegisters : public KernelMutator {
                                     vector_of(names), ", [$0+", at.constant, "];"),
                             {variable(kStage) + at.varying});
     }
-    require_of_step(lanes == 1, "only shared memory fills several registers", ir::Stmt(store));
+    if (lanes == 4 && load != nullptr && load->param.defined() && ir::is_const_one(load->predicate))
+      return loaded_ahead(load, names);
+    require_of_step(lanes == 1, "only a load fills several registers", ir::Stmt(store));
     return ptx_.statement("mov.b32 " + names.front() + ", $0;", {mutate(store->value)});
   }
 
@@ -99,10 +102,12 @@ class UseThreadRegisters : public KernelMutator {
   struct Picks {
     std::string loop;
     Expr iterations;
+    const ir::For* node = nullptr;
     std::string stem = ir::replace_all(ir::unique_name("picked"), "$", "") + "_";
     std::vector<std::string> moves;                        ///< By iteration.
     std::map<Expr, std::string, ir::IRDeepCompare> names;  ///< By what they hold.
     std::set<std::string> written;
+    std::vector<ir::Stmt> first_loads;  ///< For the first iteration, before the loop.
   };
 
   [[nodiscard]] Expr first_lane(const Expr& index) const {
@@ -111,6 +116,27 @@ class UseThreadRegisters : public KernelMutator {
     const auto* ramp = spelt.as<ir::Ramp>();
     require_of_step(ramp != nullptr && ir::is_const_one(ramp->stride), "vectors are dense", index);
     return ramp->base;
+  }
+
+  /// Each iteration loads the next one's vector of an input, so that none waits for memory.
+  ir::Stmt loaded_ahead(const ir::Load* load, const std::vector<std::string>& names) {
+    const ir::For* loop = picks_.node;
+    require_of_step(loop != nullptr && ir::is_positive_const(loop->extent),
+                    "a loop of a fixed length loads an input's vectors", Expr(load));
+    std::string moves;
+    std::vector<std::string> ahead;
+    for (const std::string& name : names) {
+      ptx_.declare(name + "_ahead", 1);
+      moves += text_of("mov.b32 ", name, ",", ahead.emplace_back(name + "_ahead0"), ";");
+    }
+    // The assembler would move a load that is marked read-only down to where it is used.
+    const auto load_for = [&](const Expr& iteration, const std::string& before) {
+      const Expr index = ir::substitute(loop->name, iteration, first_lane(load->index));
+      return ptx_.statement(before + "ld.global.L2::256B.v4.b32 " + vector_of(ahead) + ",[$0];",
+                            {address_of(load->name) + 4 * cast<int64_t>(mutate(index))});
+    };
+    picks_.first_loads.push_back(load_for(loop->min, ""));
+    return load_for(min(variable(loop->name) + 1, loop->min + loop->extent - 1), moves);
   }
 
   [[nodiscard]] std::optional<int> own_number(const ThreadRegisters& own, const Expr& index) const {

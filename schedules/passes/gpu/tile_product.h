@@ -41,10 +41,16 @@ class SelectTileProduct : public SelectProduct {
     std::vector<Expr> guards = nest.guards;
     const Expr is_multiplied = first_row_of(uniform_team_start()) <
                                take_bound(nest, guards, first_row_of(team_start()), shape_.rows);
+    const int granule = shape_.column_granule();
+    const Expr columns =
+        granule == shape_.columns
+            ? granule
+            : take_bound(nest, guards, across * 8 / granule * granule, shape_.columns);
+    require_of_step(ir::can_prove(columns > 0), "a guard must keep the first granule", columns);
     require_none(guards);
     if (shape_.unit == layouts::cuda::TensorUnit::mma)
       return ir::IfThenElse::make(is_multiplied, mma(nest.sums));
-    const ir::Stmt product = ir::IfThenElse::make(is_multiplied, wgmma(nest.sums));
+    const ir::Stmt product = ir::IfThenElse::make(is_multiplied, wgmma(nest.sums, columns));
     if (!shape_.is_persistent) return ir::Block::make(product, await_products(0));
     return ir::Block::make({product, await_products(1), earlier_stages_are_read()});
   }
@@ -87,19 +93,25 @@ class SelectTileProduct : public SelectProduct {
     return ptx_.statement(text_of("wgmma.wait_group.sync.aligned ", steps, ";"));
   }
 
-  /// Four warps multiply 64 rows by every column, straight from shared memory.
-  ir::Stmt wgmma(const ThreadRegisters& sums) {
-    std::string text = "wgmma.fence.sync.aligned;";
+  /// Four warps multiply 64 rows by the granules that hold `columns`, straight from shared memory.
+  ir::Stmt wgmma(const ThreadRegisters& sums, const Expr& columns) {
+    const int granule = shape_.column_granule();
+    std::string text;
+    std::vector<std::string> cases(shape_.columns / granule, "wgmma.fence.sync.aligned;");
     for (int depth = 0; depth < layouts::cuda::kStepDepth; depth += kInstructionDepth) {
-      text += text_of("\n{", describe("left", "$0", byte_of(kLeft, 0, depth)),
-                      describe("right", "$1", byte_of(kRight, 0, depth)),
-                      "wgmma.mma_async.sync.aligned.m64n", shape_.columns, "k16", types(), " ",
-                      sums_of(sums, 0, 0, shape_.columns / 8), ",left,right,1,1,1,",
-                      is_transposed_[kLeft], ",", is_transposed_[kRight], ";}");
+      text += describe(text_of("left", depth), "$0", byte_of(kLeft, 0, depth)) +
+              describe(text_of("right", depth), "$1", byte_of(kRight, 0, depth));
+      for (int i = 0; i < std::ssize(cases); ++i) {
+        const int width = (i + 1) * granule;
+        cases[i] += text_of("\nwgmma.mma_async.sync.aligned.m64n", width, "k16", types(), " ",
+                            sums_of(sums, 0, 0, width / 8), ",left", depth, ",right", depth,
+                            ",1,1,1,", is_transposed_[kLeft], ",", is_transposed_[kRight], ";");
+      }
     }
-    return ptx_.statement(
-        text + "wgmma.commit_group.sync.aligned;",
-        {variable(kStage) + first_row_of(uniform_team_start()) * kLineBytes, variable(kStage)});
+    for (std::string& one : cases) one += "wgmma.commit_group.sync.aligned;";
+    return ptx_.statement(text + (cases.size() == 1 ? cases.front() : switch_of("$2", cases)),
+                          {variable(kStage) + first_row_of(uniform_team_start()) * kLineBytes,
+                           variable(kStage), (columns - 1) / granule});
   }
 
   /// A warp loads 16 rows or columns by 16 of depth, as four 8 x 8 matrices. Each lane gives the

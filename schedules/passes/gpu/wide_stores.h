@@ -32,6 +32,15 @@ class SelectWideStores : public KernelMutator {
                                                     : KernelMutator::visit(branch);
   }
 
+  /// Stores under the predicate `p`, at `offset` from the address $0.
+  virtual std::string store_text(int length, int64_t offset,
+                                 const std::vector<std::string>& words) {
+    return text_of("@p st.global", length > 1 ? text_of(".v", length) : "", ".b32 [$0+", offset,
+                   "],", vector_of(words), ";");
+  }
+
+  InlinePtx& ptx_;
+
  private:
   /// LLVM widens a stride outside the loop, and then multiplies in three instructions.
   class WideProducts : public ir::IRMutator {
@@ -98,14 +107,12 @@ class SelectWideStores : public KernelMutator {
         arguments.push_back(
             ir::simplify(ir::substitute(loop->name, word, spelt_out(store->value))));
       }
-      text += text_of(" setp.eq.s32 p,$1,", length, "; @p st.global",
-                      length > 1 ? text_of(".v", length) : "", ".b32 [$0+", 4 * first.constant,
-                      "],", vector_of(words), ";");
+      text += text_of(" setp.eq.s32 p,$1,", length, "; ",
+                      store_text(length, 4 * first.constant, words));
     }
     return ptx_.statement(text, arguments);
   }
 
-  InlinePtx& ptx_;
   std::map<std::string, Expr> outer_lets_;
 };
 
