@@ -22,7 +22,8 @@ halmoe_kernel(matmul_dot ${on_floats})
 halmoe_kernel(matmul_axpy ${on_floats})
 
 # bfloat16 on matrix units. Whatever has one has AVX-512, which is enough for the kernels around it.
-halmoe_kernel(matmul_amx SOURCE units/amx/amx_pairs.cpp TARGETS amx FAST_MATH)
+halmoe_kernel(matmul_amx SOURCE units/amx/amx_pairs.cpp KEYS "int rows" VARIANTS 16 32 TARGETS amx
+              FAST_MATH)
 halmoe_kernel(matmul_amx_swapped SOURCE units/amx/amx_pairs.cpp TARGETS amx FAST_MATH)
 halmoe_kernel(matmul_bf16_dot SOURCE units/bf16_dot/bf16_dot_pairs.cpp TARGETS avx512_bf16 FAST_MATH)
 halmoe_kernel(matmul_pairs SOURCE units/fma/fma_pairs.cpp TARGETS avx512 FAST_MATH)

@@ -13,9 +13,10 @@ namespace halmoe::layouts {
 inline constexpr int kAmxTileSide = 16;
 inline constexpr int kAmxTileDepth = 32;
 
-/// The micro-kernel's sums are one tile down and two across. 2 x 2 tiles would load less for each
-/// product, but measure a fifth slower.
+/// The micro-kernel's sums are two tiles across, and two down while the rows last. L2 bounds it,
+/// and four products then share four loads where two would share three.
 inline constexpr int kPairPanelWidth = 2 * kAmxTileSide;
+inline constexpr int kAmxMostRows = 2 * kAmxTileSide;
 
 /// With weights in place, AMX fetches them in one of two ways. Under this many rows or fewer,
 /// memory is the bound, and each row of weights is a stream. Under more, the whole next tile is

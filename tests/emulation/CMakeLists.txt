@@ -10,7 +10,7 @@ foreach(function IN ITEMS matmul_bf16_dot_only_avx512_bf16 matmul_pairs_only_avx
                           activate_to_bf16_only_avx512 widen_pairs_only_avx512)
   halmoe_stand_in(vectors ${function})
 endforeach()
-foreach(function IN ITEMS matmul_amx_only_amx matmul_amx_swapped_only_amx)
+foreach(function IN ITEMS matmul_amx_16_amx matmul_amx_32_amx matmul_amx_swapped_only_amx)
   halmoe_stand_in(tiles ${function})
   halmoe_stand_in(loops ${function} selects_tiles=false)
 endforeach()

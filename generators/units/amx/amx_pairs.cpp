@@ -12,10 +12,11 @@ class TileProducts : public PairProducts<TileProducts<is_swapped>, uint16_t> {
  public:
   /// For tests. With false, the loop nests are compiled as they stand.
   GeneratorParam<bool> selects_tiles{"selects_tiles", true};
+  GeneratorParam<int> rows{"rows", layouts::kAmxTileSide};
 
   void generate() {
     auto stages = this->multiply();
-    this->out.dim(1).set_extent(layouts::kAmxTileSide);
+    this->out.dim(1).set_extent(rows.value());
     const schedules::cpu::Prefetcher prefetch(*this);
     const schedules::cpu::AmxTiles tiles(*this, selects_tiles);
     if constexpr (is_swapped) {
@@ -24,7 +25,7 @@ class TileProducts : public PairProducts<TileProducts<is_swapped>, uint16_t> {
     } else {
       this->require_staged_rows();
       schedule(*this, schedules::cpu::matmul_amx, stages, tiles, prefetch, this->weights,
-               this->upcoming());
+               this->upcoming(), rows.value());
     }
   }
 };

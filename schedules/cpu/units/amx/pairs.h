@@ -54,8 +54,8 @@ inline void in_amx_tiles(algorithms::Matmul& s, const AmxTiles& tiles, int rows,
 inline constexpr int kPanelStepBytes = kAmxTileDepth * kPairPanelWidth * 2;
 
 inline void matmul_amx(algorithms::Matmul& s, const AmxTiles& tiles, const Prefetcher& prefetch,
-                       const ImageParam& weights, const Upcoming& upcoming) {
-  in_amx_tiles(s, tiles, kAmxTileSide, Outermost::panels);
+                       const ImageParam& weights, const Upcoming& upcoming, int rows) {
+  in_amx_tiles(s, tiles, rows, Outermost::panels);
   prefetch.tiles_ahead(weights, kPanelStepBytes);
   prefetch.meanwhile(upcoming, /*has_long_steps=*/true);
 }

@@ -32,15 +32,21 @@ void multiply_by_panels(const Executor& serial, const Piece& piece, const Weight
 
 void multiply_tile(const Executor& serial, const Piece& piece, const PairPanels& weights,
                    const Upcoming& next, Range fetched) {
-  const auto multiply = [&](const Piece& part, Tiles tiles, Range share) {
-    launch_fetching(serial, kernels::matmul_amx(serial.features()), part, kPairPanelWidth, tiles,
-                    weights.halves(), next, share);
-  };
   const int64_t rows = piece.x.rows;
+  // Each tile of rows fetches its share of `next`.
+  const auto multiply = [&](const Piece& part, Tiles tiles, int64_t first_row) {
+    const auto share = [&](int64_t row) {
+      return fetched.begin + fetched.size() * row / round_up(rows, kAmxTileSide);
+    };
+    if (tiles.count == 0) return;
+    launch_fetching(serial, kernels::matmul_amx(serial.features(), static_cast<int>(tiles.height)),
+                    part, kPairPanelWidth, tiles, weights.halves(), next,
+                    {share(first_row), share(first_row + tiles.height * tiles.count)});
+  };
+  const int64_t tall_rows = rows / kAmxMostRows * kAmxMostRows;
   const Range rest{rows / kAmxTileSide * kAmxTileSide, rows};
-  const int64_t middle = fetched.begin + fetched.size() * rest.begin / round_up(rows, kAmxTileSide);
-  if (rest.begin > 0)
-    multiply(piece, {0, kAmxTileSide, rows / kAmxTileSide}, {fetched.begin, middle});
+  multiply(piece, {0, kAmxMostRows, rows / kAmxMostRows}, 0);
+  multiply(piece, {tall_rows, kAmxTileSide, (rows - tall_rows) / kAmxTileSide}, tall_rows);
   if (rest.size() == 0) return;
 
   // A tile is written whole, so the last rows' sums pass through the notes. Whatever lies below
@@ -51,7 +57,7 @@ void multiply_tile(const Executor& serial, const Piece& piece, const PairPanels&
     copy(serial, piece.start.row_block(rest), spare);
     last.start = spare;
   }
-  multiply(last, {0, kAmxTileSide, 1}, {middle, fetched.end});
+  multiply(last, {0, kAmxTileSide, 1}, rest.begin);
   copy(serial, spare, piece.sums.row_block(rest));
 }
 
