@@ -28,8 +28,10 @@ const MatmulPath* path_of(Features features, const WeightType& weights, Precisio
 }
 
 /// For one task of a large call, on packed weights.
-const MatmulPath* path_of_task(int64_t rows, bool batch_invariant) {
-  const Choice choice = choose(kXeon, kQ4, demand(Precision::int8, 512, batch_invariant));
+const MatmulPath* path_of_task(int64_t rows, bool batch_invariant, bool has_experts = false) {
+  Demand large = demand(Precision::int8, 512, batch_invariant);
+  large.has_experts = has_experts;
+  const Choice choice = choose(kXeon, kQ4, large);
   const WeightView panels = BlockPanels(kXeon, nullptr, kQ4, 0, 0);
   return choose_for_task(kXeon, {choice}, std::array{&panels}, rows)[0];
 }
@@ -55,6 +57,8 @@ TEST(Select, LeavesFewRowsToVectorsBesideAmx) {
   EXPECT_EQ(path_of(kXeon, kFp8, Precision::int8, 1), &fma::kOnBlockPanels);
   EXPECT_EQ(path_of_task(16, false), &int8_dot::kOnBlockPanels);
   EXPECT_EQ(path_of_task(17, false), &amx::kOnBlockPanels);
+  EXPECT_EQ(path_of_task(40, false, true), &int8_dot::kOnBlockPanels);
+  EXPECT_EQ(path_of_task(41, false, true), &amx::kOnBlockPanels);
 }
 
 TEST(Select, IgnoresTheRowsOfBatchInvariantWeights) {

@@ -36,7 +36,7 @@ Operand LayerOperands::output_projection(int64_t expert) const {
 }
 
 LayerChoices LayerOperands::choices(Features features, DType x, int64_t tokens) const {
-  const Demand demand{spec.rounding(x), tokens, spec.batch_invariant};
+  const Demand demand{spec.rounding(x), tokens, spec.batch_invariant, spec.experts > 1};
   return {choose_together(features, {input(0).type(), input(1).type()}, demand),
           choose(features, down.type(), demand)};
 }

@@ -10,7 +10,7 @@ void linear(Call& call, const LinearArguments& given, const Tensor& out) {
   const MatmulShape shape{
       .choices = {choose(call.executor().features(), weights.type(),
                          {given.rounding, given.rows / std::max<int64_t>(given.uses_of_row, 1),
-                          given.batch_invariant})},
+                          given.batch_invariant, given.experts() > 1})},
       .groups = given.experts(),
       .rows = given.rows,
       .depth = given.depth(),

@@ -24,10 +24,15 @@ constexpr std::array kInt8OnBlocks{Shortcut{&int8_dot::kOnBlocksInPlace}};
 // AMX must first decode blocks to bfloat16, which takes as long as this many rows take in vectors.
 constexpr int64_t kFewFloatRows = 2;
 constexpr int64_t kFewInt8Rows = 16;
+// A task rounds its rows to int8 first, which a wide slice of columns repays under more rows.
+constexpr int64_t kFewInt8RowsOfExpert = 40;
 constexpr std::array kOnBlocksBesideAmx{Shortcut{&fma::kOnBlocksInPlace, kFewFloatRows},
                                         Shortcut{&fma::kOnBlockPanels, kFewFloatRows}};
 constexpr std::array kInt8OnBlocksBesideAmx{Shortcut{&int8_dot::kOnBlocksInPlace, kFewInt8Rows},
                                             Shortcut{&int8_dot::kOnBlockPanels, kFewInt8Rows}};
+constexpr std::array kInt8OnExpertsBesideAmx{
+    Shortcut{&int8_dot::kOnBlocksInPlace, kFewInt8RowsOfExpert},
+    Shortcut{&int8_dot::kOnBlockPanels, kFewInt8RowsOfExpert}};
 
 /// Fastest first. A call takes the first that applies, and a task the first of its shortcuts.
 constexpr std::array kChoices{
@@ -35,6 +40,7 @@ constexpr std::array kChoices{
     Choice{&bf16_dot::kOnPairPanels, kOnFloats},
     Choice{&fma::kOnPairPanels},
     Choice{&fma::kOnPanels, kOnFloats},
+    Choice{&amx::kOnBlockPanels, kInt8OnExpertsBesideAmx, /*needs_experts=*/true},
     Choice{&amx::kOnBlockPanels, kInt8OnBlocksBesideAmx},
     Choice{&amx::kOnBlockPanels, kOnBlocksBesideAmx},
     Choice{&int8_dot::kOnBlockPanels, kInt8OnBlocks},
@@ -78,6 +84,7 @@ const MatmulPath* shortcut_for(Features features, const Choice& choice, const We
 Choice choose(Features features, const WeightType& weights, const Demand& demand) {
   Rounding allowed = demand.allowed;
   for (const Choice& choice : kChoices) {
+    if (choice.needs_experts && !demand.has_experts) continue;
     if (!applies(choice, features, weights, allowed)) continue;
     if (demand.batch_invariant) return {choice.path};
     if (!has_too_few_rows(choice, demand.rows)) return choice;

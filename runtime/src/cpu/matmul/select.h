@@ -18,6 +18,7 @@ struct Shortcut {
 struct Choice {
   const MatmulPath* path = nullptr;
   std::span<const Shortcut> shortcuts;
+  bool needs_experts = false;
 
   [[nodiscard]] DType staged_type(DType sum_type = DType::f32) const {
     return path->staged_type(sum_type);
@@ -37,6 +38,8 @@ struct Demand {
   int64_t rows = kMaxExtent;
   /// Whether a row must get the same bits in any batch, which rules out choosing by the rows.
   bool batch_invariant = false;
+  /// Whether there are several matrices, so that a core takes one whole and not a narrow slice.
+  bool has_experts = false;
 };
 
 /// The fastest paths that these features run, and that round no more than is allowed.

@@ -250,6 +250,10 @@ TaskMemory memory_for_tasks(const MatmulShape& shape) {
   int64_t staged = std::max(
       {rows * kStagedRowBytes, long_rows(kInPlaceRows), long_rows(kInPlacePasses * kInPlaceRows)});
   if (blocking.has_long_rows) staged = std::max(staged, long_rows(rows));
+  for (const Shortcut& shortcut : shape.choices[0].shortcuts) {
+    if (shortcut.path->packing != nullptr && shortcut.path->blocking.has_long_rows)
+      staged = std::max(staged, long_rows(std::min(rows, shortcut.most_rows)));
+  }
   int64_t note_rows = 0;
   int64_t tile_bytes = kTileBudget;
   for (const Choice& choice : std::span(shape.choices).first(shape.parts)) {
