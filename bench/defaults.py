@@ -1,6 +1,6 @@
 """`from_pretrained`'s default on a quantised file, beside its other settings: speed and divergence.
 
-Run: scripts/python bench/defaults.py granite-q4_k_m.gguf
+Run: scripts/python bench/defaults.py granite-q4_k_m.gguf [--text FILE]
 """
 
 import argparse
@@ -20,9 +20,30 @@ EXACT = 'precision="float32"'
 SETTINGS: dict[str, dict[str, Any]] = {
     "The default": {},
     EXACT: {"precision": "float32"},
+    'precision="bfloat16"': {"precision": "bfloat16"},
     "batch_invariant=True": {"batch_invariant": True},
     "dtype=torch.bfloat16": {"dtype": torch.bfloat16},
 }
+
+
+def print_speeds(models: dict[str, Any], tokens: int, rounds: int) -> None:
+    decoding = in_turns({name: decoder(model) for name, model in models.items()}, 8 * rounds)
+    prompts = in_turns({n: partial(run_prompt, m, tokens) for n, m in models.items()}, rounds)
+    print(f"{halmoe.isa()}, {halmoe.get_num_threads()} threads, in tokens a second\n")
+    print("| Setting | Prompt | Decoding |\n|---|---|---|")
+    for name in models:
+        print(f"| {name} | {1e3 * tokens / prompts[name]:.0f} | {1e3 / decoding[name]:.1f} |")
+
+
+def print_divergences(models: dict[str, Any], file: Path, text: Path) -> None:
+    tokenizer = AutoTokenizer.from_pretrained(file.parent, gguf_file=file.name)
+    passage = " ".join(text.read_text().split()[600:])
+    tokens = tokenizer(passage, return_tensors="pt").input_ids[:, :320]
+    predicted = {name: log_probabilities(model, tokens) for name, model in models.items()}
+    print("\n| Setting | KL |\n|---|---|")
+    for name, own in predicted.items():
+        divergence = (predicted[EXACT].exp() * (predicted[EXACT] - own)).sum(-1).mean()
+        print(f"| {name} | {divergence:.4f} |")
 
 
 @torch.no_grad()
@@ -30,24 +51,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--tokens", type=int, default=512, help="the length of the prompt")
-    parser.add_argument("--text", type=Path, default="/usr/share/common-licenses/GFDL-1.3")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--text", type=Path, help="for the divergence, which needs a tokenizer")
     arguments = parser.parse_args()
 
-    file = arguments.file
-    tokenizer = AutoTokenizer.from_pretrained(file.parent, gguf_file=file.name)
-    passage = " ".join(arguments.text.read_text().split()[600:])
-    tokens = tokenizer(passage, return_tensors="pt").input_ids[:, :320]
-    load = partial(halmoe.transformers.from_pretrained, file)
+    load = partial(halmoe.transformers.from_pretrained, arguments.file)
     models = {name: load(**options) for name, options in SETTINGS.items()}
-    decoding = in_turns({name: decoder(model) for name, model in models.items()}, 20)
-    prompts = in_turns({n: partial(run_prompt, m, arguments.tokens) for n, m in models.items()}, 3)
-    predicted = {name: log_probabilities(model, tokens) for name, model in models.items()}
-
-    print(f"{halmoe.isa()}, {halmoe.get_num_threads()} threads\n")
-    print("| Setting | One token, ms | Prompt, ms | KL |\n|---|---|---|---|")
-    for name, own in predicted.items():
-        divergence = (predicted[EXACT].exp() * (predicted[EXACT] - own)).sum(-1).mean()
-        print(f"| {name} | {decoding[name]:.1f} | {prompts[name]:.0f} | {divergence:.4f} |")
+    print_speeds(models, arguments.tokens, arguments.rounds)
+    if arguments.text:
+        print_divergences(models, arguments.file, arguments.text)
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def measure(kind: str, floats: halmoe.Experts, arguments: argparse.Namespace) ->
         peers = [] if arguments.no_ggml else ggml_sides(*matrices)
     stored = sum(each.nbytes for each in weights)
     start = time.perf_counter()
-    experts = halmoe.Experts(*weights, precision="int8")
+    experts = halmoe.Experts(*weights, precision="int8", batch_invariant=False)
     packing = [
         f"{experts.nbytes / stored:.2f}",
         f"{stored / (time.perf_counter() - start) / 1e9:.1f}",

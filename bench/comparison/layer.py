@@ -17,7 +17,7 @@ from comparison.weights import FLOATS, QUANTISED, Matrices
 #: Each of our packed entries: its keywords for `Experts`, and the weight types that it takes.
 PACKED_ENTRIES: dict[str, tuple[dict[str, Any], Collection[str]]] = {
     "Experts": ({}, [*FLOATS, *QUANTISED]),
-    "Experts int8": ({"precision": "int8"}, QUANTISED),
+    "Experts int8": ({"precision": "int8", "batch_invariant": False}, QUANTISED),
 }
 
 

@@ -1,6 +1,6 @@
-"""Runs vLLM's CPU layer in a process of its own, which needs PyTorch and vLLM alone.
+"""vLLM's CPU layer, which needs PyTorch and vLLM alone, and so can have a process of its own.
 
-Requests and replies are pickles on standard input and output.
+There, requests and replies are pickles on standard input and output.
 """
 
 import importlib.util
@@ -34,6 +34,21 @@ def packed(operators: Any, pool: torch.Tensor, picks: torch.Tensor) -> torch.Ten
     return result
 
 
+class Layer:
+    def __init__(self, *pools: tuple[torch.Tensor, torch.Tensor]) -> None:
+        self._operators = load_operators()
+        self._weights = [packed(self._operators, *pool) for pool in pools]
+
+    def __call__(self, x: torch.Tensor, *routing: torch.Tensor) -> tuple[float, torch.Tensor]:
+        """Its seconds and its result, for routing weights and ids."""
+        out = torch.zeros_like(x)
+        start = time.perf_counter()
+        self._operators.cpu_fused_moe(
+            out, x, *self._weights, None, None, *routing, False, "silu", "amx"
+        )
+        return time.perf_counter() - start, out
+
+
 def wake_threads() -> None:
     """OpenMP's threads fall asleep during another process's turn, as they would not in a model."""
     torch.ones(torch.get_num_threads() << 16).sum()
@@ -51,20 +66,14 @@ def main() -> None:
     threads, *pools = pickle.load(sys.stdin.buffer)
     torch.set_num_threads(threads)
     try:
-        operators = load_operators()
+        layer = Layer(*pools)
     except (ImportError, OSError) as error:
         return reply(str(error))
-    gate_up, down = (packed(operators, *pool) for pool in pools)
     reply(None)
     while sys.stdin.buffer.peek(1):
-        x, weights, ids = pickle.load(sys.stdin.buffer)
-        out = torch.zeros_like(x)
+        batch = pickle.load(sys.stdin.buffer)
         wake_threads()
-        start = time.perf_counter()
-        operators.cpu_fused_moe(
-            out, x, gate_up, down, None, None, weights, ids, False, "silu", "amx"
-        )
-        reply((time.perf_counter() - start, out))
+        reply(layer(*batch))
 
 
 if __name__ == "__main__":
