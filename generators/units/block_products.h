@@ -7,7 +7,7 @@ namespace halmoe::generators {
 
 /// `Row` is the type of the staged rows. `WeightInputs` is PanelInputs or StoredInputs.
 template <class Unit, class Row, class WeightInputs>
-class BlockProducts : public Generator<Unit> {
+class BlockProducts : public Generator<Unit> {  // NOLINT(bugprone-crtp-constructor-accessibility)
  public:
   EncodingParam encoding{"encoding"};
   GeneratorInput<Buffer<Row, 3>> x{"x"};

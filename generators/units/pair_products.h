@@ -10,7 +10,7 @@ namespace halmoe::generators {
 
 /// `Row` is the type of the staged rows: float, or uint16_t for bfloat16.
 template <class Unit, class Row>
-class PairProducts : public Generator<Unit> {
+class PairProducts : public Generator<Unit> {  // NOLINT(bugprone-crtp-constructor-accessibility)
   static constexpr bool kIsWidened = std::is_same_v<Row, float>;
 
  public:
