@@ -178,9 +178,6 @@ halmoe_kernel(tiled_gated_matmul ${tiled} "int transposed" "layouts::cuda::Gate 
 list(FILTER tiled_gated_products INCLUDE REGEX ",bf16,")
 halmoe_kernel(tiled_saving_matmul ${tiled} "int transposed" "layouts::cuda::Gate gate"
               VARIANTS ${tiled_gated_products})
-foreach(kernel narrow_rows add_low_rank factor_gradient)
-  halmoe_kernel(${kernel}_by_mma CUDA SOURCE cuda/cuda_low_rank.cpp KEYS "DType type" VARIANTS bf16)
-endforeach()
 foreach(tile mma wgmma_small wgmma_large)
   list(APPEND tiled_backward_products ${tile},bf16,0 ${tile},bf16,1)
 endforeach()
@@ -188,6 +185,12 @@ halmoe_kernel(tiled_activation_backward CUDA SOURCE cuda/cuda_tiled_backward.cpp
               KEYS "Tile tile" "DType type" "int transposed" VARIANTS ${tiled_backward_products})
 halmoe_kernel(tiled_wgrad CUDA SOURCE cuda/cuda_tiled_wgrad.cpp VARIANTS ${tiled_wgrads}
               KEYS "Tile tile" "DType type" "DType to" "int x_in_boxes" "int grad_in_boxes")
+set(low_rank CUDA SOURCE cuda/cuda_low_rank.cpp KEYS "DType type")
+halmoe_kernel(narrow_rows_by_mma ${low_rank} VARIANTS bf16)
+halmoe_kernel(add_low_rank_by_mma ${low_rank} VARIANTS bf16)
+halmoe_kernel(factor_gradient_by_mma ${low_rank} "DType to" VARIANTS bf16,bf16 bf16,f32)
+halmoe_kernel(round_factor CUDA SOURCE cuda/cuda_factors.cpp)
+halmoe_kernel(widen_factor CUDA SOURCE cuda/cuda_factors.cpp)
 
 # Packed weights on CUDA: layouts/records.h has the table of packings.
 set(packings_of_blocks q8_0 q4_0 mxfp4 q4_k q5_k q6_k q4_1 q5_0 q5_1 q2_k q3_k iq4_nl iq4_xs

@@ -158,6 +158,7 @@ class AddLowRank : public ByFactor<AddLowRank> {
 /// out(group) = transpose(x) * grad, over that group's rows, where `x` is narrow.
 class FactorGradient : public OnGroupedRows<LowRank<FactorGradient>> {
  public:
+  DTypeParam to{"to"};
   Input<int> ranks{"ranks"};
   Input<Buffer<uint16_t, 2>> x{"x"}, grad{"grad"};  // (column, row)
   Output<Buffer<>> out{"out", UInt(32), 3};
@@ -181,7 +182,7 @@ class FactorGradient : public OnGroupedRows<LowRank<FactorGradient>> {
     s.multiply(pieces_of(work.positions, kStepDepth), pieces_of(work.depth(s.work), kStepDepth),
                ranks - first_rank);
 
-    TileEpilogue end = epilogue_of(s);
+    TileEpilogue end(s, to, selects_instructions);
     const Func result = rounded_sums(s, end);
     const Expr rank = first_rank + s.row_of(s.down, s.thread);
     end.target(s.down, s.thread, s.work) = select(rank < ranks, rank, -1);

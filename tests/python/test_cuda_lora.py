@@ -1,5 +1,7 @@
 """Adapters on packed experts on a card, against the CPU's layer on merged weights."""
 
+import itertools
+
 import pytest
 import torch
 from on_device import captured, needs_device
@@ -53,7 +55,9 @@ class Case:
         return ht.Experts(**self.frozen, **self.options, device="cuda", **placement)
 
     def merged(self, x, ids, weights, **loras):
-        terms = {name.removesuffix("_lora"): b @ a for name, (a, b) in loras.items()}
+        terms = {
+            name.removesuffix("_lora"): b.float() @ a.float() for name, (a, b) in loras.items()
+        }
         layer = {name: w + terms.get(name, 0) for name, w in self.floats.items()}
         return ht.moe(x.float(), ids, weights, **layer, **self.options).to(x.dtype)
 
@@ -91,6 +95,17 @@ def test_every_kind_of_layer(kind, tokens, dtype):
 @pytest.mark.parametrize("widths", [(320, 160), (72, 40), (37, 21)], ids=str)
 def test_any_rank_and_width(widths, rank):
     case = Case(tokens=700, rank=rank, widths=widths)
+    case.check(case.experts())
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
+def test_factors_of_any_dtype_in_any_order_of_axes(order, dtype):
+    case, back = Case(rank=5), [order.index(axis) for axis in range(3)]
+    for name, lora in case.loras.items():
+        case.loras[name] = tuple(
+            f.to(dtype).permute(order).contiguous().permute(back) for f in lora
+        )
     case.check(case.experts())
 
 

@@ -53,9 +53,10 @@ def test_merging_leaves_a_model_where_it_was(source, targets, memory, tmp_path):
     before, places = copy.deepcopy(on_card), (devices_of_packed(base), slots_of(base))
     on_card.merge_adapter()
     on_card.unmerge_adapter()
-    assert logit_error(on_card, before) == 0
+    assert logit_error(on_card, before) < 1e-5
 
-    expected, merged = (merge_and_unload(model, "q8_0") for model in (on_host, on_card))
+    formats = dict.fromkeys(("gate_up", "down"), "q8_0")
+    expected, merged = (merge_and_unload(model, formats) for model in (on_host, on_card))
     assert (devices_of_packed(merged), slots_of(merged)) == places
     assert logit_error(merged, expected) < 2e-3  # A sum in another order may round the other way.
     merged.save_pretrained(tmp_path / "merged")

@@ -58,17 +58,9 @@ def _(x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
 
 
 def _new_gradients(arguments: tuple[Any, ...]) -> Gradients:
-    """Of `x`, `weights` and the factors. A factor's is in the layout that the kernels write."""
-    is_wanted, *factors = arguments[6:]
-    gradients = list(new_gradients(arguments[:2], is_wanted[:2]))
-    for position, (factor, wanted) in enumerate(zip(factors, is_wanted[2:], strict=False)):
-        if not wanted:
-            gradients.append(None)
-        elif position % 2 == 0:
-            gradients.append(factor.new_empty(factor.shape))
-        else:
-            gradients.append(factor.new_empty(factor.mT.shape).mT)
-    return tuple(gradients)
+    """Of `x`, `weights` and the factors."""
+    inputs = (*arguments[:2], *arguments[7:])
+    return new_gradients(inputs, arguments[6][: len(inputs)])
 
 
 @operator(
@@ -170,7 +162,7 @@ class Experts(halmoe.Experts):
             return run_experts(self, x, ids, weights, addend)
         adapters = Adapters(gate_up_lora, up_lora, down_lora)
         if self.device != "cpu":
-            factors = factors_for_a_card(checked_adapters("Experts", adapters, self._shapes), x)
+            factors = factors_for_a_card(checked_adapters("Experts", adapters, self._shapes))
             return run_experts(self, x, ids, weights, addend, factors)
         batch = as_batch("Experts", x, ids, weights, addend)
         return run_adapted("Experts", self._layer, adapters, *batch).view_as(x)

@@ -106,22 +106,11 @@ def _shape_of(weights: Any) -> Sequence[int]:
     return weights.shape if hasattr(weights, "shape") else (len(weights), *weights[0].shape)
 
 
-def factors_for_a_card(loras: Mapping[str, Lora], x: Tensor) -> tuple[Tensor | None, ...]:
-    """`a` and `b` of each adapter, in the form that the kernels read, so that both passes share it.
-
-    That has the rank outermost in `b` too.
-    """
-
-    def dense(factor: Tensor) -> Tensor:
-        dtype = x.dtype if x.dtype == torch.bfloat16 else factor.dtype
-        return factor.to(dtype, memory_format=torch.contiguous_format).contiguous()
-
+def factors_for_a_card(loras: Mapping[str, Lora]) -> tuple[Tensor | None, ...]:
+    """`a` and `b` of each adapter, as the operator takes them."""
     factors: list[Tensor | None] = []
     for name in Adapters._fields:
-        if (lora := loras.get(name)) and lora[0].shape[1] > 0:
-            factors += dense(lora[0]), dense(lora[1].mT).mT
-        else:
-            factors += None, None
+        factors += lora if (lora := loras.get(name)) and lora[0].shape[1] > 0 else (None, None)
     return tuple(factors)
 
 

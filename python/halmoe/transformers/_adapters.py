@@ -41,13 +41,12 @@ class _OnExperts(_Merging):
         """Several adapters are one of a higher rank."""
         if not names:
             return {}
-        count = self.num_experts
-        a = [
-            self.lora_A[name].weight.unflatten(0, (count, -1)) * self.scaling[name]
-            for name in names
-        ]
-        # PEFT has the expert as the last axis of B.
-        b = [self.lora_B[name].weight.unflatten(1, (-1, count)).permute(2, 0, 1) for name in names]
+        count, a, b = self.num_experts, [], []
+        for name in names:
+            first, second = self.lora_A[name].weight, self.lora_B[name].weight
+            a.append(first.reshape(count, -1, first.shape[1]) * self.scaling[name])
+            # PEFT has the expert as the last axis of B.
+            b.append(second.reshape(second.shape[0], -1, count).permute(2, 0, 1))
         lora = (a[0], b[0]) if len(names) == 1 else (torch.cat(a, 1), torch.cat(b, 2))
         return {"down" if self.parameter_name == "down_proj" else "gate_up": lora}
 

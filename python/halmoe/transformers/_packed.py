@@ -40,7 +40,7 @@ def _run_adapted_on_card(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) 
         # The layer has gate and up apart, but takes one adapter for both.
         (a, gate), (_, up) = map(experts.by_weight(loras).get, ("gate_up", "up"))
         loras = loras | {"gate_up": (a, torch.cat([gate, up], 1))}
-    factors = factors_for_a_card(loras, rows)
+    factors = factors_for_a_card(loras)
     return run_experts(packed, rows, ids, weights, None, factors).to(x.dtype)
 
 

@@ -4,6 +4,7 @@
 #include "kernels/cuda_factor_gradient_by_mma.h"
 #include "kernels/cuda_narrow_rows_by_mma.h"
 #include "layouts/low_rank_tiles.h"
+#include "runtime/src/cuda/factors.h"
 #include "runtime/src/cuda/rows.h"
 
 namespace halmoe::internal::cuda {
@@ -20,12 +21,8 @@ ConstTensor by_rank(const ConstTensor& b) {
       b.data(), b.dtype(), {shape[0], shape[2], shape[1]}, {strides[0], strides[2], strides[1]}};
 }
 
-/// As the products take it.
 Stack factor_of(Multiplier& multiplier, const ConstTensor& by_rank) {
-  Queue& queue = multiplier.groups.queue();
-  const Stack factor = Stack::of(as_dense(queue, by_rank, multiplier.type()));
-  factor.require_addressable(queue.check());
-  return factor;
+  return dense_factor(multiplier.groups.queue(), by_rank, multiplier.type());
 }
 
 /// Whether the kernels for narrow rows can take it. The general ones take the rest.
@@ -79,17 +76,23 @@ void add_widened(Multiplier& multiplier, const Matrix& narrow, const Stack& fact
 
 /// out[e] = transpose(narrow) @ wide[r / uses], over expert e's rows.
 void write_factor_gradient(Multiplier& multiplier, const Matrix& narrow, const Matrix& wide,
-                           int64_t uses, const Stack& out) {
+                           int64_t uses, const ConstTensor& out) {
   Groups& groups = multiplier.groups;
+  Queue& queue = groups.queue();
   const GroupedRows right = groups.grouped(wide, uses);
   if (multiplier.type() != DType::bf16 || !suits_kernels(wide, wide.dtype) ||
-      !suits_kernels(out, out.first.dtype)) {
-    return multiplier.wgrad(groups.grouped(narrow), right, out);
+      wide.columns % kTileLanes != 0) {
+    return multiplier.wgrad(groups.grouped(narrow), right, Stack::of(out));
   }
+  const bool is_direct = out.dtype() != DType::f16 && is_wide(Stack::of(out));
+  const ConstTensor dense = is_direct ? out : scratch_tensor(queue, DType::bf16, out.shape());
+  const Stack sums = Stack::of(dense);
+  sums.require_addressable(queue.check());
   const GroupedRows left = groups.grouped(whole_vectors(narrow));
-  groups.queue().launch(kernels::cuda_factor_gradient_by_mma(DType::bf16), groups.order_buffer(),
-                        left.uses, right.uses, groups.sorted().ends.row_buffer(), narrow.columns,
-                        left.rows.buffer(), right.rows.buffer(), words_of(out));
+  queue.launch(kernels::cuda_factor_gradient_by_mma(DType::bf16, dense.dtype()),
+               groups.order_buffer(), left.uses, right.uses, groups.sorted().ends.row_buffer(),
+               narrow.columns, left.rows.buffer(), right.rows.buffer(), words_of(sums));
+  if (!is_direct) write_factor(queue, dense, out);
 }
 
 }  // namespace
@@ -100,23 +103,10 @@ void add_adapter(Multiplier& multiplier, const Adapter& adapter, const Matrix& x
   add_widened(multiplier, narrow, factor_of(multiplier, by_rank(adapter.b)), out);
 }
 
-Adapter paired(Queue& queue, const Adapter& adapter, Range columns, int64_t width) {
+Adapter paired(Multiplier& multiplier, const Adapter& adapter, Range columns, int64_t width) {
   const ConstTensor b = by_rank(adapter.b);
-  const int64_t half = width / 2;
-  const Tensor pairs = scratch_tensor(queue, b.dtype(), {b.shape()[0], b.shape()[1], width});
-  if (columns.size() < width) fill_with_zeros(queue, pairs);
-  if (half > 0) {
-    const Dims shape{b.shape()[0], b.shape()[1], columns.size() / half, half};
-    const Dims& from = b.strides();
-    const Dims& to = pairs.strides();
-    convert(
-        queue, {b.data(), b.dtype(), shape, {from[0], from[1], half * from[2], from[2]}},
-        {static_cast<const std::byte*>(pairs.data()) + columns.begin / half * size_of(b.dtype()),
-         b.dtype(),
-         shape,
-         {to[0], to[1], 1, 2}});
-  }
-  return {adapter.a, by_rank(pairs)};
+  return {adapter.a, by_rank(tensor_of(paired_factor(multiplier.groups.queue(), b,
+                                                     multiplier.type(), columns, width)))};
 }
 
 AdapterBackward::AdapterBackward(Multiplier& multiplier, const Adapter& adapter, const Matrix& grad,
@@ -133,11 +123,10 @@ void AdapterBackward::add_to_input_gradient(const Matrix& out) const {
 }
 
 void AdapterBackward::write_gradients(const Matrix& x, int64_t uses) const {
-  if (adapter_.of_a)
-    write_factor_gradient(multiplier_, narrow_grad_, x, uses, Stack::of(*adapter_.of_a));
+  if (adapter_.of_a) write_factor_gradient(multiplier_, narrow_grad_, x, uses, *adapter_.of_a);
   if (adapter_.of_b) {
     write_factor_gradient(multiplier_, narrowed(multiplier_, x, uses, a_), grad_, grad_uses_,
-                          Stack::of(*adapter_.of_b).transposed());
+                          by_rank(*adapter_.of_b));
   }
 }
 

@@ -14,7 +14,7 @@ void add_adapter(Multiplier& multiplier, const Adapter& adapter, const Matrix& x
 
 /// An adapter on some `columns` of a gate and an up that lie side by side, as one on all their
 /// `width` where they take turns.
-Adapter paired(Queue& queue, const Adapter& adapter, Range columns, int64_t width);
+Adapter paired(Multiplier& multiplier, const Adapter& adapter, Range columns, int64_t width);
 
 class AdapterBackward {
  public:

@@ -80,7 +80,7 @@ class PackedForward {
       multiplier_.product(projection(part), tensor_of(columns_of_part(parts(), out, part)));
     for (const auto& [adapter, columns] : on_inputs(adapters_)) {
       if (is_paired) {
-        add_adapter(for_adapters(), paired(queue_, adapter, columns, out.columns), chunk_.x,
+        add_adapter(for_adapters(), paired(for_adapters(), adapter, columns, out.columns), chunk_.x,
                     chunk_.routing.top_k, out);
       } else {
         add_adapter(for_adapters(), adapter, chunk_.x, chunk_.routing.top_k,
