@@ -217,6 +217,11 @@ set(on_records CUDA HEADER layouts/record_tiles.h KEYS "layouts::cuda::Packing p
 halmoe_kernel(pack_records ${on_records} "layouts::cuda::Source source" VARIANTS ${packers}
               SOURCE cuda/cuda_pack_records.cpp)
 halmoe_kernel(column_factors CUDA SOURCE cuda/cuda_pack_records.cpp)
+set(with_gains ${packings_of_blocks} ${packings_of_apart})
+list(REMOVE_ITEM with_gains q4_k q5_k q4_1 q5_1 q2_k)
+halmoe_kernel(column_gains ${on_records} VARIANTS ${with_gains}
+              SOURCE cuda/cuda_pack_records.cpp)
+halmoe_kernel(reorder_depths CUDA SOURCE cuda/cuda_records.cpp)
 halmoe_kernel(multiply_records ${on_records} "layouts::cuda::RecordTile tile" "DType type"
               VARIANTS ${record_products} SOURCE cuda/cuda_decoding_matmul.cpp)
 halmoe_kernel(tall_wgmma_matmul CUDA SOURCE cuda/cuda_tall_matmul.cpp KEYS "DType type" VARIANTS f16 bf16)

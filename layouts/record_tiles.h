@@ -26,6 +26,11 @@ struct RecordTileShape {
   /// Whether a block stays on its multiprocessor and walks the list of tiles.
   [[nodiscard]] constexpr bool is_persistent() const { return unit == TensorUnit::wgmma; }
 
+  /// `wgmma` takes depths as they lie, so for a codebook format they must be reordered beforehand.
+  [[nodiscard]] constexpr bool takes_reordered_rows(const RecordLayout& layout) const {
+    return layout.codes.has_grid() && unit == TensorUnit::wgmma;
+  }
+
   /// A stage has a step's activations, and then its records.
   [[nodiscard]] constexpr int activation_words() const { return rows * depth / 2; }
   [[nodiscard]] constexpr int stage_words(const RecordLayout& layout) const {

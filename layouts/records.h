@@ -8,6 +8,14 @@
 //   codes     u32 (column % 4, lane, word). The low halves of a column's words hold the first code
 //             of each pair, one after the other, and the high halves hold the second.
 //   numbers   For each Factor that the format has: (column, group).
+//
+// A codebook format keeps its indices. One gives 4 or 8 adjacent weights, so there a lane has 32
+// adjacent depths, and the activations are read in that order. For each of its columns it has a
+// string of bits, which GridFields describes.
+//
+//   codes     u32 (column % 4, lane, word): the string's whole words.
+//   tails     u8 (column, byte): the nibbles that are left, for each lane of a quad in turn.
+//   numbers   The block's scale.
 #pragma once
 
 #include <optional>
@@ -20,6 +28,7 @@ inline constexpr int kRecordColumns = 32;
 inline constexpr int kRecordDepth = 128;
 inline constexpr int kLaneColumns = 4;
 inline constexpr int kLanePairs = 16;
+inline constexpr int kLaneDepth = 2 * kLanePairs;
 /// The lanes that share their columns.
 inline constexpr int kQuadLanes = 4;
 /// What a warp decodes at once. A record has one run for each lane of a quad.
@@ -79,12 +88,21 @@ constexpr int bytes_of(Number number) {
   return number == f16 || number == bf16 ? 2 : 1;
 }
 
+/// A lane's string has its flags, then an index for each entry, and then a scale for each group.
+struct GridFields {
+  int flags = 0;  ///< One for each weight, one for each octet, or one for all.
+  int index_bits = 0;
+  int scale_bits = 0;  ///< They hold n for a scale of 2 n + 1.
+  int divisor = 1;     ///< Of the block's scale.
+};
+
 struct RecordLayout {
   std::string_view name;
   std::optional<Encoding> encoding;  ///< Floats have none: a code is the float.
   Codes codes;
   /// A block's factors hold for a whole record.
   Scales scales;
+  GridFields grid = {};
 
   [[nodiscard]] constexpr bool has_groups() const { return scales.has(kGroupScale); }
   [[nodiscard]] constexpr int groups_of(Factor factor) const {
@@ -96,9 +114,26 @@ struct RecordLayout {
     return encoding == Encoding::nvfp4 || encoding == Encoding::fp8;
   }
 
+  /// Whether each column has a gain, which PairDecoder explains. The formats with offsets have
+  /// float16 scales, and need none.
+  [[nodiscard]] constexpr bool has_column_gains() const {
+    return encoding && (!scales.has_offset() || scales.has_zero_points);
+  }
+
+  [[nodiscard]] constexpr int lane_entries() const { return kLaneDepth / codes.entry_values; }
+  [[nodiscard]] constexpr int lane_groups() const { return kLaneDepth / scales.group_values; }
+  /// What a lane has of one column.
+  [[nodiscard]] constexpr int lane_nibbles() const {
+    if (!codes.has_grid()) return kLaneDepth * codes.bits / 4;
+    return (grid.flags + lane_entries() * grid.index_bits + lane_groups() * grid.scale_bits + 3) /
+           4;
+  }
+  [[nodiscard]] constexpr int code_words() const { return lane_nibbles() / 8; }
+  [[nodiscard]] constexpr int tail_nibbles() const { return lane_nibbles() % 8; }
+
   /// The word of a record at which the numbers of a Factor start.
   [[nodiscard]] constexpr int start_of(std::size_t factor) const {
-    int bytes = kRecordDepth * codes.bits / 8;
+    int bytes = kQuadLanes * lane_nibbles() / 2;
     for (std::size_t earlier = 0; earlier < factor; ++earlier) {
       bytes += groups_of(kFactors[earlier]) * bytes_of(scales.numbers[earlier]);
     }
@@ -109,15 +144,20 @@ struct RecordLayout {
 
 inline constexpr auto kRecordLayouts = [] {
   using enum Encoding;
-  // The CPU widens the float16 of a GGUF block of 256. A codebook format's is divided too, so it
-  // stays wide, and its grid's entries are spelt out as 4-bit codes.
+  // The CPU widens the float16 of a GGUF block of 256.
   const auto blocks = [](Encoding encoding) {
     const Format& format = format_of(encoding);
     Scales scales = format.scales;
     for (Number& number : scales.numbers) {
-      if (number == Number::f32 && !format.codes.has_grid()) number = Number::f16;
+      if (number == Number::f32) number = Number::f16;
     }
     return RecordLayout{format.name, encoding, format.codes, scales};
+  };
+  const auto on_grid = [&](Encoding encoding, GridFields grid) {
+    RecordLayout layout = blocks(encoding);
+    layout.scales.numbers[kGroupScale] = Number::none;
+    layout.grid = grid;
+    return layout;
   };
   const auto apart = [](std::string_view name, Encoding encoding, Number scale, int depth) {
     const Format& format = format_of(encoding);
@@ -150,13 +190,13 @@ inline constexpr auto kRecordLayouts = [] {
       blocks(q3_k),
       blocks(iq4_nl),
       blocks(iq4_xs),
-      blocks(iq3_s),
-      blocks(iq3_xxs),
-      blocks(iq2_s),
-      blocks(iq2_xs),
-      blocks(iq2_xxs),
-      blocks(iq1_m),
-      blocks(iq1_s),
+      on_grid(iq3_s, {32, 9, 4, 1}),
+      on_grid(iq3_xxs, {32, 8, 4, 2}),
+      on_grid(iq2_s, {32, 10, 4, 8}),
+      on_grid(iq2_xs, {32, 9, 4, 8}),
+      on_grid(iq2_xxs, {32, 8, 4, 8}),
+      on_grid(iq1_m, {4, 11, 3, 8}),
+      on_grid(iq1_s, {1, 11, 3, 8}),
       apart("nvfp4", nvfp4, Number::half_e4m3, 16),
       apart("fp8_32", fp8, Number::f32, 32),
       apart("fp8_128", fp8, Number::f32, 128),

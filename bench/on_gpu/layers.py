@@ -24,6 +24,7 @@ BLOCKS = {
     "iq2_s": (256, 82, {0: 4e-4}),
     "iq2_xs": (256, 74, {0: 4e-4}),
     "iq2_xxs": (256, 66, {0: 4e-4}),
+    "iq1_m": (256, 56, {}),
     "iq1_s": (256, 50, {0: 3e-3}),
 }
 FORMATS = ["bf16", "int4", "mxfp4", "nvfp4", "fp8", *BLOCKS]
@@ -78,6 +79,8 @@ def random_matrices(format: str, experts: int, rows: int, depth: int) -> Any:
         for offset, size in sizes.items():
             scales = near(size, rows, depth // values, 1).half()
             blocks[..., offset : offset + 2] = scales.view(torch.uint8)
+        if format == "iq1_m":  # The top nibble of its float16.
+            blocks[..., 55] = blocks[..., 55] & 0x0F | 0x10
         return QuantizedTensor(blocks.flatten(2), format, (experts, rows, depth))
     if format in ("bf16", "fp8"):
         normal = torch.randn(experts, rows, depth, dtype=torch.bfloat16, device="cuda")

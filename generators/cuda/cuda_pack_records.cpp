@@ -18,7 +18,6 @@ class Pack : public Generator<Pack> {
   // StoredMatrix explains these.
   Input<Buffer<uint8_t, 3>> elements{"elements"};
   Input<int> depth{"depth", 1, 1, INT32_MAX};
-  Input<Buffer<uint16_t, 1>> grid{"grid"};
   Input<int> format{"format"};
   Input<Buffer<uint8_t, 3>> scales{"scales"};
   Input<int> scale_type{"scale_type"};
@@ -32,14 +31,14 @@ class Pack : public Generator<Pack> {
   Output<Buffer<uint8_t, 2>> bytes{"bytes"};
 
   void generate() {
-    const StoredMatrix stored{
-        source,     elements, depth,     grid,          grid.dim(0).extent(), format,   scales,
-        scale_type, zeros,    has_zeros, rows_of_scale, depth_of_scale,       first_row};
+    const StoredMatrix stored{source,        elements,       depth,    format,
+                              scales,        scale_type,     zeros,    has_zeros,
+                              rows_of_scale, depth_of_scale, first_row};
     PackRecords stages =
         pack_records(packing.layout(), stored, elements.dim(2).extent(), first_column, column_step);
     words = stages.words;
     bytes = stages.bytes;
-    require_dense_rows(grid, elements, scales, words, bytes);
+    require_dense_rows(elements, scales, words, bytes);
     allow_any_strides(zeros);
     schedules::cuda::pack_records(stages);
     schedules::cuda::finish(get_pipeline());
@@ -63,8 +62,24 @@ class FindColumnFactors : public Generator<FindColumnFactors> {
   }
 };
 
+class FindColumnGains : public Generator<FindColumnGains> {
+ public:
+  PackingParam packing{"packing"};
+  Input<Buffer<uint32_t, 3>> records{"records"};
+  Output<Buffer<uint16_t, 2>> out{"out"};  // (column of all slabs, expert)
+
+  void generate() {
+    ColumnGains stages = column_gains(packing, records, records.dim(1).extent());
+    out = stages.out;
+    require_dense_rows(records, out);
+    schedules::cuda::column_gains(stages);
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
 }  // namespace
 }  // namespace halmoe::generators
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Pack, pack_records)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::FindColumnFactors, column_factors)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::FindColumnGains, column_gains)

@@ -14,6 +14,7 @@ class Widen : public Generator<Widen> {
   DTypeParam to{"to"};
   Input<Buffer<uint32_t, 3>> records{"records"};
   Input<Buffer<float, 2>> column_factors{"column_factors"};
+  Input<Buffer<uint32_t, 1>> grid{"grid"};
   /// Rows from here on are the odd columns, and those before the even ones. 0 keeps the order.
   Input<int> first_odd_row{"first_odd_row"};
   Output<Buffer<void, 3>> out{"out"};  // (depth in whole steps, row, expert)
@@ -24,9 +25,10 @@ class Widen : public Generator<Widen> {
     const Var row("row");
     const Expr column = select(first_odd_row == 0, row, row < first_odd_row, 2 * row,
                                2 * (row - first_odd_row) + 1);
-    WidenRecords stages = widen_records(packing, records, lambda(row, column), column_factors, to);
+    WidenRecords stages =
+        widen_records(packing, records, grid, lambda(row, column), column_factors, to);
     out = stages.out;
-    require_dense_rows(records, column_factors, out);
+    require_dense_rows(records, column_factors, grid, out);
     schedules::cuda::widen_records(stages, lanes_of(to, true));
     schedules::cuda::finish(get_pipeline());
   }
@@ -47,7 +49,7 @@ class MultiplyExactly : public OnRecords<MultiplyExactly> {
     const Expr slab = min(s.work % strips * kSlabs + s.thread / kLanes, slabs - 1);
     const Var depth("depth");
     const Expr slot = tiles.slot(tile, records.dim(2).extent());
-    s.multiply(packing.layout(), record_at(packing, records, slab, s.step, slot),
+    s.multiply(packing.layout(), record_at(packing, records, slab, s.step, slot, grid),
                lambda(depth, s.row, s.work, x(depth, source_row(tiles.target(s.row, tile)))),
                records.dim(1).extent(), tiles.has_expert(tile) && tiles.rows(tile) > 0);
 
@@ -61,8 +63,22 @@ class MultiplyExactly : public OnRecords<MultiplyExactly> {
     s.out(Var(), Var()) = undef<float>();
     s.out(column, tiles.target(at.y, its_tile)) = sum + bias_of(tiles, column, its_tile);
     out = s.out;
-    require_dense_rows(x, out, records, column_factors);
-    schedules::cuda::exact_matmul(s);
+    require_dense_rows(x, out, records, column_factors, grid);
+    schedules::cuda::exact_matmul(s, packing.layout().codes.has_grid());
+    schedules::cuda::finish(get_pipeline());
+  }
+};
+
+class ReorderDepths : public Generator<ReorderDepths> {
+ public:
+  Input<Buffer<uint32_t, 2>> x{"x"};  // (pair of depths in whole steps, row)
+  Output<Buffer<uint32_t, 2>> out{"out"};
+
+  void generate() {
+    const Func reordered = reorder_depths(x);
+    out = reordered;
+    require_dense_rows(x, out);
+    schedules::cuda::reorder_depths(reordered);
     schedules::cuda::finish(get_pipeline());
   }
 };
@@ -72,3 +88,4 @@ class MultiplyExactly : public OnRecords<MultiplyExactly> {
 
 HALIDE_REGISTER_GENERATOR(halmoe::generators::Widen, widen_records)
 HALIDE_REGISTER_GENERATOR(halmoe::generators::MultiplyExactly, multiply_records_exactly)
+HALIDE_REGISTER_GENERATOR(halmoe::generators::ReorderDepths, reorder_depths)

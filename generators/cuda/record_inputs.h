@@ -66,6 +66,7 @@ class OnRecords : public OnTiles<Kernel> {  // NOLINT(bugprone-crtp-constructor-
   GeneratorInput<Buffer<uint32_t, 3>> records{"records"};  // (word of all slabs, step, slot)
   GeneratorInput<int> slabs{"slabs", 1, 1, INT32_MAX};
   GeneratorInput<Buffer<float, 2>> column_factors{"column_factors"};  // (column, expert)
+  GeneratorInput<Buffer<uint32_t, 1>> grid{"grid"};
 
  protected:
   [[nodiscard]] Expr factor_of(const algorithms::records::TileList& tiles, const Expr& column,

@@ -1,7 +1,7 @@
 // The kernels on records that use no tensor cores.
 #pragma once
 
-#include "generators/algorithms/records/exact.h"
+#include "generators/algorithms/records/gains.h"
 #include "generators/algorithms/records/pack.h"
 #include "schedules/cuda/threads.h"
 
@@ -27,13 +27,24 @@ inline void thread_each_of_record(Func& out, int update, const RDom& at) {
 inline void pack_records(records::PackRecords& s) {
   thread_each_of_record(s.words, 0, s.of_codes);
   s.gathered.compute_at(s.words, RVar("thread"));
-  for (int i = 0; i < std::ssize(s.of_numbers); ++i)
-    thread_each_of_record(s.bytes, i, s.of_numbers[i]);
+  for (int i = 0; i < std::ssize(s.of_bytes); ++i) thread_each_of_record(s.bytes, i, s.of_bytes[i]);
 }
 
 inline void column_factors(records::ColumnFactors& s) {
   thread_each(s.out, s.out.args(), {}, kWarp);
   s.has_nan.compute_at(s.out, Loops().thread);
+}
+
+inline void column_gains(records::ColumnGains& s) {
+  thread_each(s.out, s.out.args(), {}, kWarp);
+  s.bound.compute_at(s.out, Loops().thread);
+}
+
+inline void reorder_depths(const Func& out) {
+  constexpr int kLanes = kVectorBytes / 4;
+  const std::vector<Var> axes = out.args();
+  tile_rows(out, axes[0], axes[1], kLanes, {.across = kRecordDepth / kLanes});
+  as_grid(out, {axes[0], axes[1]});
 }
 
 inline void widen_records(records::WidenRecords& s, int lanes) {
@@ -43,7 +54,7 @@ inline void widen_records(records::WidenRecords& s, int lanes) {
   s.values.compute_at(s.out, loops.thread).unroll(s.depth);
 }
 
-inline void exact_matmul(records::ExactMatmul& s) {
+inline void exact_matmul(records::ExactMatmul& s, bool has_grid) {
   const RDom& at = s.stored;
   declare_disjoint(s.out);
   s.out.update().reorder(at.y, at.x, at.z).gpu_threads(at.x).gpu_blocks(at.z);
@@ -55,7 +66,11 @@ inline void exact_matmul(records::ExactMatmul& s) {
       .unroll(s.column)
       .unroll(s.term.x)
       .unroll(s.row);
-  s.weights.compute_at(s.partial, s.term.y).unroll(s.column).unroll(s.half);
+  s.weights.compute_at(s.partial, has_grid ? s.term.z : s.term.y).unroll(s.column).unroll(s.half);
+  if (has_grid) {  // An octet's weights share their look-up.
+    s.weights.unroll(s.pair);
+    s.partial.update().unroll(s.term.y);
+  }
   s.factors.compute_at(s.partial, s.term.z).unroll(s.column);
 }
 

@@ -98,6 +98,14 @@ inline void decoding_matmul(algorithms::records::DecodingMatmul& s, detail::Epil
 
   // A whole step of wide codes would take too many registers.
   in_threads(s.codes, s.sum, s.layout.codes.bits < 8 ? step : run, true);
+  if (s.layout.codes.has_grid()) {
+    in_threads(s.tails, s.sum, step);
+    // `mma.sync` leaves no other work to hide the loads behind, and `wgmma` few registers.
+    in_threads(s.ranks, s.sum, s.shape.unit == TensorUnit::wgmma ? run : step);
+  }
+  for (Func* stage : {&s.gains, &s.by_lane, &s.held}) {
+    if (stage->defined()) in_threads(*stage, end.out, RVar("round"));
+  }
   for (Func& numbers : s.numbers) in_threads(numbers, s.sum, step, true);
   for (Func& made : s.made) in_threads(made, s.sum, step);
   for (Func& taken : s.taken) in_threads(taken, s.sum, run);

@@ -17,7 +17,7 @@ from device_layers import (
     matrices,
 )
 from on_device import DEVICE, needs_device
-from quantized_cases import KINDS
+from quantized_cases import HALVES, KINDS
 from test_cuda_layer import FORMULAS
 
 import halmoe
@@ -27,6 +27,7 @@ pytestmark = needs_device
 TOKENS = [1, 2, 8, 17, 64, 333, 2500]
 #: One of each way to store a weight and its scales.
 SOME_KINDS = ["q4_k", "q6_k", "q8_0", "iq4_xs", "mxfp4 apart", "nvfp4", "int4", "fp8", "bfloat16"]
+SOME_KINDS += ["iq3_s", "iq1_m"]
 
 
 def assert_layer_within_bound(packed, layer, tokens, dtype=BF16):
@@ -51,8 +52,7 @@ def test_every_format_in_every_type(kind):
                 assert_layer_within_bound(packed, layer, tokens, dtype)
 
 
-# Codebooks are spelt out on a card.
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind[:3] not in ("iq1", "iq2", "iq3")])
+@pytest.mark.parametrize("kind", KINDS)
 def test_weights_keep_their_width(kind):
     layer = Layer(kind)
     gc.collect()
@@ -60,9 +60,8 @@ def test_weights_keep_their_width(kind):
     packed = layer.packed()
     assert (packed.device, packed.cache_slots) == (f"cuda:{torch.cuda.current_device()}", None)
     assert requested_bytes() - before == packed.nbytes
-    stored, values = layer.gate_up.nbytes + layer.down.nbytes, sum(v.numel() for v in layer.values)
-    is_codebook = kind.startswith(("iq1", "iq2", "iq3"))  # Those are spelt out in four bits.
-    assert 0.9 * stored < packed.nbytes < (0.6 * values if is_codebook else 1.35 * stored)
+    stored = layer.gate_up.nbytes + layer.down.nbytes
+    assert 0.9 * stored < packed.nbytes < (1.15 if kind in HALVES else 1.35) * stored
     del packed
     assert requested_bytes() == before
 
@@ -206,7 +205,13 @@ def test_quantised_weights_go_to_the_device_and_back():
 
 @pytest.mark.parametrize(
     ("kind", "width", "hidden"),
-    [("q6_k", 256, 256), ("int4", 160, 96), ("fp8", 200, 136), ("bfloat16", 72, 40)],
+    [
+        ("q6_k", 256, 256),
+        ("int4", 160, 96),
+        ("fp8", 200, 136),
+        ("bfloat16", 72, 40),
+        ("iq2_xs", 256, 256),
+    ],
 )
 def test_ragged_groups_empty_experts_and_bad_ids(kind, width, hidden):
     layer = Layer(kind, 6, width, hidden, biases=True)

@@ -1,6 +1,8 @@
 """`linear` on packed weights on CUDA."""
 
+import numpy as np
 import pytest
+import reference
 import torch
 from device_layers import (
     ALL_KINDS,
@@ -13,6 +15,7 @@ from device_layers import (
     matrices,
 )
 from on_device import DEVICE, needs_device
+from quantized_cases import KINDS, PLANES, from_planes
 
 import halmoe
 import halmoe.torch
@@ -48,6 +51,48 @@ def test_a_few_rows_of_a_deep_matrix(kind):
         for bias in (None, torch.randn(100, device=DEVICE)):
             exact = exact_linear(x, values[0], bias=bias)
             assert_within_bound(halmoe.linear(x, w, bias=bias), exact, rows)
+
+
+@pytest.mark.parametrize("cache_slots", [None, 1])
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        ("mxfp4", {}),
+        ("fp8", {"block": (1, 128)}),
+        ("int4", {"group": 128}),
+        ("int4", {"has_zeros": True}),
+        ("int8", {"dtype": np.float32}),
+    ],
+    ids=str,
+)
+def test_bfloat16_is_right_for_rows_of_any_size(format, options, cache_slots):
+    rng = np.random.default_rng(0)
+    draw, values_of = PLANES[format]
+    codes, scales, *rest = draw(rng, (3, 100, 1024), **options)
+    powers = rng.integers(-95, 112, (3, 100, 1))
+    larger = scales + powers if scales.dtype == np.uint8 else scales.astype(float) * 2.0**powers
+    planes = codes, larger.astype(scales.dtype), *rest
+    stored, values = from_planes(format, planes), torch.from_numpy(values_of(*planes)).to(DEVICE)
+    sizes = torch.from_numpy(2.0 ** powers[..., 0]).to(DEVICE)
+    stack = halmoe.PackedWeights(stored, device=DEVICE, cache_slots=cache_slots)
+    one = halmoe.PackedWeights(stored[2], device=DEVICE, batch_invariant=False)
+    for tokens in (1, 20, 400):
+        x = torch.randn(tokens, 1024, device=DEVICE).to(BF16)
+        ids = torch.randint(3, (tokens, 1), device=DEVICE)
+        for actual, exact, size in (
+            (halmoe.linear(x, stack, ids), exact_linear(x, values, ids), sizes[ids]),
+            (halmoe.linear(x, one), exact_linear(x, values[2]), sizes[2]),
+        ):
+            assert reference.relative_error(actual / size, exact / size) < 6e-3, tokens
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("size", [2.0**-105, 2.0**110])
+def test_bfloat16_is_right_for_activations_of_any_size(kind, size):
+    stored, values = matrices(kind, (3, 100, 768))
+    x = torch.randn(30, 768, device=DEVICE).to(BF16)
+    actual = halmoe.linear(x * size, halmoe.PackedWeights(stored[0], device=DEVICE))
+    assert_within_bound(actual / size, exact_linear(x, values[0]))
 
 
 @pytest.mark.parametrize("tokens", [2, 75])

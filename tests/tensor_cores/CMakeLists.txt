@@ -34,7 +34,7 @@ foreach(kernel IN ITEMS tiled_matmul_mma_bf16_0_bf16 tiled_matmul_mma_bf16_1_bf1
                         tiled_activation_backward_wgmma_small_bf16_1)
   halmoe_stand_in(plain cuda_${kernel}_cuda selects_instructions=false)
 endforeach()
-foreach(packing IN ITEMS q8_0 q4_k q6_k mxfp4 iq4_xs nvfp4 fp8_128 int4_128 bf16)
+foreach(packing IN ITEMS q8_0 q4_k q6_k mxfp4 iq4_xs iq2_xs nvfp4 fp8_128 int4_128 bf16)
   halmoe_stand_in(plain cuda_multiply_records_${packing}_mma_few_bf16_cuda selects_instructions=false)
 endforeach()
 add_executable(halmoe_plain_tile_tests ${plain})
@@ -50,13 +50,17 @@ gtest_discover_tests(halmoe_plain_tile_tests TEST_PREFIX PlainBoxes.
 # The passes check what they replace.
 _halmoe_generator_program(edited_tile.cpp program)
 set(edits_of_tile changed_box sparse_box slanted_box turned_box)
-foreach(generator IN ITEMS tile run)
+set(edits_of_grid swapped_depths)
+set(of_tile -g edited_tile)
+set(of_run -g edited_run)
+set(of_grid -g edited_run has_grid=true)
+foreach(generator IN ITEMS tile run grid)
   foreach(edit IN ITEMS none scaled subtracted forgotten float16 skipped_depth skipped_thread
                         reversed_depth other_element shifted_operand changed_copy
                         ${edits_of_${generator}})
     set(test TensorCorePass.${generator}_${edit})
     add_test(NAME ${test}
-             COMMAND ${program} -g edited_${generator} -n ${generator}_${edit} -o . -e stmt edit=${edit}
+             COMMAND ${program} ${of_${generator}} -n ${generator}_${edit} -o . -e stmt edit=${edit}
                      target=${halmoe_target_cuda}-no_asserts-no_bounds_query-large_buffers-strict_float)
     if(NOT edit STREQUAL "none")
       set_tests_properties(${test} PROPERTIES

@@ -29,6 +29,7 @@ void edit_sum(const std::string& edit, const Func& sum, const RDom& term) {
       {"shifted_operand", before + (left + 1) * right},
       {"reversed_depth",
        before + ir::substitute(term.x.name(), term.x.extent() - 1 - term.x, left) * right},
+      {"swapped_depths", before + left * ir::substitute(term.x.name(), (term.x + 8) % 32, right)},
       {"other_element",
        before + ir::substitute(own.name(), 0, left) * ir::substitute(own.name(), 0, right)}};
   if (values.contains(edit)) value = values.at(edit);
@@ -99,6 +100,7 @@ class EditedTile : public Edited<EditedTile> {
 
 class EditedRun : public Edited<EditedRun> {
  public:
+  GeneratorParam<bool> has_grid{"has_grid", false};
   Input<Buffer<uint32_t, 2>> x{"x"}, w{"w"};  // (word, row or step)
   Input<int> steps{"steps"}, rows{"rows"}, output{"output"};
   Output<Buffer<uint32_t, 2>> out{"out"};
@@ -107,7 +109,7 @@ class EditedRun : public Edited<EditedRun> {
     using namespace algorithms::records;
     const RecordTileShape& shape = shape_of(RecordTile::mma_few);
     const algorithms::PairArithmetic pairs(summed_type(), true);
-    DecodingMatmul s(layout_of(Packing::q4_k), shape);
+    DecodingMatmul s(layout_of(has_grid ? Packing::iq2_xs : Packing::q4_k), shape);
     const Var vector("vector");
     const auto rows_of = [&](const Expr& work) { return rows - work * shape.rows; };
     TallMatmul::Rows from{.rows = rows_of(s.work), .steps = steps, .most_steps = steps};
@@ -116,7 +118,8 @@ class EditedRun : public Edited<EditedRun> {
         x(s.step * (kRecordDepth / 2) + word, s.row);
     Func records;
     records(s.word, vector, s.step, s.work) = copied(w(word, s.step));
-    s.multiply(pairs, from, records, shape.warps);
+    s.multiply(pairs, from,
+               {records, shape.warps, pairs.constant(1), lambda(vector, w(vector, 0))});
     edit_sum(edit, s.sum, s.term);
 
     Epilogue end{.output = output, .has_bias = rows > 0};

@@ -4,9 +4,10 @@
 
 #include <random>
 
-#include "generators/algorithms/records/exact.h"
+#include "generators/algorithms/records/gains.h"
 #include "generators/algorithms/records/pack.h"
 #include "generators/algorithms/records/pair_decoder.h"
+#include "layouts/record_grids.h"
 
 namespace halmoe::algorithms::records {
 namespace {
@@ -42,8 +43,6 @@ class Records : public testing::TestWithParam<int> {
         .source = is_blocks ? Source::blocks : Source::apart,
         .elements = lambda(i, j, k, flat(k * row_bytes + j)),
         .depth = kDepth,
-        .grid = grid(),
-        .grid_entries = 1 << 16,
         .format = static_cast<int>(encoding),
         .scales = lambda(
             i, j, k,
@@ -61,12 +60,27 @@ class Records : public testing::TestWithParam<int> {
     Pipeline(pack.bytes).realize(as_bytes, strict_host());
   }
 
-  [[nodiscard]] Record record() const {
+  [[nodiscard]] Func records() const {
     const Var word("word");
     const Var step("step");
-    const Func all =
-        lambda(word, step, Var("slot"), BoundaryConditions::repeat_edge(words)(word, step));
-    return record_at(packing, all, column / kRecordColumns, depth / kRecordDepth, 0);
+    return lambda(word, step, Var("slot"), BoundaryConditions::repeat_edge(words)(word, step));
+  }
+
+  [[nodiscard]] Func grid() const {
+    const std::span<const uint32_t> entries = grid_of(packing);
+    if (entries.empty()) return {};
+    Buffer<uint32_t> table(static_cast<int>(entries.size()));
+    std::ranges::copy(entries, table.data());
+    return lambda(_, table(_));
+  }
+
+  [[nodiscard]] Record record() const {
+    return record_at(packing, records(), column / kRecordColumns, depth / kRecordDepth, 0, grid());
+  }
+
+  /// Whether a row's scales are far outside float16's range.
+  [[nodiscard]] bool is_extreme(int r) const {
+    return (scale_type == DType::f32 || scale_type == DType::bf16) && r % 4 < 2;
   }
 
   const Packing packing = static_cast<Packing>(GetParam());
@@ -76,26 +90,12 @@ class Records : public testing::TestWithParam<int> {
   const int group = layout.has_groups() ? layout.scales.group_values : kRecordDepth;
   const Var depth{"depth"}, row{"row"};
   const Expr column = 2 * row + 1;
+  const Expr in_slab = column % kRecordColumns;
+  const LanePlace at = place_of(order_of(layout), depth);
   Buffer<float> expected;  // (depth, row)
   Buffer<uint32_t> words;
 
  private:
-  /// The CPU's, in the form in which the packer takes it.
-  [[nodiscard]] Func grid() const {
-    const Var entry("entry");
-    const int values = layout.codes.entry_values;
-    if (values == 0) return lambda(entry, 0);
-    // An input, as on the device: Halide drops a constant clamp, and then cannot bound the index.
-    ImageParam table(UInt(32), 1);
-    table.set(grid_of(encoding));
-    const Expr word = BoundaryConditions::repeat_edge(table)(entry);
-    Expr ranks = cast<uint32_t>(0);
-    for (int i = 0; i < values; ++i)
-      ranks =
-          ranks | (readers::bits_of(word, i % 4 * 8 + i / 4 * 4, 3) << (i * (values == 4 ? 3 : 2)));
-    return lambda(entry, ranks);
-  }
-
   Buffer<uint8_t> random_bytes(int count) {
     Buffer<uint8_t> made(count);
     made.for_each_value([&](uint8_t& byte) { byte = static_cast<uint8_t>(random()); });
@@ -144,10 +144,14 @@ class Records : public testing::TestWithParam<int> {
     zeros = random_bytes(count);
     if (encoding == Encoding::int4) zeros.for_each_value([](uint8_t& zero) { zero %= 17; });
     if (!layout.scales.has_zero_points) zeros.fill(8);
-    // The top byte keeps each scale positive, and near 1.
+    // The top byte keeps each scale positive, and near 1, 2^112 or 2^-100.
     const int size = size_of(scale_type);
     scales = random_bytes(count * size);
-    for (int i = size - 1; i < count * size; i += size) scales(i) = 0x3c + scales(i) % 4;
+    for (int i = size - 1; i < count * size; i += size) {
+      const int r = i / size * group / kDepth;
+      scales(i) = 0x3c + scales(i) % 4;
+      if (is_extreme(r)) scales(i) += r % 2 == 0 ? 56 : -50;
+    }
     const Var i("i");
     Expr scale = cast<uint32_t>(0);
     for (int byte = 0; byte < size; ++byte)
@@ -172,10 +176,7 @@ INSTANTIATE_TEST_SUITE_P(, Records, testing::Range(0, static_cast<int>(Packing::
                          });
 
 TEST_P(Records, HoldEveryWeightExactly) {
-  const Expr in_step = depth % kRecordDepth;
-  const Expr weight =
-      record().weight(column % kRecordColumns, depth / 2 % kQuadLanes, in_step / 8, depth % 2,
-                      record().factors(column % kRecordColumns, in_step / group));
+  const Expr weight = record().weight(in_slab, at, record().factors(in_slab, at));
   const Buffer<float> actual = run<float>(lambda(depth, row, weight), {kDepth, kRows});
   expected.for_each_element(
       [&](int d, int r) { ASSERT_EQ(actual(d, r), expected(d, r)) << d << ", " << r; });
@@ -185,30 +186,61 @@ TEST_P(Records, DecodeInPairsWithinTheirRoundings) {
   for (const DType type : {DType::bf16, DType::f16}) {
     const PairArithmetic pairs(type, /*is_named=*/false);
     const PairDecoder decoder(layout, pairs);
-    const Expr in_step = depth % kRecordDepth;
-    const Factors exact =
-        decoder.adapted(record().factors(column % kRecordColumns, in_step / group));
-    const auto word = [&](const Expr& index) {
-      const Expr at = code_word(column % kRecordColumns, depth / 2 % kQuadLanes, index);
-      return BoundaryConditions::repeat_edge(words)(column / kRecordColumns * layout.words() + at,
-                                                    depth / kRecordDepth);
+    const Factors exact = decoder.adapted(record().factors(in_slab, at));
+    Factors rounded{pairs.round(exact.scale, exact.scale), pairs.round(exact.offset, exact.offset)};
+    Expr shortfall = 1.0f;
+    if (decoder.takes_gains()) {
+      const ColumnGains found = column_gains(packing, records(), kDepth / kRecordDepth);
+      const Expr gain = run<uint16_t>(found.out, {kSlabs * kRecordColumns, 1})(column, 0);
+      rounded.scale = pairs.multiply(rounded.scale, cast<uint32_t>(gain));
+      shortfall = decoder.shortfall(gain);
+    }
+    const auto word = [&](const Expr& index) -> Expr {
+      const Expr first = column / kRecordColumns * layout.words();
+      return records()(first + code_word(in_slab, at.place, index), depth / kRecordDepth, 0);
     };
-    const Expr pair = decoder.decode(
-        word, in_step / 8,
-        {pairs.round(exact.scale, exact.scale), pairs.round(exact.offset, exact.offset)}, 0);
-    const Buffer<float> actual =
-        run<float>(lambda(depth, row, widen(type, half_of(pair, depth % 2)) * decoder.divisor()),
-                   {kDepth, kRows});
+    const auto string = [&] { return record().string(in_slab, at.place); };
+    const auto ranks = [&](const Expr& entry) { return string().ranks(grid(), entry); };
+    const Expr pair = layout.codes.has_grid()
+                          ? decoder.decode_entries(ranks, string().flags(), at.pair, rounded, 0)
+                          : decoder.decode(word, at.pair, rounded, 0);
+    const Expr weight = widen(type, half_of(pair, at.half)) * decoder.least_shortfall() * shortfall;
+    const Buffer<float> actual = run<float>(lambda(depth, row, weight), {kDepth, kRows});
     // The scale, the offset and the weight are each rounded once.
     const float rounding = std::ldexp(1.0f, -pairs.mantissa_bits() - 1);
+    const float subnormal = type == DType::f16 ? 1e-7f : 0;
     const bool is_offset = layout.scales.has_offset() && !layout.scales.has_zero_points;
     expected.for_each_element([&](int d, int r) {
+      if (type == DType::f16 && is_extreme(r)) return;
       float size = std::abs(expected(d, r));
       for (int other = d / group * group; is_offset && other < (d / group + 1) * group; ++other)
         size = std::max(size, 2 * std::abs(expected(other, r)));
-      ASSERT_NEAR(actual(d, r), expected(d, r), 2.01f * rounding * size + 1e-7f) << d << ", " << r;
+      ASSERT_NEAR(actual(d, r), expected(d, r), 2.01f * rounding * size + subnormal)
+          << d << ", " << r;
     });
   }
+}
+
+TEST(RecordLayouts, KeepCodebooksNearTheSizeOfTheirBlocks) {
+  for (const RecordLayout& layout : kRecordLayouts) {
+    if (!layout.codes.has_grid()) continue;
+    const Format& format = format_of(layout.encoding.value_or(Encoding{}));
+    EXPECT_LT(4.0 * layout.words() / (kRecordColumns * kRecordDepth),
+              1.1 * format.block_bytes / format.block_values)
+        << layout.name;
+  }
+}
+
+TEST(ReorderedDepths, MeetTheWeightsThatTensorCoresTake) {
+  const Var word("word");
+  const Var row("row");
+  const Buffer<int> reordered =
+      run<int>(reorder_depths(lambda(word, row, 2 * word)), {kDepth / 2, 1});
+  const LanePlace at = place_of(DepthOrder::by_lane, 2 * word);
+  const Buffer<int> taken = run<int>(
+      lambda(word, 2 * word / kRecordDepth * kRecordDepth + depth_of(DepthOrder::by_pair, at)),
+      {kDepth / 2});
+  taken.for_each_element([&](int pair) { ASSERT_EQ(reordered(taken(pair) / 2, 0), 2 * pair); });
 }
 
 }  // namespace

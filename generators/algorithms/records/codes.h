@@ -4,14 +4,13 @@
 #include <map>
 
 #include "generators/algorithms/block_weights.h"
-#include "layouts/records.h"
+#include "generators/algorithms/records/grid_string.h"
 
 namespace halmoe::algorithms::records {
 
 using layouts::Codebook;
 using layouts::Factor;
 using layouts::Number;
-using namespace layouts::cuda;
 
 inline constexpr int kLanes = 32;
 
@@ -33,7 +32,7 @@ inline bool is_table(Codebook book) {
 inline int arranged_bit(Codebook book, int bit) {
   const int half = bit / 16;
   const int pair = bit % 16 / 4;
-  if (is_table(book)) return pair * 8 + half * 4 + bit % 4;
+  if (book == Codebook::iq4) return pair * 8 + half * 4 + bit % 4;
   if (book != Codebook::e2m1) return bit;
   const FloatPlace& place = kE2m1Places.at(pair);
   return half * 16 + (bit % 4 == 3 ? place.sign : place.magnitude + bit % 4);
@@ -96,20 +95,33 @@ inline Factors factors_of(const RecordLayout& layout, const std::function<Expr(F
 /// The exact weights of one record, whose words `word` gives. Column factors are left out.
 class Record {
  public:
-  Record(Packing packing, std::function<Expr(const Expr&)> word)
-      : packing_(packing), layout_(layout_of(packing)), word_(std::move(word)) {}
+  /// `grid` is a codebook format's, as layouts/record_grids.h has it.
+  Record(Packing packing, Words word, Func grid)
+      : packing_(packing),
+        layout_(layout_of(packing)),
+        word_(std::move(word)),
+        grid_(std::move(grid)) {}
 
-  [[nodiscard]] Factors factors(const Expr& column, const Expr& group) const {
-    return factors_of(layout_, [&](Factor factor) {
-      const Expr byte = number_byte(layout_, factor, column, is_of_group(factor) ? group : 0);
+  [[nodiscard]] Factors factors(const Expr& column, const LanePlace& at) const {
+    const int values = layout_.scales.group_values;
+    Factors all = factors_of(layout_, [&](Factor factor) {
+      const Expr group = is_of_group(factor) ? at.pair / (values / 8) : 0;
+      const Expr byte = number_byte(layout_, factor, column, group);
       return number_in(layout_.scales.numbers[factor], word_(byte / 4), byte % 4);
     });
+    if (layout_.codes.has_grid())
+      all.scale = string(column, at.place).scale(all.scale, at.pair / (values / 2));
+    return all;
   }
 
-  /// At depth 8 * pair + 2 * place + half.
-  [[nodiscard]] Expr weight(const Expr& column, const Expr& place, const Expr& pair,
-                            const Expr& half, const Factors& factors) const {
-    const Expr bits = code(column, place, pair, half);
+  /// In the low bits.
+  [[nodiscard]] Expr number(Factor factor, const Expr& column, const Expr& group) const {
+    const Expr byte = number_byte(layout_, factor, column, group);
+    return word_(byte / 4) >> cast<uint32_t>(8 * (byte % 4));
+  }
+
+  [[nodiscard]] Expr weight(const Expr& column, const LanePlace& at, const Factors& factors) const {
+    const Expr bits = code(column, at);
     if (packing_ == Packing::f32) return reinterpret<float>(bits);
     if (!layout_.encoding) {
       return widen(packing_ == Packing::f16 ? DType::f16 : DType::bf16, cast<uint16_t>(bits));
@@ -119,21 +131,27 @@ class Record {
     return layout_.scales.has_offset() ? scaled + factors.offset : scaled;
   }
 
- private:
-  [[nodiscard]] Expr code(const Expr& column, const Expr& place, const Expr& pair,
-                          const Expr& half) const {
+  [[nodiscard]] Expr code(const Expr& column, const LanePlace& at) const {
+    if (layout_.codes.has_grid()) return string(column, at.place).code(grid_, at);
     const int bits = layout_.codes.bits;
-    if (bits == 32) return word_(code_word(column, place, 2 * pair + half));
+    if (bits == 32) return word_(code_word(column, at.place, at.weight()));
     const auto half_of = [&](const Expr& word) {
-      const Expr plain = arrange(layout_.codes.book, word_(code_word(column, place, word)), true);
-      return readers::bits_of(plain, 16 * half, 16);
+      const Expr stored = word_(code_word(column, at.place, word));
+      return readers::bits_of(arrange(layout_.codes.book, stored, true), 16 * at.half, 16);
     };
-    const Expr first = pair * bits;
+    const Expr first = at.pair * bits;
     Expr stream = half_of(first / 16);
     if (16 % bits != 0) stream = stream | (half_of(min(first / 16 + 1, bits - 1)) << 16);
     return readers::bits_of(stream, first % 16, bits);
   }
 
+  [[nodiscard]] GridString string(const Expr& column, const Expr& place) const {
+    return {layout_, column, place,
+            [=, word = word_](const Expr& index) { return word(code_word(column, place, index)); },
+            [&](const Expr& index) { return word_(tail_word(layout_, column, place, index)); }};
+  }
+
+ private:
   [[nodiscard]] Expr level(const Expr& code) const {
     const layouts::Codes& codes = layout_.codes;
     if (codes.book == Codebook::e4m3) return widen_e4m3(code);
@@ -149,7 +167,8 @@ class Record {
 
   Packing packing_;
   const RecordLayout& layout_;
-  std::function<Expr(const Expr&)> word_;
+  Words word_;
+  Func grid_;
 };
 
 }  // namespace halmoe::algorithms::records

@@ -8,10 +8,11 @@ namespace halmoe::algorithms::records {
 
 /// The word of a record, from (word of all slabs, step, slot).
 inline Record record_at(Packing packing, const Func& records, const Expr& slab, const Expr& step,
-                        const Expr& slot) {
-  return {packing, [=](const Expr& word) {
-            return records(slab * layout_of(packing).words() + word, step, slot);
-          }};
+                        const Expr& slot, const Func& grid = {}) {
+  const auto word = [=](const Expr& index) {
+    return records(slab * layout_of(packing).words() + index, step, slot);
+  };
+  return {packing, word, grid};
 }
 
 struct WidenRecords {
@@ -20,16 +21,15 @@ struct WidenRecords {
 };
 
 /// Row r is column `column_of(r)`, times its factor.
-inline WidenRecords widen_records(Packing packing, const Func& records, const Func& column_of,
-                                  const Func& column_factors, DType to) {
+inline WidenRecords widen_records(Packing packing, const Func& records, const Func& grid,
+                                  const Func& column_of, const Func& column_factors, DType to) {
   WidenRecords s;
   const Expr column = column_of(s.row);
   const Record record =
-      record_at(packing, records, column / kRecordColumns, s.depth / kRecordDepth, s.expert);
-  const Expr pair = s.depth / 8 % kLanePairs;
-  const Expr group = pair / (layout_of(packing).scales.group_values / 8);
-  Expr value = record.weight(column % kRecordColumns, s.depth / 2 % kQuadLanes, pair, s.depth % 2,
-                             record.factors(column % kRecordColumns, group));
+      record_at(packing, records, column / kRecordColumns, s.depth / kRecordDepth, s.expert, grid);
+  const LanePlace at = place_of(order_of(layout_of(packing)), s.depth);
+  const Expr in_slab = column % kRecordColumns;
+  Expr value = record.weight(in_slab, at, record.factors(in_slab, at));
   if (layout_of(packing).has_column_factors()) value *= column_factors(column, s.expert);
   s.values(s.depth, s.row, s.expert) = narrow(to, value);
   s.out(s.depth, s.row, s.expert) = s.values(s.depth, s.row, s.expert);
@@ -42,7 +42,7 @@ struct ExactMatmul {
   Var half{"half"}, pair{"pair"}, group{"group"}, step{"step"};
   Func factors{"factors"};  ///< (column, group, step, thread, work)
   Func weights{"weights"};  ///< (column, half, pair, step, thread, work)
-  RDom term;                ///< (half, pair of a group, group, step)
+  RDom term;  ///< (half, pair of a group, group, step). With a grid, a group is an octet.
   Func partial{"partial"};  ///< (column, row, thread, work)
   RDom stored;              ///< (column of the tile, row, work)
   Func out{"stored_sums"};
@@ -51,17 +51,19 @@ struct ExactMatmul {
   /// is (depth, row, work).
   void multiply(const RecordLayout& layout, const Record& record, const Func& x, const Expr& steps,
                 const Expr& is_multiplied) {
-    const int pairs = layout.scales.group_values / 8;
+    const int pairs = layout.codes.has_grid() ? 4 : layout.scales.group_values / 8;
+    const Expr place = thread % kQuadLanes;
     const Expr in_slab = thread % kLanes / kQuadLanes * kLaneColumns + column;
-    const Factors exact = record.factors(in_slab, group);
+    const Factors exact = record.factors(in_slab, {place, group * pairs, 0});
     factors(column, group, step, thread, work) = Tuple(exact.scale, exact.offset);
     const auto own = factors(column, pair / pairs, step, thread, work);
     weights(column, half, pair, step, thread, work) =
-        record.weight(in_slab, thread % kQuadLanes, pair, half, {own[0], own[1]});
+        record.weight(in_slab, {place, pair, half}, {own[0], own[1]});
     term = RDom({{0, 2}, {0, pairs}, {0, kLanePairs / pairs}, {0, steps}}, "term");
     term.where(is_multiplied);
     const Expr its_pair = term.z * pairs + term.y;
-    const Expr depth = term.w * kRecordDepth + 8 * its_pair + 2 * (thread % kQuadLanes) + term.x;
+    const Expr depth =
+        term.w * kRecordDepth + depth_of(order_of(layout), {place, its_pair, term.x});
     partial(column, row, thread, work) +=
         weights(column, term.x, its_pair, term.w, thread, work) * x(depth, row, work);
   }

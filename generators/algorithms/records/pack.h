@@ -12,8 +12,6 @@ class StoredMatrix {
   Source source;
   Func elements;  ///< (byte, element, row). Quantised elements are single bytes.
   Expr depth;
-  Func grid;  ///< A codebook format's, as layouts/grids.h has it.
-  Expr grid_entries;
   /// The rest is for scales that lie apart.
   Expr format;  ///< A QuantFormat.
   Func scales;  ///< (byte, group, row). Each has four bytes, of which the last ones may repeat.
@@ -27,7 +25,7 @@ class StoredMatrix {
     const Expr within = min(at, depth - 1);
     Expr stored;
     if (source == Source::blocks) {
-      stored = code_in_block(layout, within, row);
+      stored = readers::bits_of(in_block(layout, within, row).quad, within % 4 * 8, 8);
     } else if (source == Source::floats) {
       stored = joined([&](int byte) { return elements(byte, within, row); }, layout.codes.bits / 8);
     } else if (layout.encoding) {
@@ -47,8 +45,8 @@ class StoredMatrix {
     Expr bits;
     if (source == Source::blocks) {
       bits = in_block(layout, within, row).factors[factor];
-      if (bits.type().is_float())
-        bits = number == Number::f16 ? narrow(DType::f16, bits) : reinterpret<uint32_t>(bits);
+      if (layout.codes.has_grid()) bits *= layout.grid.divisor;
+      if (bits.type().is_float()) bits = narrow(DType::f16, bits);
     } else if (factor == layouts::kGroupOffset || factor == layouts::kBlockOffset) {
       bits = zero(layout.encoding == Encoding::int8, within, row);
     } else {
@@ -56,6 +54,33 @@ class StoredMatrix {
                                    : scale_bits(within, row);
     }
     return select(at < depth, cast<uint32_t>(bits), 0);
+  }
+
+  /// A word of the GridString of lane `place`, in a step.
+  [[nodiscard]] Expr string_word(const RecordLayout& layout, int word, const Expr& place,
+                                 const Expr& step, const Expr& row) const {
+    const auto coded = [&](int weight) {
+      const Expr at = depth_of(DepthOrder::by_lane, {place, weight / 4 * 2, 0});
+      return in_block(layout, step * kRecordDepth + at, row);
+    };
+    Expr all = cast<uint32_t>(0);
+    const auto put = [&](const Expr& first_bit, int bits, const Expr& field) {
+      const auto first = *Internal::as_const_int(Internal::simplify(first_bit)) - 32 * word;
+      if (first > -bits && first < 32)
+        all = all | shifted_left(cast<uint32_t>(field), static_cast<int>(first));
+    };
+    for (int weight = 0; weight < kLaneDepth; ++weight) {
+      const Coded own = coded(weight);
+      if (weight % (kLaneDepth / layout.grid.flags) == 0)
+        put(flag_bit(layout, weight), 1, readers::bits_of(own.flags, weight % 4 * 8 + 3, 1));
+      if (const int values = layout.codes.entry_values; weight % values == 0)
+        put(first_index_bit(layout, weight / values), layout.grid.index_bits, own.entry);
+      if (const int values = layout.scales.group_values; weight % values == 0) {
+        put(first_scale_bit(layout, weight / values), layout.grid.scale_bits,
+            own.factors[layouts::kGroupScale] / 2);
+      }
+    }
+    return all;
   }
 
  private:
@@ -78,17 +103,6 @@ class StoredMatrix {
                       {words_from(stored.parts.header_byte), words_from(stored.parts.body_byte)},
                       {at % stored.block_values / kStepValues, at % kStepValues / 4,
                        at % kStepValues / stored.scales.group_values});
-  }
-
-  [[nodiscard]] Expr code_in_block(const RecordLayout& layout, const Expr& at,
-                                   const Expr& row) const {
-    const Coded coded = in_block(layout, at, row);
-    if (!layout.codes.has_grid()) return readers::bits_of(coded.quad, at % 4 * 8, 8);
-    const int values = layout.codes.entry_values;
-    const int bits = values == 4 ? 3 : 2;
-    const Expr ranks = cast<uint32_t>(grid(clamp(coded.entry, 0, grid_entries - 1)));
-    return readers::bits_of(ranks, at % values * bits, bits) |
-           readers::bits_of(coded.flags, at % 4 * 8, 8);
   }
 
   [[nodiscard]] Expr code_apart(const Expr& bits, const Expr& at, const Expr& row) const {
@@ -135,9 +149,9 @@ class StoredMatrix {
 };
 
 struct PackRecords {
-  Func gathered{"gathered"};     ///< (word, place, row, step)
-  RDom of_codes;                 ///< The same.
-  std::vector<RDom> of_numbers;  ///< (byte, group, row, step)
+  Func gathered{"gathered"};   ///< (word, place, row, step)
+  RDom of_codes;               ///< The same.
+  std::vector<RDom> of_bytes;  ///< (byte, group, row, step), for the tails and for each Factor
   /// (word or byte of all slabs, step). They are views of the same memory.
   Func words{"code_words"}, bytes{"number_bytes"};
 };
@@ -153,9 +167,15 @@ inline PackRecords pack_records(const RecordLayout& layout, const StoredMatrix& 
   const Var step("step");
   const int bits = layout.codes.bits;
   const auto code = [&](const Expr& pair, const Expr& half) {
-    return from.code(layout, step * kRecordDepth + 8 * pair + 2 * place + half, row);
+    return from.code(layout, step * kRecordDepth + depth_of(order_of(layout), {place, pair, half}),
+                     row);
   };
-  if (bits == 32) {
+  if (layout.codes.has_grid()) {
+    std::vector<Expr> words(layout.code_words());
+    for (int i = 0; i < std::ssize(words); ++i)
+      words[i] = from.string_word(layout, i, place, step, row);
+    s.gathered(word, place, row, step) = mux(word, words);
+  } else if (bits == 32) {
     s.gathered(word, place, row, step) = code(word / 2, word % 2);
   } else {
     const RDom part({{0, 2}, {0, 16 / bits + (16 % bits == 0 ? 0 : 2)}}, "part");
@@ -178,16 +198,28 @@ inline PackRecords pack_records(const RecordLayout& layout, const StoredMatrix& 
     return (first_column + r * column_step) % kRecordColumns;
   };
   const RDom& c = s.of_codes =
-      RDom({{0, bits}, {0, kQuadLanes}, {0, rows}, {0, steps}}, "of_codes");
+      RDom({{0, layout.code_words()}, {0, kQuadLanes}, {0, rows}, {0, steps}}, "of_codes");
   s.words(word, step) = undef<uint32_t>();
   s.words(slab_of(c.z) * layout.words() + code_word(column_of(c.z), c.y, c.x), c.w) =
       arrange(layout.codes.book, s.gathered(c.x, c.y, c.z, c.w));
 
   s.bytes(word, step) = undef<uint8_t>();
+  if (const int nibbles = layout.tail_nibbles(); nibbles > 0) {
+    const RDom& t = s.of_bytes.emplace_back(
+        Region{{0, nibbles}, {0, kQuadLanes / 2}, {0, rows}, {0, steps}}, "of_tails");
+    const auto nibble = [&](const Expr& at) {
+      const Expr tail =
+          from.string_word(layout, layout.code_words(), 2 * t.y + at / nibbles, t.w, t.z);
+      return readers::bits_of(tail, at % nibbles * 4, 4);
+    };
+    s.bytes(
+        slab_of(t.z) * 4 * layout.words() + tail_byte(layout, column_of(t.z), t.y * nibbles + t.x),
+        t.w) = cast<uint8_t>(nibble(2 * t.x) | (nibble(2 * t.x + 1) << 4));
+  }
   for (const Factor factor : layouts::kFactors) {
     if (!layout.scales.has(factor)) continue;
     const int groups = layout.groups_of(factor);
-    const RDom& n = s.of_numbers.emplace_back(
+    const RDom& n = s.of_bytes.emplace_back(
         Region{{0, bytes_of(layout.scales.numbers[factor])}, {0, groups}, {0, rows}, {0, steps}},
         "of_numbers_" + std::to_string(factor));
     const Expr at = n.w * kRecordDepth + n.y * (kRecordDepth / groups);

@@ -4,6 +4,10 @@
 // An integer becomes a float with no conversion. In bfloat16 a byte is a subnormal as it lies, and
 // a product brings it into range. float16's range is too narrow for that, so there a code goes into
 // the mantissa of a power of two, which is then subtracted.
+//
+// Where a scale can be that product by itself, which saves an instruction for each pair, it must be
+// very large. So in bfloat16 a column's scales are multiplied by its gain, a power of two that is
+// as large as they leave room for. Whatever it falls short by is made up in the column's sums.
 #pragma once
 
 #include <span>
@@ -15,18 +19,34 @@ namespace halmoe::algorithms::records {
 
 class PairDecoder {
  public:
-  using Words = std::function<Expr(const Expr&)>;
-
   PairDecoder(const RecordLayout& layout, const PairArithmetic& pairs)
       : layout_(layout), codes_(layout.codes), pairs_(pairs) {}
 
-  /// Weights come out divided by this, and their sums must be multiplied by it. It leaves a scale
-  /// room to bring a subnormal into range by itself, which saves an instruction for each pair.
-  [[nodiscard]] float divisor() const { return is_one_product() ? 0x1p32f : 1; }
+  /// Those that are best kept in registers: the first word of each table, and for iq4, -1.
+  [[nodiscard]] std::vector<Expr> constants() const {
+    if (!is_table(codes_.book)) return {};
+    if (codes_.has_grid()) return {table_word(0)};
+    return {table_word(0), table_word(2), Expr(0xffffffffU)};
+  }
+  void read_constants_from(Words held) { held_ = std::move(held); }
 
-  /// The factors that `decode` takes, before they are rounded.
+  [[nodiscard]] bool takes_gains() const { return is_bfloat16() && layout_.has_column_gains(); }
+  /// As bfloat16, for scales under two to the `exponent`, which is not negative.
+  [[nodiscard]] Expr gain_for(const Expr& exponent) const {
+    return cast<uint16_t>((largest_gain() + 127 - min(exponent, 127)) << 7);
+  }
+  /// Sums must be multiplied by these two. Their product could overflow.
+  [[nodiscard]] Expr shortfall(const Expr& gain) const {
+    return reinterpret<float>(
+        (Expr(static_cast<uint32_t>(largest_gain() + 254) << 7) - cast<uint32_t>(gain)) << 16);
+  }
+  [[nodiscard]] float least_shortfall() const {
+    return static_cast<float>(std::ldexp(1 / unit(), -largest_gain()));
+  }
+
+  /// The factors that `decode` takes, before they are rounded and meet any gain.
   [[nodiscard]] Factors adapted(const Factors& exact) const {
-    const Expr scale = exact.scale * static_cast<float>(1 / unit() / divisor());
+    const Expr scale = takes_gains() ? exact.scale : exact.scale * static_cast<float>(1 / unit());
     if (layout_.scales.has_zero_points)
       return {scale, exact.offset * static_cast<float>(-unit()) - static_cast<float>(power())};
     return {scale, exact.offset + exact.scale * static_cast<float>(zero())};
@@ -42,8 +62,36 @@ class PairDecoder {
     if (codes_.book == Codebook::e4m3)
       return pairs_.multiply(small_float(word, pair, kE4m3Places, 3), scale);
 
-    const Integers codes =
-        is_table(codes_.book) ? looked_up(word(pair / 4), pair % 4) : linear(word, pair);
+    return scaled(is_table(codes_.book) ? iq4(word(pair / 4), pair % 4) : linear(word, pair),
+                  factors, half);
+  }
+
+  /// The same in a codebook format, where `ranks` gives each of the lane's entries.
+  [[nodiscard]] Expr decode_entries(const Words& ranks, const Expr& flags, const Expr& pair,
+                                    const Factors& factors, const Expr& half) const {
+    if (codes_.entry_values == 4) {
+      // A magnitude under its sign is a subnormal.
+      const Expr signs = (flags << cast<uint32_t>(pair / 2)) & Expr(0x80808080U);
+      Expr level = pairs_.permute(look_up(0, ranks(pair / 2)), signs,
+                                  select(pair % 2 == 0, Expr(0x5140U), Expr(0x7362U)));
+      if (!is_bfloat16()) level = pairs_.multiply(level, pairs_.constant(0x1p15));
+      return pairs_.multiply(level, pairs_.repeat(factors.scale, half));
+    }
+    // There are three ranks, so a flag fits into the third bit of a pick.
+    const Expr picks =
+        pairs_.masked_xor(flags_of_octet(flags, pair / 4), Expr(0x44444444U), ranks(pair / 4));
+    const Expr four = look_up(0, picks >> cast<uint32_t>(pair / 2 % 2 * 16));
+    return scaled(two_of(four, pair % 2), factors, half);
+  }
+
+ private:
+  /// Two codes as floats, each times 2^shift.
+  struct Integers {
+    Expr bits, shift;
+  };
+
+  [[nodiscard]] Expr scaled(const Integers& codes, const Factors& factors, const Expr& half) const {
+    const Expr scale = pairs_.repeat(factors.scale, half);
     if (is_one_product()) {
       // Both are exact, because the zero is a power of two.
       const auto scale_times = [&](const Expr& factor) {
@@ -62,12 +110,6 @@ class PairDecoder {
                         : pairs_.multiply(level, scale);
   }
 
- private:
-  /// Two codes as floats, each times 2^shift.
-  struct Integers {
-    Expr bits, shift;
-  };
-
   [[nodiscard]] bool is_bfloat16() const { return pairs_.type() == DType::bf16; }
   [[nodiscard]] bool has_offset() const {
     return layout_.scales.has_offset() && !layout_.scales.has_zero_points;
@@ -75,6 +117,9 @@ class PairDecoder {
   [[nodiscard]] bool is_one_product() const {
     return is_bfloat16() && layout_.encoding && !layout_.scales.has_offset();
   }
+
+  /// Its exponent.
+  [[nodiscard]] int largest_gain() const { return std::min(-std::ilogb(unit()), 127); }
 
   /// What a level of 1 is, when it meets its scale. In float16, levels stay near 1, so that the
   /// scale of a weight that the type holds well is no subnormal.
@@ -118,26 +163,48 @@ class PairDecoder {
     return {select(first % 16 + bits > 16, pairs_.masked_xor(next, all ^ here, codes), codes), 0};
   }
 
-  /// Each half of the table gives seven bits for its own codes, and zero for the others. That is
-  /// too few for iq4's levels, but its first eight are the negative ones, so it keeps magnitudes.
-  [[nodiscard]] Integers looked_up(const Expr& word, const Expr& pair) const {
-    const bool is_iq4 = codes_.book == Codebook::iq4;
-    const Buffer<uint8_t> levels = table_of(codes_);
-    const auto half_of_table = [&](int first_code, const Expr& codes) {
-      std::array<uint32_t, 2> table{};
-      for (int i = 0; i < 8; ++i) {
-        const int level = levels(first_code + i) - codes_.zero;
-        table.at(i / 4) |= static_cast<uint32_t>(is_iq4 ? std::abs(level) : level + zero())
-                           << (i % 4 * 8);
-      }
-      return pairs_.permute(Expr(table[0]), Expr(table[1]), codes >> cast<uint32_t>(pair / 2 * 16));
-    };
-    const Expr low = half_of_table(0, word);
-    const Expr high = half_of_table(8, word ^ Expr(0x88888888U));
-    const Expr four = is_iq4 ? high - low + Expr(0x80808080U) : high + low;
-    return {pairs_.permute(four, pairs_.constant(power()),
-                           select(pair % 2 == 0, Expr(0x5150U), Expr(0x5352U))),
+  /// In the third bit of each nibble.
+  [[nodiscard]] Expr flags_of_octet(const Expr& flags, const Expr& octet) const {
+    const Expr first = cast<uint32_t>(flag_bit(layout_, 8 * octet));
+    if (layout_.grid.flags == kLaneDepth)
+      return select(octet < 2, flags << (2 - first), flags >> (first - 2));
+    return reinterpret<uint32_t>(reinterpret<int32_t>(flags << (31 - first)) >> 31);
+  }
+
+  /// Of iq4's two tables, the second takes its codes inverted.
+  [[nodiscard]] uint32_t table_byte(int pick) const {
+    const auto level = [&](int code) { return table_of(codes_)(code) - codes_.zero; };
+    if (!codes_.has_grid()) return std::abs(level(pick < 8 ? pick : pick ^ 7));
+    if (codes_.entry_values == 8) return level(pick / 4 * 8 + pick % 4) + zero();
+    // In float16 the largest power of two leaves a subnormal short of the unit.
+    return level(pick) * (is_bfloat16() ? 1 : static_cast<int>(unit() / (0x1p-24 * 0x1p15)));
+  }
+  /// A table is two words.
+  [[nodiscard]] Expr table_word(int word) const {
+    uint32_t bytes = 0;
+    for (int i = 0; i < 4; ++i) bytes |= table_byte(4 * word + i) << (8 * i);
+    return Expr(bytes);
+  }
+  [[nodiscard]] Expr constant(int index) const {
+    return held_ ? held_(index) : constants().at(index);
+  }
+  [[nodiscard]] Expr look_up(int table, const Expr& picks) const {
+    return pairs_.permute(constant(table), table_word(2 * table + 1), picks);
+  }
+  [[nodiscard]] Integers two_of(const Expr& four_bytes, const Expr& which) const {
+    return {pairs_.permute(four_bytes, pairs_.constant(power()),
+                           select(which == 0, Expr(0x5150U), Expr(0x5352U))),
             0};
+  }
+
+  /// Each half of the table gives seven bits for its own codes, and zero for the others. That is
+  /// too few for a level, but the first eight are the negative ones, so it keeps magnitudes.
+  [[nodiscard]] Integers iq4(const Expr& word, const Expr& pair) const {
+    const Expr picks = word >> cast<uint32_t>(pair / 2 * 16);
+    const Expr low = look_up(0, picks);
+    // A product inverts them, because the unit for bitwise instructions is the busier one.
+    const Expr high = look_up(1, picks * constant(2) + constant(2));
+    return two_of(high - low + Expr(0x80808080U), pair % 2);
   }
 
   /// A small float in the low bits of the exponent and the high ones of the mantissa has its own
@@ -165,6 +232,7 @@ class PairDecoder {
   const RecordLayout& layout_;
   const layouts::Codes& codes_;
   PairArithmetic pairs_;
+  Words held_;
 };
 
 }  // namespace halmoe::algorithms::records

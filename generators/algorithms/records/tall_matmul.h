@@ -61,9 +61,8 @@ struct TallMatmul {
     term.where((fragment * kFragmentRows & -shape.granule) < max(from.rows, 1));
   }
 
-  /// `weights` is the word that holds the term's depth and its neighbour.
-  void add_terms(DType type, const Expr& weights, int run_depth) {
-    const Expr pair = (term.y * run_depth + term.x) / 2;
+  /// `weights` is the word that holds the term and its neighbour. They meet a step's pair `pair`.
+  void add_terms(DType type, const Expr& weights, const Expr& pair) {
     const Expr line = pair / kLineWords * shape.rows + row_of(row, fragment, thread);
     const Expr activations = staged(line * kLineWords + pair % kLineWords, term.z, work);
     sum(column, row, fragment, thread, work) = 0.0f;
@@ -98,7 +97,7 @@ struct FloatTallMatmul : TallMatmul {
     const Expr line = thread / 128 * 128 + column % 2 * 64 + thread / 32 % 4 * 16 + column / 2 * 8 +
                       thread / 4 % 8;
     add_terms(type, staged(shape.activation_words() + line * kLineWords + term.x / 2, term.z, work),
-              shape.depth);
+              term.x / 2);
   }
 };
 

@@ -1,7 +1,7 @@
 // One matrix's records back into rows, as safetensors checkpoints store them.
 #pragma once
 
-#include "generators/algorithms/records/codes.h"
+#include "generators/algorithms/records/exact.h"
 
 namespace halmoe::algorithms::records {
 
@@ -16,10 +16,8 @@ inline UnpackRecords unpack_records(Packing packing, const Func& records) {
   UnpackRecords s;
   const RecordLayout& layout = layout_of(packing);
   const Expr column = s.row % kRecordColumns;
-  const auto words_of = [&](const Expr& step) {
-    return [&, step](const Expr& word) -> Expr {
-      return records(s.row / kRecordColumns * layout.words() + word, step, 0);
-    };
+  const auto record = [&](const Expr& step) {
+    return record_at(packing, records, s.row / kRecordColumns, step, 0);
   };
   // Signed bytes were packed with 128 added.
   const bool is_signed = layout.codes.bits == 8 && layout.codes.book == Codebook::linear;
@@ -28,11 +26,7 @@ inline UnpackRecords unpack_records(Packing packing, const Func& records) {
   };
 
   const auto code = [&](const Expr& depth) {
-    const Expr first = depth / 8 % kLanePairs * layout.codes.bits;
-    const Expr word =
-        words_of(depth / kRecordDepth)(code_word(column, depth / 2 % kQuadLanes, first / 16));
-    return readers::bits_of(arrange(layout.codes.book, word, true), depth % 2 * 16 + first % 16,
-                            layout.codes.bits);
+    return record(depth / kRecordDepth).code(column, place_of(order_of(layout), depth));
   };
   s.codes(s.byte, s.row) = as_stored(
       layout.codes.bits == 8 ? code(s.byte) : code(2 * s.byte) | (code(2 * s.byte + 1) << 4));
@@ -41,8 +35,9 @@ inline UnpackRecords unpack_records(Packing packing, const Func& records) {
     const Factor factor = layout.has_groups() ? of_group : of_block;
     const int bytes = bytes_of(layout.scales.numbers[factor]);
     const int groups = layout.groups_of(factor);
-    const Expr byte = number_byte(layout, factor, column, s.byte / bytes % groups) + s.byte % bytes;
-    return readers::byte_of(words_of(s.byte / bytes / groups), byte);
+    const Expr bits =
+        record(s.byte / bytes / groups).number(factor, column, s.byte / bytes % groups);
+    return bits >> cast<uint32_t>(s.byte % bytes * 8);
   };
   s.scales(s.byte, s.row) = cast<uint8_t>(number(layouts::kGroupScale, layouts::kBlockScale));
   s.zeros(s.byte, s.row) = layout.scales.has_zero_points

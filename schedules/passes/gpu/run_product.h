@@ -28,11 +28,11 @@ class SelectRunProduct : public SelectProduct {
                     nest.sum_index);
     std::vector<Expr> guards = nest.guards;
     Run run{.sums = nest.sums,
-            .first_byte = first_byte(nest, 1, fragment * 8 + thread() % 4 * 2 + row, shape_.rows),
             .rows = take_bound(nest, guards, fragment * 8 / shape_.granule * shape_.granule,
                                shape_.rows)};
     // With a case that multiplies nothing, the assembler would wait for each `wgmma`.
     require_of_step(ir::can_prove(run.rows > 0), "a guard must keep the first granule", run.rows);
+    read_activations(nest, fragment * 8 + thread() % 4 * 2 + row, run);
     read_weights(nest, guards, run);
     require_none(guards);
     return shape_.unit == layouts::cuda::TensorUnit::wgmma ? wgmma(run) : mma(run);
@@ -44,12 +44,36 @@ class SelectRunProduct : public SelectProduct {
 
   struct Run {
     ThreadRegisters sums;
-    int first_byte;  ///< Of the activations, in their stage.
-    Expr rows;       ///< The granules that hold these are multiplied.
+    int first_byte = 0;  ///< Of the activations, in their stage.
+    Expr own_byte;       ///< In place of that, where each lane of a quad has a chunk of them.
+    Expr rows;           ///< The granules that hold these are multiplied.
     ThreadRegisters weights;
     std::optional<int> first_weight_byte;  ///< In place of the registers.
     Expr is_multiplied = ir::const_true();
   };
+
+  void read_activations(const Nest& nest, const Expr& line, Run& run) const {
+    const ir::Load* load = word_of(nest, 1);
+    const Expr& depth = nest.loops[3];
+    const Expr first_of_line = line * (kLineBytes / 4);
+    if (shape_.unit == layouts::cuda::TensorUnit::wgmma ||
+        offset(nest, load->index, first_of_line + depth / 2)) {
+      run.first_byte = first_byte(nest, 1, line, shape_.rows);
+      return;
+    }
+    std::vector<Expr> chunks;
+    for (int lane = 0; lane < layouts::cuda::kQuadLanes; ++lane) {
+      const Expr its_depth = depth / 8 * 8 + 2 * lane + depth % 2;
+      const Expr index =
+          ir::substitute(depth.as<ir::Variable>()->name, its_depth, spelt_out(load->index));
+      const int first = 4 * offset(nest, index, first_of_line + depth / 8).value_or(-1);
+      require_in_lines(load, first, kChunkBytes, shape_.rows);
+      chunks.emplace_back(first);
+    }
+    const Expr is_even = thread() % 2 == 0;
+    run.own_byte = select(thread() % 4 < 2, select(is_even, chunks[0], chunks[1]),
+                          select(is_even, chunks[2], chunks[3]));
+  }
 
   void read_weights(const Nest& nest, std::vector<Expr>& guards, Run& run) const {
     const ir::Load* weight = word_of(nest, 0);
@@ -75,11 +99,16 @@ class SelectRunProduct : public SelectProduct {
     const ir::Load* load = word_of(nest, side);
     const int first =
         4 * offset(nest, load->index, line * (kLineBytes / 4) + nest.loops[3] / 2).value_or(-1);
-    require_of_step(load->name == shared() && first >= 0 && first % (2 * depth_) == 0 &&
+    require_in_lines(load, first, 2 * depth_, lines);
+    return first;
+  }
+
+  /// That `load` takes `bytes` of each of some swizzled `lines`, from `first` on.
+  void require_in_lines(const ir::Load* load, int first, int bytes, int lines) const {
+    require_of_step(load->name == shared() && first >= 0 && first % bytes == 0 &&
                         first % kSwizzleBytes < kLineBytes &&
                         first / kLineBytes + lines <= stages_.swizzled_bytes / kLineBytes,
                     "an element must be the one that the instruction takes", load->index);
-    return first;
   }
 
   /// The load of which a factor is the half that the depth picks.
@@ -115,16 +144,21 @@ class SelectRunProduct : public SelectProduct {
   }
 
   /// A warp loads a fragment's eight rows as four 8 x 8 matrices. Each lane gives one line of one.
+  /// Where a lane's depths are adjacent, it loads them by itself.
   ir::Stmt mma(const Run& run) {
     require_of_step(depth_ == 32, "a run is two instructions deep", depth_);
     const Expr lane = thread() % 32;
-    const StageOffset at = stages_.offset(
-        lane % 8 * kLineBytes + lane / 8 * kChunkBytes + run.first_byte, kChunkBytes, threads());
+    const bool is_by_lane = run.own_byte.defined();
+    const StageOffset at =
+        stages_.offset(is_by_lane ? lane / 4 * kLineBytes + run.own_byte
+                                  : lane % 8 * kLineBytes + lane / 8 * kChunkBytes + run.first_byte,
+                       kChunkBytes, threads());
+    const char* load = is_by_lane ? "ld.shared.v4.b32" : "ldmatrix.sync.aligned.m8n8.x4.shared.b16";
     std::string text = ".reg .pred has_rows; .reg .b32 rows<4>;";
     for (int fragment = 0; fragment < shape_.rows / 8; ++fragment) {
       if (fragment > 0 && fragment * 8 % shape_.granule == 0)
         text += text_of("\nsetp.gt.s32 has_rows,$1,", fragment * 8, "; @!has_rows bra.uni done;");
-      text += text_of("\nldmatrix.sync.aligned.m8n8.x4.shared.b16 {rows0,rows1,rows2,rows3},[$0+",
+      text += text_of("\n", load, " {rows0,rows1,rows2,rows3},[$0+",
                       at.constant + fragment * kSwizzleBytes, "];");
       for (int half = 0; half < 2; ++half) {
         for (int strip = 0; strip < 2; ++strip) {

@@ -27,8 +27,8 @@ from halmoe.transformers._settings import Settings
 _PACKING, _SCALE_BITS = 1.04, 0.6
 #: The card pads each row to a multiple of this.
 _ROW_STEP = 128
-#: The card spells out the entries of these formats' codebooks, which takes up to this many bits.
-_CODEBOOKS, _CODEBOOK_BITS = ("iq1", "iq2", "iq3"), 4.75
+#: The codebook formats, and what the layout adds to those.
+_CODEBOOKS, _CODEBOOK_PACKING = ("iq1", "iq2", "iq3"), 1.1
 
 
 class CardTooSmallError(ValueError):
@@ -44,7 +44,7 @@ def _packed_bytes(
     if (format := fitting_format(format, width)) and bits_of(format) < bits:
         nbytes = _PACKING * like.numel() * (bits_of(format) + _SCALE_BITS) / 8
     elif bits < 4 and getattr(tensors[0].read(), "format", "").startswith(_CODEBOOKS):
-        nbytes = like.numel() * _CODEBOOK_BITS / 8
+        nbytes = _CODEBOOK_PACKING * bytes_in_file(tensors)
     else:
         nbytes = like.nbytes if bits == 32 else _PACKING * bytes_in_file(tensors)
     return math.ceil(nbytes * (1 + -width % _ROW_STEP / max(width, 1)))

@@ -33,9 +33,10 @@ RecordMatrices cut(const RecordMatrices& whole, int64_t parts) {
   const int64_t words = pieces.words().size();
   pieces.store = std::make_shared<Store>(
       Store{.pages = {whole.store->pages.part(whole.words()).data, parts, words, words}});
-  if (!whole.column_factors.empty()) {
-    pieces.column_factors.rows = parts;
-    pieces.column_factors.row_stride = 0;
+  for (Matrix* of_columns : {&pieces.column_factors, &pieces.column_gains}) {
+    if (of_columns->empty()) continue;
+    of_columns->rows = parts;
+    of_columns->row_stride = 0;
   }
   return pieces;
 }

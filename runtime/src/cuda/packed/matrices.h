@@ -27,7 +27,9 @@ struct RecordMatrices {
   bool is_interleaved = false;
   std::shared_ptr<const Store> store;
   int64_t first_word = 0;  ///< In a page.
-  Matrix column_factors;   ///< [E, columns of all slabs], if the layout has them.
+  /// [E, columns of all slabs], if the layout has them.
+  Matrix column_factors, column_gains;
+  Matrix grid;  ///< One row, for a codebook format.
 
   [[nodiscard]] const layouts::cuda::RecordLayout& layout() const { return layout_of(packing); }
   [[nodiscard]] int64_t slabs() const { return divide_up(columns, layouts::cuda::kRecordColumns); }

@@ -3,8 +3,9 @@
 #include <cstring>
 
 #include "kernels/cuda_column_factors.h"
+#include "kernels/cuda_column_gains.h"
 #include "kernels/cuda_pack_records.h"
-#include "layouts/grids.h"
+#include "layouts/record_grids.h"
 
 namespace halmoe::internal::cuda {
 namespace {
@@ -48,18 +49,6 @@ Packing packing_of(const QuantizedMatrix& matrix) {
   return packing_of_int4(matrix.apart->scales.dtype, matrix.apart->has_zeros, is_per_step);
 }
 
-/// Empty but for a codebook format.
-std::span<const uint16_t> grid_of(QuantFormat format) {
-  using enum QuantFormat;
-  if (format == iq3_s) return layouts::kIq3sGrid;
-  if (format == iq3_xxs) return layouts::kIq3xxsGrid;
-  if (format == iq2_s) return layouts::kIq2sGrid;
-  if (format == iq2_xs) return layouts::kIq2xsGrid;
-  if (format == iq2_xxs) return layouts::kIq2xxsGrid;
-  if (format == iq1_m || format == iq1_s) return layouts::kIq1Grid;
-  return {};
-}
-
 /// As (byte, column, row).
 Buffer<3> bytes_of(const Matrix& matrix) {
   const int size = size_of(matrix.dtype);
@@ -85,7 +74,6 @@ struct StoredRows {
   QuantFormat format = {};
   Matrix scales = elements.block({0, 1}, {0, 1});
   std::optional<Matrix> zeros, global_scale;
-  Matrix grid;
   ScaleBlock block{kMaxExtent, kMaxExtent};
   int64_t first_row = 0;  ///< Under the first row of scales.
 };
@@ -98,9 +86,6 @@ StoredRows fetch_rows(Queue& queue, const WeightSet& weights, int64_t expert, Ra
   const QuantizedMatrix whole = weights.quantized(expert);
   StoredRows stored{whole.apart ? Source::apart : Source::blocks,
                     fetched(whole.bytes.row_block(rows)), whole.format};
-  if (const std::span<const uint16_t> grid = grid_of(whole.format); !grid.empty())
-    stored.grid =
-        on_device(queue, Matrix::dense(grid.data(), DType::u16, 1, std::ssize(grid)), Device{});
   if (!whole.apart) return stored;
   const ScalesApart& apart = *whole.apart;
   stored.block = {std::min(apart.block.rows, kMaxExtent),
@@ -122,8 +107,7 @@ void pack_rows(Queue& queue, const StoredRows& from, const Target& to) {
   const int64_t words = matrices.step_words();
   const Matrix zeros = from.zeros.value_or(Matrix{elements.data, DType::u8, 1, 1, 0, 0});
   queue.launch(kernels::cuda_pack_records(matrices.packing, from.source), bytes_of(elements),
-               matrices.depth, Buffer(from.grid.data, DType::u16, {{from.grid.columns}}),
-               static_cast<int>(from.format), bytes_of(from.scales),
+               matrices.depth, static_cast<int>(from.format), bytes_of(from.scales),
                static_cast<int>(size_of(from.scales.dtype) == 1 ? DType::u8 : from.scales.dtype),
                zeros.buffer(), from.zeros.has_value(), from.block.rows, from.block.columns,
                from.first_row, to.first_column, to.column_step,
@@ -161,36 +145,72 @@ void clear(const Queue& queue, std::byte* data, int64_t bytes) {
   if (bytes > 0) queue.expect(queue.api().fill(data, 0, bytes, queue.stream()), "pack weights");
 }
 
-/// Gives each its part of a page and its column factors. Returns the store, with no weights yet.
+/// `pages` are those of the experts from `first` on.
+void find_gains(const Queue& queue, std::span<const RecordMatrices> all, const Pages& pages,
+                int64_t first) {
+  for (const RecordMatrices& matrices : all) {
+    if (matrices.column_gains.empty() || matrices.depth == 0) continue;
+    queue.launch(kernels::cuda_column_gains(matrices.packing),
+                 matrices.records_in(pages.part(matrices.words())),
+                 matrices.column_gains.row_block({first, first + pages.count}).buffer());
+  }
+}
+
+/// Shapes what stays on the device even if the pages do not, and lists it.
+std::vector<Matrix*> shape_tables(std::span<RecordMatrices> all) {
+  std::vector<Matrix*> tables;
+  const auto add = [&](Matrix& table, DType dtype, int64_t rows, int64_t columns) {
+    table = Matrix::dense(nullptr, dtype, rows, columns);
+    tables.push_back(&table);
+  };
+  for (RecordMatrices& matrices : all) {
+    const int64_t columns = matrices.slabs() * kRecordColumns;
+    add(matrices.grid, DType::u32, 1, std::ssize(grid_of(matrices.packing)));
+    if (matrices.layout().has_column_factors())
+      add(matrices.column_factors, DType::f32, matrices.experts, columns);
+    if (matrices.layout().has_column_gains())
+      add(matrices.column_gains, DType::u16, matrices.experts, columns);
+  }
+  return tables;
+}
+
+/// Gives each its part of a page and its tables. Returns the store, with no weights yet.
 std::shared_ptr<Store> lay_out(Queue& queue, std::span<RecordMatrices> all,
                                std::optional<int64_t> cache_slots) {
   const int64_t experts = all.front().experts;
   int64_t page_words = 0;
-  int64_t factors = 0;
   for (RecordMatrices& matrices : all) {
     queue.check().require(
         fits_kernel(4 * matrices.step_words()) && fits_kernel(page_words + matrices.words().size()),
         "on CUDA, an expert's packed weights must take under 8 GiB");
     matrices.first_word = page_words;
     page_words += matrices.words().size();
-    if (matrices.layout().has_column_factors()) factors += matrices.slabs() * kRecordColumns;
   }
+  const std::vector<Matrix*> tables = shape_tables(all);
+  const auto bytes_of = [](const Matrix* table) {
+    return saturating_product(table->rows, table->columns * size_of(table->dtype));
+  };
+  const int64_t resident_bytes = cache_slots ? 0 : saturating_product(experts, 4 * page_words);
+  int64_t bytes = resident_bytes;
+  for (const Matrix* table : tables) bytes += std::min(bytes_of(table), INT64_MAX - bytes);
+
   auto store = std::make_shared<Store>();
-  const int64_t resident_words = cache_slots ? 0 : page_words;
-  store->memory = queue.allocate(saturating_product(experts, 4 * (resident_words + factors)));
+  store->memory = queue.allocate(bytes);
   clear(queue, store->memory.data(), store->memory.bytes());
   store->pages = {store->memory.data(), experts, page_words, page_words};
   if (cache_slots) {
     store->cache = std::make_unique<ExpertCache>(queue, experts, page_words, *cache_slots);
     store->pages = store->cache->host();
   }
-  std::byte* next = store->memory.data() + 4 * experts * resident_words;
+  std::byte* next = store->memory.data() + resident_bytes;
+  for (Matrix* table : tables) table->data = std::exchange(next, next + bytes_of(table));
   for (RecordMatrices& matrices : all) {
     matrices.store = store;
-    if (!matrices.layout().has_column_factors()) continue;
-    matrices.column_factors =
-        Matrix::dense(next, DType::f32, experts, matrices.slabs() * kRecordColumns);
-    next += 4 * experts * matrices.column_factors.columns;
+    const auto grid = grid_of(matrices.packing);
+    if (grid.empty()) continue;
+    queue.expect(queue.api().copy_to_device(matrices.grid.data, grid.data(), grid.size_bytes(),
+                                            queue.stream()),
+                 "pack weights");
   }
   return store;
 }
@@ -249,11 +269,12 @@ std::vector<RecordMatrices> pack_together(Queue& queue, std::span<const Columns>
     for (std::size_t i = 0; i < all.size(); ++i)
       pack_expert(queue, sources[i], all[i], expert, store->cache ? staged : pages.page(expert));
     if (!store->cache) continue;
+    find_gains(queue, all, staged, expert);
     queue.expect(
         queue.api().copy_to_host(pages.page(expert).data, staged.data, page_bytes, queue.stream()),
         "pack weights");
   }
-  if (store->cache) store->cache->fill(queue);
+  store->cache ? store->cache->fill(queue) : find_gains(queue, all, pages, 0);
   return all;
 }
 

@@ -2,6 +2,7 @@
 
 #include "kernels/cuda_multiply_records.h"
 #include "kernels/cuda_multiply_records_exactly.h"
+#include "kernels/cuda_reorder_depths.h"
 
 namespace halmoe::internal::cuda {
 namespace {
@@ -32,6 +33,12 @@ bool pays_to_sort(int64_t rows, const RecordMatrices& weights) {
 
 int64_t columns_of(const RecordProduct& product) {
   return product.weights.columns / (product.activation != nullptr ? 2 : 1);
+}
+
+Matrix reorder_depths(Queue& queue, const Matrix& x) {
+  const Matrix out = scratch_matrix(queue, x.dtype, x.rows, x.columns);
+  if (!out.empty()) queue.launch(kernels::cuda_reorder_depths(), words_of(x), words_of(out));
+  return out;
 }
 
 }  // namespace
@@ -87,6 +94,8 @@ void RecordMultiplier::write(const RecordProduct& given, const Matrix& out) {
   RecordProduct product = given;
   product.x = padded_rows(queue_, given.x, type_,
                           uses_tensor_cores() ? kTileLanes : layouts::cuda::kRecordDepth);
+  if (uses_tensor_cores() && shape_of(tile_).takes_reordered_rows(weights.layout()))
+    product.x = reorder_depths(queue_, product.x);
   const Store& store = *weights.store;
   if (store.cache && groups_) {
     Groups& groups = *groups_;
@@ -144,7 +153,8 @@ void RecordMultiplier::launch(const RecordProduct& product, const Tiles& tiles,
                         product.uses, product.bias, product.activation, out};
   const auto run = [&](auto kernel, auto&&... rest) {
     tall.run(kernel, weights.records_in(records), weights.slabs(),
-             tall.or_any(weights.column_factors, DType::f32).buffer(), rest...);
+             tall.or_any(weights.column_factors, DType::f32).buffer(), weights.grid.row_buffer(),
+             rest...);
   };
   if (!uses_tensor_cores()) {
     return run(kernels::cuda_multiply_records_exactly(weights.packing), product.x.buffer(),
@@ -152,6 +162,7 @@ void RecordMultiplier::launch(const RecordProduct& product, const Tiles& tiles,
   }
   tall.with_epilogue([&](auto&&... epilogue) {
     run(kernels::cuda_multiply_records(weights.packing, tile_, type_), epilogue...,
+        words_of(weights.column_gains),
         tall.or_any(product.row_factors.value_or(Matrix{}), DType::f32).row_buffer(),
         product.row_factors.has_value(), words_of(out));
   });

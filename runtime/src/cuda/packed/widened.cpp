@@ -13,8 +13,8 @@ DType widened_operand_type(const Queue& queue, int64_t rows, int64_t experts, DT
 void widen(const Queue& queue, const RecordMatrices& weights, Buffer<3> records,
            const Matrix& column_factors, const Stack& out) {
   queue.launch(kernels::cuda_widen_records(weights.packing, out.first.dtype), records,
-               column_factors.buffer(), weights.is_interleaved ? weights.columns / 2 : 0,
-               out.buffer());
+               column_factors.buffer(), weights.grid.row_buffer(),
+               weights.is_interleaved ? weights.columns / 2 : 0, out.buffer());
 }
 
 Stack widen(Queue& queue, const RecordMatrices& weights, Range steps, DType dtype) {
