@@ -1,12 +1,17 @@
-# The C and C++ package. Every path in it is relative, so it can be moved, and nothing in it needs Halide.
+# The C and C++ package. Every path in it is relative, so it can be moved. Only halmoe::algorithms
+# needs Halide.
 
 include(CMakePackageConfigHelpers)
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/halmoe")
 
 get_property(linkable GLOBAL PROPERTY halmoe_linkable_libraries)
-install(TARGETS halmoe halmoe_c ${linkable} EXPORT halmoe
+install(TARGETS halmoe halmoe_c halmoe_algorithms ${linkable} EXPORT halmoe
         FILE_SET HEADERS
         FILE_SET halide DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}/halmoe/halide")
+# They include each other by their paths in the repository.
+set(algorithms_dir "${CMAKE_INSTALL_INCLUDEDIR}/halmoe/algorithms")
+install(DIRECTORY generators/algorithms DESTINATION "${algorithms_dir}/generators")
+install(DIRECTORY layouts schedules DESTINATION "${algorithms_dir}" PATTERN named EXCLUDE)
 install(EXPORT halmoe NAMESPACE halmoe:: FILE halmoe-targets.cmake DESTINATION "${package_dir}")
 write_basic_package_version_file("${PROJECT_BINARY_DIR}/halmoe-config-version.cmake"
                                  COMPATIBILITY SameMajorVersion)

@@ -19,6 +19,11 @@ add_executable(grouped_mm grouped_mm.cpp)
 target_link_libraries(grouped_mm PRIVATE halmoe::grouped_mm_f32 halmoe::halide_runtime)
 add_test(NAME example.grouped_mm COMMAND grouped_mm)
 
+add_executable(linkable_layer linkable_layer.cpp)
+target_link_libraries(linkable_layer PRIVATE halmoe::kernels)
+target_compile_features(linkable_layer PRIVATE cxx_std_20)
+add_test(NAME example.linkable_layer COMMAND linkable_layer)
+
 add_executable(c_layer layer.c)
 set_target_properties(c_layer PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 target_link_libraries(c_layer PRIVATE halmoe::c)

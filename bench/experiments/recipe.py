@@ -7,8 +7,9 @@ ROOT = Path(__file__).parents[2]
 NAMED = ROOT / "schedules" / "named"
 #: The kernels whose default schedule has another name than they do.
 DEFAULTS = {
-    "grouped_mm": "grouped_matmul",
-    "gather_mm": "grouped_matmul",
+    "moe": "layer",
+    "grouped_mm": "grouped",
+    "gather_mm": "grouped",
     "grouped_mm_wgrad": "grouped_wgrad",
     "convert": "copy",
     "matmul_stored": "matmul_blocks",
@@ -18,6 +19,8 @@ DEFAULTS = {
     "xla_add_scalars": "add_scalars",
     "xla_complex_product": "runs_in_order",
 }
+#: The functions that hold most of these defaults' loops, and so are copied with them.
+CALLED = dict.fromkeys(["grouped", "layer"], ("grouped_matmul", "grouped_dots"))
 TEMPLATE = """\
 // A schedule for {kernel}, which began as a copy of {device}::{default}.
 #pragma once
@@ -28,7 +31,7 @@ namespace halmoe::schedules::named {{
 
 using namespace {device};
 
-inline void schedule{rest}
+{called}inline void schedule{rest}
 }}  // namespace halmoe::schedules::named
 """
 
@@ -40,17 +43,24 @@ def default_of(kernel: str) -> tuple[str, str]:
     return "cpu", DEFAULTS.get(kernel, kernel)
 
 
+def source_of(device: str, function: str) -> tuple[Path, str]:
+    """Its header, and its text after its name."""
+    for path in sorted((ROOT / "schedules" / device).rglob("*.h")):
+        pattern = rf"^inline void {function}(\(.*?^}}\n)"
+        if found := re.search(pattern, path.read_text(), re.M | re.S):
+            return path.relative_to(ROOT), found[1]
+    raise SystemExit(f"schedules/{device} has no function {function}")
+
+
 def copy_of_default(kernel: str) -> str:
     device, default = default_of(kernel)
-    for path in sorted((ROOT / "schedules" / device).rglob("*.h")):
-        if found := re.search(
-            rf"^inline void {default}(\(.*?^}}\n)", path.read_text(), re.M | re.S
-        ):
-            header = path.relative_to(ROOT)
-            return TEMPLATE.format(
-                kernel=kernel, device=device, default=default, header=header, rest=found[1]
-            )
-    raise SystemExit(f"schedules/{device} has no function {default}")
+    header, rest = source_of(device, default)
+    called = "".join(
+        f"inline void {name}{source_of(device, name)[1]}\n" for name in CALLED.get(default, ())
+    )
+    return TEMPLATE.format(
+        kernel=kernel, device=device, default=default, header=header, called=called, rest=rest
+    )
 
 
 def start_schedule(kernel: str, name: str) -> Path:

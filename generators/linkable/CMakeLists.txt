@@ -19,6 +19,7 @@ endfunction()
 function(halmoe_package_generated name files)
   halmoe_linkable_library(${name})
   add_custom_target(halmoe_${name}_objects DEPENDS ${files})
+  set_property(GLOBAL APPEND PROPERTY halmoe_linkable_objects halmoe_${name}_objects)
   set(headers ${files})
   list(FILTER headers INCLUDE REGEX "\\.h$")
   list(FILTER files EXCLUDE REGEX "\\.h$")
@@ -37,6 +38,7 @@ halmoe_linkable_library(kernels_no_runtime)
 # halmoe_linkable_kernel(<name> SOURCE <file> [FAST_MATH] PARAMETERS <name=value>...)
 #
 # Compiles halmoe_<name>_<type> for each float type, which takes the place of TYPE in PARAMETERS.
+# Without PARAMETERS there is one halmoe_<name>, on integers, for the lowest instruction set.
 function(halmoe_linkable_kernel name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "FAST_MATH" "SOURCE" "PARAMETERS")
   cmake_path(ABSOLUTE_PATH arg_SOURCE NORMALIZE)
@@ -49,10 +51,16 @@ function(halmoe_linkable_kernel name)
   foreach(isa IN LISTS halmoe_vector_isas)
     list(APPEND targets ${halmoe_target_${isa}}-${features})
   endforeach()
+  set(libraries ${name}_f32 ${name}_f16 ${name}_bf16)
+  if(NOT arg_PARAMETERS)
+    set(libraries ${name})
+    list(GET targets -1 targets)
+  endif()
   list(JOIN targets "," all_targets)
 
-  foreach(type IN ITEMS f32 f16 bf16)
-    set(function halmoe_${name}_${type})
+  foreach(library IN LISTS libraries)
+    string(REGEX MATCH "[^_]+$" type ${library})
+    set(function halmoe_${library})
     set(stem "${directory}/${function}")
     if(all_targets MATCHES ",")
       list(TRANSFORM targets REPLACE ".+" "${stem}-\\0.o" OUTPUT_VARIABLE outputs)
@@ -68,9 +76,9 @@ function(halmoe_linkable_kernel name)
       DEPENDS ${program}
       COMMENT "Generating ${function}"
       VERBATIM)
-    halmoe_package_generated(${name}_${type} "${outputs}" halmoe_kernels halmoe_kernels_no_runtime)
+    halmoe_package_generated(${library} "${outputs}" halmoe_kernels halmoe_kernels_no_runtime)
     # For bench/experiments. A routing kernel takes part there as its private twin.
-    if(NOT TARGET halmoe_kernel_${name})
+    if(arg_PARAMETERS AND NOT TARGET halmoe_kernel_${name})
       foreach(isa target IN ZIP_LISTS halmoe_vector_isas targets)
         set_property(GLOBAL PROPERTY ${function}_${isa}_symbol ${function})
         set_property(GLOBAL PROPERTY ${function}_${isa}_recipe
@@ -87,7 +95,12 @@ halmoe_linkable_kernel(scatter_wgrad FAST_MATH ${routing} type=TYPE)
 foreach(name IN ITEMS grouped_mm gather_mm grouped_mm_wgrad)
   halmoe_linkable_kernel(${name} FAST_MATH SOURCE linkable_matmul.cpp PARAMETERS type=TYPE)
 endforeach()
-set_target_properties(halmoe_generate_linkable_matmul PROPERTIES EXCLUDE_FROM_ALL ON)
+halmoe_linkable_kernel(moe FAST_MATH SOURCE linkable_layer.cpp PARAMETERS type=TYPE)
+halmoe_linkable_kernel(route SOURCE linkable_routing.cpp PARAMETERS type=TYPE)
+halmoe_linkable_kernel(plan SOURCE linkable_routing.cpp)
+foreach(source IN ITEMS matmul layer routing)
+  set_target_properties(halmoe_generate_linkable_${source} PROPERTIES EXCLUDE_FROM_ALL ON)
+endforeach()
 
 set(runtime "${directory}/halide_runtime.o")
 add_custom_command(
@@ -109,3 +122,26 @@ foreach(library IN ITEMS halmoe_kernels halmoe_halide_runtime)
                  BASE_DIRS "${CMAKE_CURRENT_BINARY_DIR}/halide" FILES ${halide_headers})
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 endforeach()
+
+# The _extern entry points, which crop their buffers and call the kernels.
+add_library(halmoe_extern_stages OBJECT EXCLUDE_FROM_ALL
+            extern/matmul_stages.cpp extern/routing_stages.cpp extern/stage.cpp)
+target_include_directories(halmoe_extern_stages PRIVATE "${PROJECT_SOURCE_DIR}" include)
+target_include_directories(halmoe_extern_stages SYSTEM PRIVATE
+                           "${root}" "${CMAKE_CURRENT_BINARY_DIR}/halide")
+get_property(generated GLOBAL PROPERTY halmoe_linkable_objects)
+add_dependencies(halmoe_extern_stages ${generated})
+foreach(library IN ITEMS halmoe_kernels halmoe_kernels_no_runtime)
+  target_sources(${library} PRIVATE $<TARGET_OBJECTS:halmoe_extern_stages>
+                 PUBLIC FILE_SET HEADERS BASE_DIRS include FILES include/halmoe/kernels/extern.h)
+endforeach()
+
+# The algorithms and the schedules, for a program's own generators. It brings its own Halide.
+add_library(halmoe_algorithms INTERFACE)
+add_library(halmoe::algorithms ALIAS halmoe_algorithms)
+set_target_properties(halmoe_algorithms PROPERTIES EXPORT_NAME algorithms)
+target_compile_features(halmoe_algorithms INTERFACE cxx_std_20)
+target_include_directories(halmoe_algorithms INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR};${PROJECT_SOURCE_DIR}/runtime/include>"
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/halmoe/algorithms>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

@@ -14,6 +14,10 @@ inline Type element_type(DType dtype) {
   return dtype == DType::bf16 ? BFloat(16) : Float(8 * size_of(dtype));
 }
 
+void hold_elements(DType dtype, auto&... buffers) {
+  (buffers.set_type(element_type(dtype)), ...);
+}
+
 inline Func as_stored(DType dtype, const Func& elements) {
   Func stored("stored");
   stored(_) = reinterpret(storage_type(dtype), elements(_));
@@ -25,6 +29,14 @@ inline Func as_elements(DType dtype, const Func& stored) {
   Func elements("result");
   elements(stored.args()) = reinterpret(element_type(dtype), stored(stored.args()));
   return elements;
+}
+
+/// A buffer of (slot, token), as a function of the assignment.
+inline Func by_assignment(const ImageParam& slots) {
+  const Var i("i");
+  const Expr top_k = slots.dim(0).extent();
+  return lambda(i, slots(unsafe_promise_clamped(i % top_k, 0, top_k - 1),
+                         unsafe_promise_clamped(i / top_k, 0, slots.dim(1).extent() - 1)));
 }
 
 /// The entries of `map`, which fail the call unless they are from `lowest` to count - 1.

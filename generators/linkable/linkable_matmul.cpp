@@ -1,7 +1,7 @@
 // The linkable matmuls. docs/kernels.md fixes their buffers.
 
-#include "generators/linkable/checks.h"
-#include "schedules/cpu/grouped_matmul.h"
+#include "generators/linkable/weights.h"
+#include "schedules/cpu/grouped_wgrad.h"
 #include "schedules/cpu/indices.h"
 
 namespace halmoe::generators {
@@ -13,30 +13,44 @@ class Multiplying : public Generator<Kernel> {
   DTypeParam type{"type"};
 
  protected:
-  void hold_elements(auto&... buffers) { (buffers.set_type(element_type(type)), ...); }
-
   [[nodiscard]] layouts::Registers registers() const {
     return schedules::cpu::registers_of(this->get_target());
   }
 
   /// Rows are read from `x`, as bits, and are written to `out` by `place`. Halide takes no
   /// requirement after this.
-  void multiply(const Func& x, const Expr& rows, GeneratorInput<Buffer<void, 3>>& w,
-                const Func& ends, auto& out, const algorithms::Placement& place) {
-    const algorithms::GroupedShape shape =
-        schedules::cpu::grouped_shape(registers(), type,
-                                      {.rows = rows,
-                                       .depth = w.dim(1).extent(),
-                                       .columns = w.dim(0).extent(),
-                                       .groups = w.dim(2).extent()});
-    auto stages = algorithms::grouped_matmul(type, x, as_stored(type, w), ends, shape,
-                                             element_type(type), place);
-    out = stages.out;
-    require_dense_rows(w, out);
-    out.dim(0).set_extent(shape.columns);
-    this->add_requirement(cast<int64_t>(rows) * shape.columns < Expr(int64_t{1} << 32),
+  void multiply_rows(const Func& x, const Expr& rows, const ImageParam& w, const Func& ends,
+                     auto& out, const algorithms::Placement& place) {
+    const Matrices weights{.buffer = w, .depth_axis = 1};
+    const Expr columns = w.dim(0).extent();
+    const Var depth("depth");
+    const Var row("row");
+    Func result("result");
+    result(std::vector<Var>(out.dimensions())) = cast(element_type(type), 0);
+    auto stages =
+        multiply(*this,
+                 {.type = type,
+                  .sizes = {.rows = rows,
+                            .depth = w.dim(1).extent(),
+                            .columns = columns,
+                            .groups = w.dim(2).extent()},
+                  .x = lambda(depth, row, algorithms::widen(type, x(depth, row))),
+                  .w = as_stored(type, w),
+                  .ends = ends,
+                  .out = result,
+                  .place = place,
+                  .finish =
+                      [&](const Expr& sum) {
+                        return reinterpret(element_type(type), algorithms::narrow(type, sum));
+                      }},
+                 weights);
+    out = result;
+    require_dense_rows(out);
+    require_order(*this, weights);
+    out.dim(0).set_extent(columns);
+    this->add_requirement(cast<int64_t>(rows) * columns < Expr(int64_t{1} << 32),
                           "out must have fewer than 2^32 elements");
-    schedule(*this, schedules::cpu::grouped_matmul, stages, registers(), DType(type), ImageParam(w),
+    schedule(*this, schedules::cpu::grouped, stages, registers(), DType(type), weights,
              schedules::cpu::Prefetcher(*this));
   }
 
@@ -52,13 +66,13 @@ class GroupedMm : public Multiplying<GroupedMm> {
   Input<Buffer<int32_t, 1>> offsets{"offsets"};
   Output<Buffer<void, 2>> out{"out"};  // (column, row)
 
-  void configure() { hold_elements(x, w, out); }
+  void configure() { hold_elements(type, x, w, out); }
 
   void generate() {
     const Expr rows = x.dim(1).extent();
     require_elements(*this, x, w);
-    multiply(as_stored(type, x), rows, w, checked_ends(offsets, rows), out,
-             [](const Expr& row) { return std::vector<Expr>{row}; });
+    multiply_rows(as_stored(type, x), rows, w, checked_ends(offsets, rows), out,
+                  [](const Expr& row) { return std::vector<Expr>{row}; });
     require_dense_rows(x, offsets);
     w.dim(1).set_extent(x.dim(0).extent());
     offsets.dim(0).set_extent(w.dim(2).extent());
@@ -74,7 +88,7 @@ class GatherMm : public Multiplying<GatherMm> {
   Input<Buffer<int32_t, 1>> lhs_indices{"lhs_indices"}, rhs_indices{"rhs_indices"};
   Output<Buffer<void, 3>> out{"out"};  // (column, row, product)
 
-  void configure() { hold_elements(lhs, rhs, out); }
+  void configure() { hold_elements(type, lhs, rhs, out); }
 
   void generate() {
     const Expr height = lhs.dim(1).extent();
@@ -84,20 +98,22 @@ class GatherMm : public Multiplying<GatherMm> {
                     "out must have fewer than 2^31 rows");
     const Func left = checked_map(lhs_indices, "lhs_indices", lhs.dim(2).extent(), 0);
     const Func right = checked_map(rhs_indices, "rhs_indices", rhs.dim(2).extent(), 0);
-    algorithms::SortedKeys sorted = algorithms::sort_keys(right, products, rhs.dim(2).extent());
-    schedules::cpu::sorted_keys(sorted);
+    algorithms::Plan sorted = algorithms::plan(
+        right, {.assignments = products, .experts = rhs.dim(2).extent(), .rows = products});
+    schedules::cpu::plan_tables(sorted);
 
     const auto product_of = [&](const Expr& row) {
-      return sorted.order(clamp(row / height, 0, products - 1));
+      const Expr product = sorted.assignment_of_row(clamp(row / height, 0, products - 1));
+      return unsafe_promise_clamped(product, 0, products - 1);
     };
     const auto within = [&](const Expr& row) { return clamp(row % height, 0, height - 1); };
     const Var i("i");
     const Var row("row");
     const Expr source = unsafe_promise_clamped(left(product_of(row)), 0, lhs.dim(2).extent() - 1);
-    multiply(lambda(i, row, as_stored(type, lhs)(i, within(row), source)), products * height, rhs,
-             lambda(i, sorted.ends(i) * height), out, [&](const Expr& of_row) {
-               return std::vector<Expr>{within(of_row), product_of(of_row)};
-             });
+    multiply_rows(lambda(i, row, as_stored(type, lhs)(i, within(row), source)), products * height,
+                  rhs, lambda(i, sorted.ends(i) * height), out, [&](const Expr& of_row) {
+                    return std::vector<Expr>{within(of_row), product_of(of_row)};
+                  });
     require_dense_rows(lhs, lhs_indices, rhs_indices);
     rhs.dim(1).set_extent(lhs.dim(0).extent());
     lhs_indices.dim(0).set_extent(products);
@@ -111,7 +127,7 @@ class GroupedMmWgrad : public Multiplying<GroupedMmWgrad> {
   Input<Buffer<int32_t, 1>> offsets{"offsets"};
   Output<Buffer<void, 3>> out{"out"};  // (column of grad, column of x, group)
 
-  void configure() { hold_elements(x, grad, out); }
+  void configure() { hold_elements(type, x, grad, out); }
 
   void generate() {
     const Expr rows = x.dim(1).extent();

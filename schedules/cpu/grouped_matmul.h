@@ -1,4 +1,5 @@
-// The linkable matmuls. They have no wrapper, so these schedules hold every level:
+// The whole grouped matmul, on weights whose columns are contiguous. The schedule holds every
+// level:
 //
 //   task: a band of one group's rows x a slice of columns, whose float32 sums stay in L2
 //     depth block: the band's rows are packed as float32
@@ -7,32 +8,19 @@
 #pragma once
 
 #include "generators/algorithms/grouped_matmul.h"
-#include "schedules/cpu/prefetch.h"
+#include "schedules/cpu/bands.h"
 
 namespace halmoe::schedules::cpu {
 
-inline constexpr int kShortBandRows = 2;
-
-/// Whether groups are so short that memory is the bound, and a full register tile mostly padding.
-inline Expr has_short_groups(const Expr& rows, const Expr& groups) {
-  return (rows - 1) / groups < kShortBandRows;
-}
-
 inline algorithms::GroupedShape grouped_shape(const Registers& registers, DType type,
-                                              algorithms::GroupedShape sizes) {
-  constexpr int kMostTiles = 32;
+                                              const algorithms::GroupedSizes& sizes) {
   const int tile = registers.tile_rows();
-  const Expr is_short = has_short_groups(sizes.rows, sizes.groups);
-  // Twice the mean, so that most groups are one band, and pack their weights once.
-  const Expr tiles = min(sizes.rows / sizes.groups / tile + 1, kMostTiles / 2) * 2;
-  sizes.tile_rows = select(is_short, kShortBandRows, tile);
-  sizes.band_rows = select(is_short, kShortBandRows, tiles * tile);
-  sizes.strip_columns = registers.tile_width(type);
-  return sizes;
+  const Expr is_short = has_short_groups(sizes);
+  return {sizes, select(is_short, kShortRows, band_tiles(sizes, tile) * tile),
+          select(is_short, kShortRows, tile), registers.tile_width(type)};
 }
 
-inline void grouped_matmul(algorithms::GroupedMatmul& s, const Registers& registers, DType type,
-                           const ImageParam& weights, const Prefetcher& prefetch) {
+inline void grouped_matmul(algorithms::GroupedMatmul& s, const Registers& registers, DType type) {
   // Each row of a depth block is a stream from memory, and the hardware follows only so many.
   constexpr int kDepthBlock = 32;
   constexpr int kSliceColumns = 1024;
@@ -40,21 +28,16 @@ inline void grouped_matmul(algorithms::GroupedMatmul& s, const Registers& regist
   const int lanes = registers.lanes(type);
   const int width = shape.strip_columns;
   // Short groups wait for memory alone, so they read fewer and longer streams.
-  const Expr is_short = has_short_groups(shape.rows, shape.groups);
+  const Expr is_short = has_short_groups(shape);
   const Expr depth_block = select(is_short, kDepthBlock / 2, kDepthBlock);
   const Expr slice_columns = select(is_short, 2 * kSliceColumns, kSliceColumns);
 
-  for (Func table : {s.bands_until, s.group_of_band, s.first_row, s.rows_of_band})
-    table.compute_root();
-
+  band_tables(s.bands);
   const Var column = s.out.args().front();
-  s.out.vectorize(column, lanes, TailStrategy::GuardWithIf)
-      .parallel(s.out.args().back(), rows_per_task(shape.columns, 2), TailStrategy::GuardWithIf);
-
   const Var slice("slice");
   const RVar task("task");
   // No two bands have a row in common, which Halide cannot prove.
-  s.out.update()
+  s.out.update(s.update)
       .allow_race_conditions()
       .split(column, slice, column, slice_columns, TailStrategy::GuardWithIf)
       .reorder(column, s.kept.x, slice, s.kept.y)
@@ -96,45 +79,6 @@ inline void grouped_matmul(algorithms::GroupedMatmul& s, const Registers& regist
       .specialize(shape.is_wide())
       .vectorize(m.column, lanes)
       .unroll(m.column);
-  prefetch.ahead(weights, kShortStreamLead);
-  prefetch.ahead_under_few_rows(weights, kShortStreamLead, registers.count);
-}
-
-/// A task takes a few register tiles' worth of a group's result, from end to end of its rows.
-inline void grouped_wgrad(algorithms::GroupedWgrad& s, const Registers& registers, DType type) {
-  constexpr int kTilesPerTask = 8;
-  const int lanes = registers.lanes(type);
-  const int width = registers.tile_width(type);
-  const int height = registers.tile_rows();
-  algorithms::Matmul& m = s.product;
-  const Var strip("strip");
-  const Var band("band");
-  const Var task("task");
-  const Var lane("lane");
-  const OutputImageParam out = s.out.output_buffer();
-  if (type != DType::f32) {
-    const std::vector<Var> axes = s.x.args();
-    s.x.compute_root().vectorize(axes[0], lanes, TailStrategy::GuardWithIf);
-    s.x.parallel(axes[1], rows_per_task(out.dim(1).extent(), 4), TailStrategy::GuardWithIf);
-  }
-  const auto by_tiles = [&](Stage stage, int columns, int rows) {
-    stage
-        .tile(m.column, m.row, strip, band, m.column, m.row, columns, rows,
-              TailStrategy::ShiftInwards)
-        .split(band, task, band, kTilesPerTask, TailStrategy::GuardWithIf)
-        .reorder(m.column, m.row, band, strip, task)
-        .fuse(task, m.tile, task)
-        .parallel(task)
-        .vectorize(m.column, std::min(columns, lanes))
-        .unroll(m.column)
-        .unroll(m.row);
-  };
-  by_tiles(s.out.specialize(out.dim(0).extent() >= width && out.dim(1).extent() >= height), width,
-           height);
-  by_tiles(s.out, 1, 1);
-  m.sum.compute_at(s.out, band).store_in(MemoryType::Register);
-  m.sum.vectorize(m.column).unroll(m.row);
-  m.sum.update().reorder(m.column, m.row, m.depth).vectorize(m.column).unroll(m.row);
 }
 
 }  // namespace halmoe::schedules::cpu

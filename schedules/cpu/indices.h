@@ -1,7 +1,7 @@
-// Where a linkable kernel checks and sorts its indices. An experiment's schedule keeps both.
+// Where a linkable kernel checks and sorts its indices.
 #pragma once
 
-#include "generators/algorithms/grouped_matmul.h"
+#include "generators/algorithms/plan.h"
 
 namespace halmoe::schedules::cpu {
 
@@ -10,8 +10,11 @@ inline void checked_indices(Halide::Func& checked) {
   checked.compute_root();
 }
 
-inline void sorted_keys(algorithms::SortedKeys& s) {
-  for (Halide::Func table : {s.counts, s.ends, s.table}) table.compute_root();
+/// On one core: a plan costs a few nanoseconds for each assignment.
+inline void plan_tables(algorithms::Plan& s) {
+  for (Halide::Func table : {s.tallies, s.ends, s.row_of_assignment, s.assignment_of_row}) {
+    table.compute_root();
+  }
 }
 
 }  // namespace halmoe::schedules::cpu

@@ -18,7 +18,8 @@ endfunction()
 halmoe_test_objects(halmoe_engine_objects engine_test.cpp)
 halmoe_test_program(engine halmoe_engine_objects halmoe::halmoe ${CMAKE_DL_LIBS})
 
-halmoe_test_objects(halmoe_kernels_objects kernels_test.cpp ../cpp/support.cpp)
+halmoe_test_objects(halmoe_kernels_objects extern_test.cpp kernels_test.cpp
+                    linkable_layer_test.cpp ../cpp/support.cpp)
 halmoe_test_program(kernels halmoe_kernels_objects halmoe::kernels halmoe_reference)
 
 # Somebody else's Halide library, with a runtime of its own inside.

@@ -24,6 +24,11 @@ class HalideView {
     buffer_.dimensions = tensor.rank();
   }
 
+  /// With these mins, the innermost first.
+  HalideView(const ConstTensor& tensor, const std::vector<int>& mins) : HalideView(tensor) {
+    for (std::size_t axis = 0; axis < mins.size(); ++axis) dims_[axis].min = mins[axis];
+  }
+
   operator halide_buffer_t*() {
     buffer_.dim = dims_.data();
     return &buffer_;

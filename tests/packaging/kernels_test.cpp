@@ -1,26 +1,6 @@
-// halmoe::kernels against the float64 references, on each instruction set that Halide can pick.
+// The linkable routing kernels and matmuls against the float64 references.
 
-#include <halmoe/kernels/halmoe_gather_bf16.h>
-#include <halmoe/kernels/halmoe_gather_f16.h>
-#include <halmoe/kernels/halmoe_gather_f32.h>
-#include <halmoe/kernels/halmoe_gather_mm_bf16.h>
-#include <halmoe/kernels/halmoe_gather_mm_f16.h>
-#include <halmoe/kernels/halmoe_gather_mm_f32.h>
-#include <halmoe/kernels/halmoe_grouped_mm_bf16.h>
-#include <halmoe/kernels/halmoe_grouped_mm_f16.h>
-#include <halmoe/kernels/halmoe_grouped_mm_f32.h>
-#include <halmoe/kernels/halmoe_grouped_mm_wgrad_bf16.h>
-#include <halmoe/kernels/halmoe_grouped_mm_wgrad_f16.h>
-#include <halmoe/kernels/halmoe_grouped_mm_wgrad_f32.h>
-#include <halmoe/kernels/halmoe_scatter_bf16.h>
-#include <halmoe/kernels/halmoe_scatter_f16.h>
-#include <halmoe/kernels/halmoe_scatter_f32.h>
-#include <halmoe/kernels/halmoe_scatter_wgrad_bf16.h>
-#include <halmoe/kernels/halmoe_scatter_wgrad_f16.h>
-#include <halmoe/kernels/halmoe_scatter_wgrad_f32.h>
-
-#include "tests/cpp/support.h"
-#include "tests/packaging/halide_view.h"
+#include "tests/packaging/linkable.h"
 #include "tests/reference/layer.h"
 #include "tests/reference/matmul.h"
 #include "tests/reference/routing.h"
@@ -28,68 +8,30 @@
 namespace halmoe::test {
 namespace {
 
-using View = HalideView;
-
-// In the order of kFloats.
-constexpr std::array kGather{halmoe_gather_f32, halmoe_gather_f16, halmoe_gather_bf16};
-constexpr std::array kScatter{halmoe_scatter_f32, halmoe_scatter_f16, halmoe_scatter_bf16};
-constexpr std::array kWgrad{halmoe_scatter_wgrad_f32, halmoe_scatter_wgrad_f16,
-                            halmoe_scatter_wgrad_bf16};
-constexpr std::array kMatmul{halmoe_grouped_mm_f32, halmoe_grouped_mm_f16, halmoe_grouped_mm_bf16};
-constexpr std::array kGatherMm{halmoe_gather_mm_f32, halmoe_gather_mm_f16, halmoe_gather_mm_bf16};
-constexpr std::array kMatmulWgrad{halmoe_grouped_mm_wgrad_f32, halmoe_grouped_mm_wgrad_f16,
-                                  halmoe_grouped_mm_wgrad_bf16};
-
-Isa highest_isa;
-std::string last_error;
-
-class Kernels : public OnEachIsa {
+class GroupKernels : public LinkableKernels {
  protected:
-  // Halide picks once for each process, and CTest gives each test its own.
-  void SetUp() override {
-    OnEachIsa::SetUp();
-    highest_isa = GetParam();
-    halide_set_custom_can_use_target_features([](int, const std::uint64_t* features) {
-      const auto needs = [&](int feature) { return (features[feature / 64] >> feature % 64) & 1; };
-      if (needs(halide_target_feature_avx512) != 0)
-        return int{highest_isa >= Isa::avx512 && highest_isa != Isa::avx_vnni};
-      return int{needs(halide_target_feature_avx2) == 0 || highest_isa >= Isa::avx2};
-    });
-    halide_set_error_handler([](void*, const char* message) { last_error = message; });
-  }
-
-  Array padded(DType dtype, const Dims& shape) {
-    return in_layout(Array::random(random, dtype, shape), Layout::padded);
-  }
-
   /// The product, and the weights' gradient. One NaN must stay within its row and its group.
   void check_groups(std::size_t type, int rows, const Values& ends, int depth, int columns) {
     const DType dtype = kFloats[type];
     const Array x = padded(dtype, {rows, depth});
     x.set(2 * int64_t{depth}, kNaN);
-    const Array w = padded(dtype, {std::ssize(ends), depth, columns});
+    const Dims shape{std::ssize(ends), depth, columns};
     const Array offsets(i32, {std::ssize(ends)}, ends);
-    const Array out(dtype, {rows, columns});
-    ASSERT_EQ(kMatmul[type](View(x), View(w), View(offsets), View(out)), 0) << last_error;
-    EXPECT_TRUE(is_close(out, reference::grouped_mm(x, w, offsets)));
+    for (const Array& w : in_both_orders(dtype, shape)) {
+      const Array product(dtype, {rows, columns});
+      ASSERT_EQ(kMatmul[type](View(x), View(w), View(offsets), View(product)), 0) << last_error;
+      EXPECT_TRUE(is_close(product, reference::grouped_mm(x, w, offsets)));
+    }
 
-    const Array grad = padded(dtype, out.shape());
-    const Array w_grad(dtype, w.shape());
+    const Array grad = padded(dtype, {rows, columns});
+    const Array w_grad(dtype, shape);
     ASSERT_EQ(kMatmulWgrad[type](View(x), View(grad), View(offsets), View(w_grad)), 0)
         << last_error;
     EXPECT_TRUE(is_close(w_grad, reference::grouped_mm_wgrad(x, grad, offsets)));
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, Kernels, testing::ValuesIn(isas_of_architecture()),
-                         [](const auto& info) { return std::string(name_of(info.param)); });
-
-testing::AssertionResult refused(int code, const Array& out, std::string_view text) {
-  if (code != 0 && is_untouched(out) && last_error.find(text) != std::string::npos) {
-    return testing::AssertionSuccess();
-  }
-  return testing::AssertionFailure() << "code " << code << ", message " << last_error;
-}
+HALMOE_SUITE_ON_EACH_ISA_OF(Kernels, GroupKernels);
 
 TEST_P(Kernels, RouteRowsWithPaddingAndDrops) {
   constexpr int kTokens = 37;
@@ -137,6 +79,8 @@ TEST_P(Kernels, MultiplyGroupsAcrossTasksAndDepthBlocks) {
   for (std::size_t type = 0; type < kFloats.size(); ++type) {
     check_groups(type, 700, {1, 420, 420, 690}, 5, 70);
     check_groups(type, 20, {13, 20}, 530, 130);
+    check_groups(type, 14, {1, 4, 13}, 2109, 9);
+    check_groups(type, 3, {0, 3, 3}, 4501, 5);
     check_groups(type, 9, {2, 9}, 3, 2200);
     check_groups(type, 7, {1, 1, 3, 3, 7}, 41, 2200);
   }
@@ -149,13 +93,14 @@ TEST_P(Kernels, MultiplyGatheredMatrices) {
       for (const auto& [rows, depth, columns] :
            {std::tuple{1, 1, 1}, {1, 70, 130}, {3, 20, 32}, {17, 65, 3}}) {
         const Array lhs = padded(kFloats[type], {3, rows, depth});
-        const Array rhs = padded(kFloats[type], {5, depth, columns});
         const Array right(i32, {7}, chosen);
-        const Array out = in_layout(Array(kFloats[type], {7, rows, columns}), Layout::padded);
-        ASSERT_EQ(kGatherMm[type](View(lhs), View(rhs), View(left), View(right), View(out)), 0)
-            << last_error;
-        EXPECT_TRUE(is_close(
-            out, reference::gather_mm(lhs, rhs, {.lhs_indices = left, .rhs_indices = right})));
+        for (const Array& rhs : in_both_orders(kFloats[type], {5, depth, columns})) {
+          const Array out = in_layout(Array(kFloats[type], {7, rows, columns}), Layout::padded);
+          ASSERT_EQ(kGatherMm[type](View(lhs), View(rhs), View(left), View(right), View(out)), 0)
+              << last_error;
+          EXPECT_TRUE(is_close(
+              out, reference::gather_mm(lhs, rhs, {.lhs_indices = left, .rhs_indices = right})));
+        }
       }
     }
   }
@@ -175,6 +120,9 @@ TEST_P(Kernels, RefuseBadMatmulsBeforeWriting) {
     EXPECT_TRUE(
         refused(kMatmulWgrad[0](View(x), View(x), View(bad), View(out)), out, "offsets at 1"));
   }
+  const Array spaced = in_layout(w, Layout::every_other);
+  EXPECT_TRUE(refused(kGatherMm[0](View(w), View(spaced), View(good), View(good), View(out)), out,
+                      "rhs must have a stride of 1"));
   const Array shallower = Array::filled(f32, {2, 2, 3}, 1);
   EXPECT_TRUE(refused(kGatherMm[0](View(w), View(shallower), View(good), View(good), View(out)),
                       out, "rhs.extent.1"));
