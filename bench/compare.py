@@ -13,14 +13,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
-from comparison import machine, operations, results
-from comparison.cases import MODELS, ROUTINGS, TOKENS
-from comparison.contest import UnavailableError
+from comparison import UnavailableError, machine, operations, results
+from comparison.cases import ROUTINGS, TOKENS
 from comparison.layer import layer
 from comparison.measure import Series
+from comparison.models import MODELS
+from comparison.pools import FLOATS, QUANTISED
 from comparison.results import Cell
 from comparison.table import markdown, time_of
-from comparison.weights import FLOATS, QUANTISED
 
 OPERATIONS = {
     "layer": layer,

@@ -13,14 +13,16 @@ from functools import partial
 from typing import Any
 
 import torch
-from comparison import machine
-from comparison.cases import MODELS, Model, draw_batch
-from comparison.contest import OURS, Side, UnavailableError
+from comparison import UnavailableError, machine
+from comparison.cases import draw_batch
+from comparison.contest import OURS, Side
 from comparison.ggml_layer import ggml_sides
 from comparison.huge_pages import take_rows
 from comparison.measure import FEWEST_ROUNDS, take_turn
-from comparison.table import markdown_rows, milliseconds
-from comparison.weights import POOL_ROWS, QUANTISED, Matrices
+from comparison.models import MODELS, Model
+from comparison.pools import POOL_ROWS, QUANTISED
+from comparison.weights import Matrices
+from tables import markdown_rows, milliseconds
 
 import halmoe
 

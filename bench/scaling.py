@@ -5,11 +5,10 @@ Run: scripts/python bench/scaling.py
 
 import argparse
 
-from comparison import machine
 from comparison.calls import OPERATIONS, CacheFlusher, Calls
-from comparison.cases import MODELS
-from comparison.table import markdown_rows, milliseconds
-from comparison.weights import FLOATS, QUANTISED
+from comparison.models import MODELS
+from comparison.pools import FLOATS, QUANTISED
+from tables import markdown_rows, milliseconds
 from timing import in_turns
 
 FACTOR, LIMIT = 10, 11
@@ -24,7 +23,6 @@ def main() -> None:
     parser.add_argument("--weights", choices=[*FLOATS, *QUANTISED], default="bf16")
     parser.add_argument("--seconds", type=float, default=0.5, help="each operation's time budget")
     arguments = parser.parse_args()
-    machine.use_threads(None)
     sizes = {
         f"T = {tokens}, ms": Calls(MODELS[arguments.model], arguments.weights, tokens)
         for tokens in (arguments.tokens, FACTOR * arguments.tokens)

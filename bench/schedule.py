@@ -4,7 +4,7 @@ scripts/schedule scatter by_row                     a named schedule
 scripts/schedule grouped_mm mine --new              starts one, as a copy of the default
 scripts/schedule grouped_mm Adams2019:beam_size=1   an autoscheduler, with a parameter
 scripts/schedule tasks row_block=64,128,256         the wrapper's task sizes
-scripts/schedule linkable                           the linkable matmuls beside the API's
+scripts/schedule linkable                           the linkable layer and matmuls beside the API's
 """
 
 import argparse
@@ -12,11 +12,9 @@ import os
 import re
 from pathlib import Path
 
-import torch
-from comparison import machine
 from comparison.calls import OPERATIONS
-from comparison.cases import MODELS
-from experiments import reports
+from comparison.models import MODELS
+from experiments import device, reports
 from experiments.build import (
     AUTOSCHEDULERS,
     DEVICE_AUTOSCHEDULERS,
@@ -50,7 +48,13 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=1, help="the time budget of each kernel and size")
     add("--only", choices=["build", "time"], help="one half of the job, to time on an idle machine")
     add("--operation", choices=OPERATIONS, default="experts", metavar="NAME", help="for tasks")
-    add("--rows", type=int, nargs="+", default=[2, 32, 128], help="of each expert, for linkable")
+    add(
+        "--rows",
+        type=int,
+        nargs="+",
+        default=[2, 32, 128],
+        help="of each expert, for linkable",
+    )
     return parser
 
 
@@ -67,7 +71,7 @@ def plugin_path(text: str) -> Path:
 
 def kernels_of(text: str, will_run: bool) -> list[str]:
     if text == "all":
-        lacks_device = will_run and not torch.cuda.is_available()
+        lacks_device = will_run and not device.is_available()
         return [name for name in KERNELS if not (lacks_device and name in ON_DEVICE)]
     for kernel in text.split(","):
         if kernel not in KERNELS:
@@ -106,8 +110,8 @@ def try_schedules(arguments: argparse.Namespace) -> None:
                 print(start_schedule(kernel, name))
         return
     variants = {kernel: variants_of(kernel, arguments) for kernel in kernels}
-    if will_run and set(kernels) & set(ON_DEVICE) and not torch.cuda.is_available():
-        raise ValueError("timing a CUDA kernel needs a device; `--only build` does not")
+    if will_run and set(kernels) & set(ON_DEVICE) and not device.is_available():
+        raise ValueError("timing a CUDA kernel needs a device and PyTorch; `--only build` does not")
     if arguments.export and (len(arguments.schedules) != 1 or not will_run):
         raise ValueError("--export takes one schedule, and must check it")
     if set(kernels) & set(LINKABLE):
@@ -127,7 +131,6 @@ def main() -> None:
     arguments = parser.parse_intermixed_args()
     if arguments.tokens < 0 or min(arguments.search_seconds, *arguments.rows) < 1:
         parser.error("--tokens, --rows and --search-seconds must be positive")
-    machine.use_threads(None)
     try:
         if arguments.kernels == "tasks":
             reports.task_sizes(arguments, TREE / "bench" / "experiments" / "tasks.png")

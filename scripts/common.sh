@@ -8,6 +8,8 @@ tools=$PWD/.venv
 # PyTorch is several gigabytes, so every clone shares one copy.
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/halmoe
 test_env=${HALMOE_TEST_ENV:-$cache/py}
+# Which of the requirements files that environment must hold.
+python_packages=test
 
 # Makes the virtual environment $1 hold the requirements in the file $2.
 provide() {
@@ -36,7 +38,7 @@ provide_llama_cpp() {
 
 # Its arguments go to CMake.
 configure_with_python() {
-  provide "$test_env" scripts/requirements-test.txt
+  provide "$test_env" "scripts/requirements-$python_packages.txt"
   cmake --preset "$preset" --log-level=WARNING -DHALMOE_BUILD_PYTHON=ON \
     -DPython_EXECUTABLE="$test_env/bin/python" "$@"
   export PYTHONPATH=$build/python

@@ -1,26 +1,11 @@
-"""What is measured: real models' shapes, and the ways that tokens are routed."""
+"""What is measured: batches, and the ways that their tokens are routed."""
 
 from dataclasses import dataclass, replace
 
 import torch
 
+from comparison.models import Model
 
-@dataclass(frozen=True)
-class Model:
-    title: str
-    width: int
-    hidden: int
-    experts: int
-    top_k: int
-
-
-MODELS = {
-    "qwen3": Model("Qwen3-30B-A3B", 2048, 768, 128, 8),
-    "olmoe": Model("OLMoE", 2048, 1024, 64, 8),
-    "gpt-oss": Model("gpt-oss-20b", 2880, 2880, 32, 4),
-    "mixtral": Model("Mixtral-8x7B", 4096, 14336, 8, 2),
-    "granite": Model("Granite 1B", 1024, 512, 32, 8),
-}
 TOKENS = (1, 4, 32, 512, 2048)
 ROUTINGS = ("uniform", "skewed", "hot")
 

@@ -12,10 +12,6 @@ OURS = "halmoe"
 Call = Callable[[], Any]
 
 
-class UnavailableError(Exception):
-    """This case cannot run here, for the reason given."""
-
-
 @dataclass(frozen=True)
 class Side:
     """One of a library's ways to do the operation."""

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import torch
+import numpy as np
 
 TYPES = {
     **{"f32": 0, "f16": 1, "bf16": 30, "i32": 26},
@@ -82,38 +82,18 @@ def library() -> Any:
     return loaded
 
 
-def quantize(values: torch.Tensor, kind: str) -> tuple[torch.Tensor, torch.Tensor]:
+def quantize(values: np.ndarray, kind: str) -> tuple[np.ndarray, np.ndarray]:
     """Each float32 row's blocks, and their values, both as ggml has them."""
     lib = library()
     rows, columns = values.shape
-    blocks = torch.empty(rows, lib.ggml_row_size(TYPES[kind], columns), dtype=torch.uint8)
-    importance = torch.ones(columns)
-    weighed = importance.data_ptr() if lib.ggml_quantize_requires_imatrix(TYPES[kind]) else None
-    lib.ggml_quantize_chunk(
-        TYPES[kind], values.data_ptr(), blocks.data_ptr(), 0, rows, columns, weighed
-    )
-    decoded = torch.empty_like(values)
+    blocks = np.empty((rows, lib.ggml_row_size(TYPES[kind], columns)), np.uint8)
+    importance = np.ones(columns, np.float32)
+    weighed = importance.ctypes if lib.ggml_quantize_requires_imatrix(TYPES[kind]) else None
+    lib.ggml_quantize_chunk(TYPES[kind], values.ctypes, blocks.ctypes, 0, rows, columns, weighed)
+    decoded = np.empty_like(values)
     dequantize = getattr(lib, f"dequantize_row_{kind.replace('_k', '_K')}")
-    dequantize(_P(blocks.data_ptr()), _P(decoded.data_ptr()), c_int64(values.numel()))
+    dequantize(blocks.ctypes, decoded.ctypes, c_int64(values.size))
     return blocks, decoded
-
-
-def shares_threads_with_torch() -> bool:
-    torch_cpu = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
-    entries = (getattr(lib, "GOMP_parallel", None) for lib in (library(), torch_cpu))
-    return len({ctypes.cast(entry, _P).value for entry in entries}) == 1
-
-
-@cache
-def backend() -> int:
-    """The CPU back end, with threads that outlive a call."""
-    lib = library()
-    made = lib.ggml_backend_cpu_init()
-    parameters = ctypes.create_string_buffer(4096)  # More than ggml_threadpool_params takes.
-    lib.ggml_threadpool_params_init(parameters, torch.get_num_threads())
-    lib.ggml_backend_cpu_set_n_threads(made, torch.get_num_threads())
-    lib.ggml_backend_cpu_set_threadpool(made, lib.ggml_threadpool_new(parameters))
-    return made
 
 
 def repacking_buffer_type() -> int | None:

@@ -2,7 +2,8 @@
 
 import ctypes
 import weakref
-from functools import partial, reduce
+from functools import cache, partial, reduce
+from pathlib import Path
 
 import torch
 
@@ -11,6 +12,24 @@ from comparison.cases import Batch
 from comparison.contest import Call, Side
 from comparison.huge_pages import advise_huge_pages
 from comparison.weights import Matrices
+
+
+def shares_threads_with_torch() -> bool:
+    torch_cpu = ctypes.CDLL(str(Path(torch.__file__).parent / "lib" / "libtorch_cpu.so"))
+    entries = (getattr(lib, "GOMP_parallel", None) for lib in (ggml.library(), torch_cpu))
+    return len({ctypes.cast(entry, ctypes.c_void_p).value for entry in entries}) == 1
+
+
+@cache
+def backend() -> int:
+    """The CPU back end, with threads that outlive a call."""
+    lib = ggml.library()
+    made = lib.ggml_backend_cpu_init()
+    parameters = ctypes.create_string_buffer(4096)  # More than ggml_threadpool_params takes.
+    lib.ggml_threadpool_params_init(parameters, torch.get_num_threads())
+    lib.ggml_backend_cpu_set_n_threads(made, torch.get_num_threads())
+    lib.ggml_backend_cpu_set_threadpool(made, lib.ggml_threadpool_new(parameters))
+    return made
 
 
 class Tensors:
@@ -45,7 +64,7 @@ class Weight(Tensors):
     def is_supported(self) -> bool:
         x, ids = self.new("f32", 1, 1, self.matrices.shape[2]), self.new("i32", 1, 1, 1)
         product = self.lib.ggml_mul_mat_id(self.context, self.tensor, x, ids)
-        return self.lib.ggml_backend_supports_op(ggml.backend(), product)
+        return self.lib.ggml_backend_supports_op(backend(), product)
 
     def fill(self) -> None:
         data = self.matrices.data
@@ -85,7 +104,7 @@ class Graph(Tensors):
         weakref.finalize(self, lib.ggml_gallocr_free, allocator)
         if not lib.ggml_gallocr_alloc_graph(allocator, graph):
             raise MemoryError("ggml could not allocate its graph")
-        self.backend = ggml.backend()
+        self.backend = backend()
         self.plan = lib.ggml_backend_graph_plan_create(self.backend, graph)
         weakref.finalize(self, lib.ggml_backend_graph_plan_free, self.backend, self.plan)
         result = (ctypes.c_float * (tokens * width)).from_address(lib.ggml_get_data(out))
@@ -115,7 +134,7 @@ def ggml_sides(gate_up: Matrices, down: Matrices) -> list[Side]:
     """Repacking is llama.cpp's default where ggml offers it, but is not always the faster."""
     if not ggml.library():
         return []
-    spin = 0 if ggml.shares_threads_with_torch() else 0.05
+    spin = 0 if shares_threads_with_torch() else 0.05
     sides = [Side("ggml", "ggml", Layer(Weight(gate_up), Weight(down)).load, spin)]
     if buffer_type := ggml.repacking_buffer_type():
         repacked = Weight(gate_up, buffer_type), Weight(down, buffer_type)

@@ -8,11 +8,13 @@ from typing import Any
 import torch
 
 import halmoe
-from comparison.cases import Batch, Model
+from comparison.cases import Batch
 from comparison.contest import OURS, Call, Contest, Side
 from comparison.ggml_layer import ggml_sides
+from comparison.models import Model
+from comparison.pools import QUANTISED
 from comparison.vllm_layer import vllm_sides
-from comparison.weights import FLOATS, QUANTISED, Matrices
+from comparison.weights import FLOATS, Matrices
 
 #: Each of our packed entries: its keywords for `Experts`, and the weight types that it takes.
 PACKED_ENTRIES: dict[str, tuple[dict[str, Any], Collection[str]]] = {

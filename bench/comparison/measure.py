@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 import halmoe
-from comparison.cases import Batch, Model, draw_batch, draw_ids
+from comparison.cases import Batch, draw_batch, draw_ids
 from comparison.contest import OURS, Contest, Side
 from comparison.machine import peak_growth
+from comparison.models import Model
 from comparison.vllm_worker import wake_threads
 
 #: A cell overruns its budget up to OVERRUN times to get FEWEST_ROUNDS.
@@ -35,8 +36,7 @@ def take_turn(side: Side, batch: Batch) -> tuple[float, Any]:
 
 def flat(result: Any) -> torch.Tensor:
     tensor = result if isinstance(result, torch.Tensor) else torch.from_numpy(np.array(result))
-    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    return real.flatten().to(torch.float32, copy=True)
+    return tensor.flatten().to(torch.float32, copy=True)
 
 
 def relative_error(result: torch.Tensor, expected: torch.Tensor) -> float:

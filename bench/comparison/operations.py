@@ -9,8 +9,10 @@ from typing import Any
 import torch
 
 import halmoe
-from comparison.cases import Batch, Model
-from comparison.contest import OURS, Call, Contest, Side, UnavailableError
+from comparison import UnavailableError
+from comparison.cases import Batch
+from comparison.contest import OURS, Call, Contest, Side
+from comparison.models import Model
 from comparison.weights import FLOATS, Matrices
 
 OPENBLAS_SPIN_SECONDS = 0.2

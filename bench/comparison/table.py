@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from tables import markdown_rows, milliseconds
+
 from comparison.contest import OURS
 from comparison.results import Cell, grouped, rows_of, speedups
 
@@ -16,21 +18,12 @@ def distinct(items: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(items))
 
 
-def milliseconds(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:#.3g}"
-
-
 def time_of(cell: Cell, name: str) -> str:
     side = cell["sides"].get(name)
     if side is None:
         return "†" if name in cell["absent"] else ""
     share = f" ({side['roofline_share']:.0%})" if side["library"] == OURS else ""
     return milliseconds(side["ms"]) + share
-
-
-def markdown_rows(rows: list[list[str]]) -> str:
-    head, *body = rows
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
 
 
 def table(cells: list[Cell]) -> str:

@@ -1,4 +1,4 @@
-"""Gigabytes of weights in a second or two: every row is a copy of one from a small pool."""
+"""Pooled weights, as tensors that the peers can take too."""
 
 import math
 from typing import Any
@@ -6,19 +6,10 @@ from typing import Any
 import torch
 
 import halmoe
-from comparison import ggml
-from comparison.contest import UnavailableError
 from comparison.huge_pages import take_rows
+from comparison.pools import POOL_ROWS, quantize
 
 FLOATS = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
-#: The values in each format's block.
-QUANTISED = {
-    **dict.fromkeys(["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl", "mxfp4"], 32),
-    **dict.fromkeys(["q2_k", "q3_k", "q4_k", "q5_k", "q6_k", "iq4_xs"], 256),
-    **dict.fromkeys(["iq3_s", "iq3_xxs", "iq2_s", "iq2_xs", "iq2_xxs", "iq1_m", "iq1_s"], 256),
-}
-WRITTEN = ("q8_0", "q4_0", "q5_0", "mxfp4", "q4_k", "q5_k", "q6_k")
-POOL_ROWS = 256
 
 
 def encode(values: torch.Tensor, kind: str) -> tuple[torch.Tensor, torch.Tensor]:
@@ -26,14 +17,8 @@ def encode(values: torch.Tensor, kind: str) -> tuple[torch.Tensor, torch.Tensor]
     if kind in FLOATS:
         stored = values.to(FLOATS[kind])
         return stored, stored.float()
-    if values.shape[1] % QUANTISED[kind]:
-        raise UnavailableError(f"{values.shape[1]} is no multiple of {kind}'s block")
-    if ggml.library():
-        return ggml.quantize(values, kind)
-    if kind not in WRITTEN:
-        raise UnavailableError(f"making {kind} takes llama-cpp-python")
-    quantised = halmoe.quantize(values.numpy(), kind)
-    return torch.tensor(quantised.data).view(len(values), -1), torch.tensor(quantised.dequantize())
+    blocks, decoded = quantize(values.numpy(), kind)
+    return torch.tensor(blocks), torch.tensor(decoded)
 
 
 class Matrices:

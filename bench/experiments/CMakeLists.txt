@@ -29,9 +29,9 @@ set_target_properties(halmoe_switchable PROPERTIES
   PREFIX "" OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "${package}")
 halmoe_link_python_sources("${package}")
 
-# The linkable matmuls as they ship, for experiments/linkable.py.
+# The linkable layer and matmuls as they ship, for experiments/linkable.py.
 add_library(halmoe_linkable MODULE linkable.cpp)
-foreach(name IN ITEMS grouped_mm gather_mm grouped_mm_wgrad)
+foreach(name IN ITEMS moe grouped_mm gather_mm grouped_mm_wgrad)
   foreach(type IN ITEMS f32 f16 bf16)
     target_link_libraries(halmoe_linkable PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,halmoe_${name}_${type}>)
   endforeach()
@@ -97,7 +97,7 @@ foreach(entry IN LISTS HALMOE_SCHEDULES)
   if(NOT arguments)
     message(FATAL_ERROR "HALMOE_SCHEDULES has '${entry}', but an entry is KERNEL=SCHEDULE, where "
                         "halmoe_KERNEL.o is an object of generated/kernels in the build, or KERNEL "
-                        "is a linkable matmul such as grouped_mm_bf16_avx2")
+                        "is a linkable kernel such as grouped_mm_bf16_avx2")
   endif()
   list(POP_FRONT arguments source generator)
   get_property(symbol GLOBAL PROPERTY ${function}_symbol)
@@ -144,10 +144,11 @@ if(recorded)
   list(TRANSFORM recorded REPLACE ".+" "${estimates}/\\0.txt" OUTPUT_VARIABLE files)
   add_custom_command(
     OUTPUT ${files}
-    COMMAND "${CMAKE_COMMAND}" -E env "PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}:${PROJECT_SOURCE_DIR}/bench"
+    COMMAND "${CMAKE_COMMAND}" -E env --modify
+            "PYTHONPATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}:${PROJECT_SOURCE_DIR}/bench"
             "${Python_EXECUTABLE}" -m experiments.record ${HALMOE_SCHEDULE_MODEL}
             ${HALMOE_SCHEDULE_TOKENS} "${estimates}" ${recorded}
-    DEPENDS halmoe_switchable device.py kernels.py linkable.py record.py
+    DEPENDS halmoe_switchable ../comparison/calls.py device.py kernels.py linkable.py record.py
     COMMENT "Recording the sizes that kernels get from ${HALMOE_SCHEDULE_MODEL}"
     VERBATIM)
   add_custom_target(halmoe_estimates DEPENDS ${files})

@@ -1,11 +1,12 @@
-"""The routing kernels on a CUDA device."""
+"""The routing kernels on a CUDA device. Running them takes PyTorch, for memory and clocks."""
 
 import ctypes
+import importlib
 from collections.abc import Callable
 from typing import Any
 
-import torch
-from comparison.cases import Model
+import numpy as np
+from comparison.models import Model
 
 from experiments.switch import Switch, module
 
@@ -15,10 +16,26 @@ MULTIPROCESSORS = 132
 ARENA_BYTES = 1 << 31
 
 
+def is_available() -> bool:
+    try:
+        return importlib.import_module("torch").cuda.is_available()
+    except ImportError:
+        return False
+
+
+def place(array: np.ndarray) -> Any:
+    import torch
+
+    return torch.from_numpy(array.view(np.uint8)).view(getattr(torch, array.dtype.name)).cuda()
+
+
 class DeviceSwitch:
     """A launch returns at once, so the device's own clock times it."""
 
     def __init__(self, function: str) -> None:
+        import torch
+
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
         self._switch = Switch.of(function)
         self._flushed = torch.zeros(1 << 30, dtype=torch.uint8, device="cuda")
         self._arena = torch.empty(ARENA_BYTES, dtype=torch.uint8, device="cuda")
@@ -26,7 +43,7 @@ class DeviceSwitch:
     def run(self, variant: int | None, call: Callable[[], Any]) -> tuple[Any, float]:
         unused = (ctypes.c_uint64 * 2).in_dll(module(), "halmoe_device_arena")
         unused[:] = self._arena.data_ptr(), self._arena.data_ptr() + ARENA_BYTES
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        start, end = self._events
         # This empties the cache, and keeps the device busy while Python launches.
         self._flushed += 1
         start.record()

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Any
 
-import torch
 from comparison.calls import Calls, Case
-from comparison.cases import MODELS
-from comparison.weights import FLOATS, QUANTISED
+from comparison.models import MODELS
+from comparison.pools import FLOATS, QUANTISED
 
 import halmoe
-from experiments.device import DeviceSwitch
+from experiments.device import DeviceSwitch, place
 from experiments.linkable import Products
 from experiments.switch import Switch, is_built
 
@@ -26,6 +25,7 @@ class Use:
 
 
 LINKABLE = {
+    "moe": Use("bf16", "moe", 512),
     "grouped_mm": Use("bf16", "grouped_mm", 512),
     "gather_mm": Use("bf16", "gather_mm", 512),
     "grouped_mm_wgrad": Use("bf16", "grouped_mm_wgrad", 512),
@@ -110,11 +110,9 @@ def work_of(function: str, model: str, tokens: int) -> tuple[Any, Case]:
     kinds = [kind for kind in (*FLOATS, *QUANTISED) if f"_{kind}_" in function]
     kind = min(kinds, key=lambda kind: function.index(f"_{kind}_"), default=use.kind)
     sizes = MODELS[model], kind, tokens or use.tokens
-    torch.manual_seed(0)
     if kernel in LINKABLE:
         linked = getattr(Products(*sizes), use.operation)()
         return linked, Case(linked, linked.api.reference)
     if kernel in ON_DEVICE:
-        with torch.device("cuda"):
-            return DeviceSwitch(function), getattr(Calls(*sizes), use.operation)()
+        return DeviceSwitch(function), getattr(Calls(*sizes, place), use.operation)()
     return Switch.of(function), getattr(Calls(*sizes), use.operation)()

@@ -3,8 +3,7 @@
 import sys
 from pathlib import Path
 
-from comparison import machine
-from comparison.cases import MODELS
+from comparison.models import MODELS
 
 from experiments import device
 from experiments.kernels import ON_DEVICE, kernel_of, work_of
@@ -20,7 +19,6 @@ def typical_launch(function: str, model: str, tokens: int) -> str:
 def main(model: str, tokens: str, folder: str, *functions: str) -> None:
     if model not in MODELS:
         raise SystemExit(f"HALMOE_SCHEDULE_MODEL is {model}, but must be one of {list(MODELS)}")
-    machine.use_threads(None)
     Path(folder).mkdir(parents=True, exist_ok=True)
     for function in functions:
         launch = typical_launch(function, model, int(tokens))

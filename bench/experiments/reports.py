@@ -1,22 +1,27 @@
 """Runs the trials of bench/schedule.py, and prints their tables."""
 
+import itertools
+import math
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from comparison.calls import CacheFlusher, Calls
-from comparison.cases import MODELS
-from comparison.measure import flat, relative_error
-from comparison.table import markdown_rows, milliseconds
-from comparison.weights import FLOATS, QUANTISED
+from comparison.calls import CacheFlusher, Calls, flat, relative_error
+from comparison.models import MODELS
+from comparison.pools import FLOATS, QUANTISED
+from tables import markdown_rows, milliseconds
 from timing import in_turns
 
 from experiments import tasks
 from experiments.build import Variant
 from experiments.kernels import KERNELS, LINKABLE, symbol_of, work_of
-from experiments.linkable import Products
+from experiments.linkable import ORDERS, Linked, Products
 from experiments.switch import load_variant
 from experiments.trial import Outcome, Trial
+
+LAYER_TOKENS = (1, 32, 512)
+TURN_MILLISECONDS = 50
 
 
 def print_row(*cells: str) -> None:
@@ -92,20 +97,39 @@ def task_sizes(arguments: Namespace, picture: Path) -> None:
         print(f"\nThe plot is {picture}")
 
 
+def beside_api(linked: Linked, seconds: float) -> list[str]:
+    """Each side's time, and the speed. A turn is a run of calls, as a model makes them."""
+    if not (error := relative_error(flat(linked()), flat(linked.api.call()))) < 1e-3:
+        raise SystemExit(f"{linked.symbol} differs from the API's by {error:.1g}")
+    sides = {"linkable": linked, "api": linked.api.call}
+    once = sum(in_turns(sides, 1).values())
+    calls = math.ceil(TURN_MILLISECONDS / once)
+
+    def turn(side: Callable[[], object]) -> None:
+        for _ in range(calls):
+            linked.vary()
+            side()
+
+    rounds = max(3, round(1e3 * seconds / once / calls))
+    ours, api = in_turns(
+        {name: partial(turn, side) for name, side in sides.items()}, rounds
+    ).values()
+    return [milliseconds(ours / calls), milliseconds(api / calls), f"{api / ours:.2f}"]
+
+
 def linkable(arguments: Namespace) -> None:
-    """Every expert has the same rows, unless --tokens are routed at random."""
+    """In a matmul every expert has the same rows, unless --tokens are routed at random."""
     model, kind = MODELS[arguments.model], kind_of(arguments, list(FLOATS))
     even = [rows * model.experts // model.top_k for rows in arguments.rows]
-    print(markdown_rows([["Kernel", "Rows an expert", "Linkable, ms", "API, ms", "Speed"]]))
+    head = ["Kernel", "Weights", "T", "Rows an expert", "Linkable, ms", "API, ms", "Speed"]
+    print(markdown_rows([head]))
     for kernel in arguments.schedules or LINKABLE:
         if kernel not in LINKABLE:
             raise ValueError(f"the kernel is {kernel}, but must be one of {', '.join(LINKABLE)}")
-        for tokens in [arguments.tokens] if arguments.tokens else even:
-            linked = getattr(Products(model, kind, tokens, not arguments.tokens), kernel)()
-            if not (error := relative_error(flat(linked()), flat(linked.api.call()))) < 1e-3:
-                raise SystemExit(f"{kernel} differs from the API's by {error:.1g}")
-            rivals = {"linkable": linked, "api": linked.api.call}
-            once = sum(in_turns(rivals, 1).values()) / 1e3
-            ours, api = in_turns(rivals, max(3, round(arguments.seconds / once))).values()
+        is_even = kernel != "moe" and not arguments.tokens
+        batches = even if is_even else [arguments.tokens] if arguments.tokens else LAYER_TOKENS
+        orders = ORDERS[:1] if kernel == "grouped_mm_wgrad" else ORDERS
+        for order, tokens in itertools.product(orders, batches):
+            linked = getattr(Products(model, kind, tokens, is_even, order), kernel)()
             rows = f"{tokens * model.top_k / model.experts:g}"
-            print_row(kernel, rows, milliseconds(ours), milliseconds(api), f"{api / ours:.2f}")
+            print_row(kernel, order, str(tokens), rows, *beside_api(linked, arguments.seconds))

@@ -12,9 +12,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
 
-import torch
-from comparison.calls import Case
-from comparison.measure import flat, relative_error
+from comparison.calls import Case, flat, relative_error
 
 #: A variant is given up once its first call has taken this many times the default's, and a second.
 #: Autoschedulers are up to a hundred times slower on the whole matmuls.
@@ -54,7 +52,7 @@ class Trial:
         """A child that is not forked draws the same work again."""
         return Trial, (self.work,)
 
-    def timed(self, choice: Any) -> tuple[torch.Tensor, tuple[float, float]]:
+    def timed(self, choice: Any) -> tuple[Any, tuple[float, float]]:
         start = time.perf_counter()
         result, in_kernel = self.switch.run(choice, self.call)
         return result, (in_kernel, time.perf_counter() - start)
@@ -62,8 +60,7 @@ class Trial:
     def send_errors(self, choose: Callable[[], Any], pipe: Connection, log: str) -> None:
         for stream in (1, 2):
             os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
-        torch.set_num_threads(1)  # OpenMP's team does not survive a fork.
-        self.result.fill_(math.nan)  # The call may reuse it.
+        self.result[...] = math.nan  # The call may reuse it.
         pipe.send("started")
         result = flat(self.timed(choose())[0])
         pipe.send([relative_error(result, other) for other in (self.expected, self.usual)])
@@ -71,8 +68,8 @@ class Trial:
     def errors_of(self, choose: Callable[[], Any]) -> list[float] | str:
         """Or what went wrong. In a child process, since a variant may abort or never end."""
         ours, theirs = multiprocessing.Pipe()
-        # CUDA does not survive a fork either.
-        context = multiprocessing.get_context("spawn" if self.usual.is_cuda else "fork")
+        # CUDA does not survive a fork.
+        context = multiprocessing.get_context("spawn" if hasattr(self.result, "cuda") else "fork")
         with tempfile.NamedTemporaryFile("w+") as log:
             child = context.Process(target=self.send_errors, args=(choose, theirs, log.name))
             child.start()

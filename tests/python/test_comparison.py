@@ -17,8 +17,8 @@ import halmoe
 def bench(monkeypatch):
     """Imports a module of bench/."""
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "bench")
-    tiny = importlib.import_module("comparison.cases").Model("Tiny", 256, 256, 8, 4)
-    monkeypatch.setitem(sys.modules["comparison.cases"].MODELS, "tiny", tiny)
+    tiny = importlib.import_module("comparison.models").Model("Tiny", 256, 256, 8, 4)
+    monkeypatch.setitem(sys.modules["comparison.models"].MODELS, "tiny", tiny)
     threads = torch.get_num_threads()
     yield importlib.import_module
     torch.set_num_threads(threads)
@@ -95,17 +95,17 @@ def test_merging_keeps_the_later_cell(compare, tmp_path):
 
 def test_hot_routing_gives_one_expert_half_the_routes(bench):
     cases = bench("comparison.cases")
-    for model in cases.MODELS.values():
+    for model in bench("comparison.models").MODELS.values():
         ids = cases.draw_ids(model, 50, "hot")
         assert 2 * ids.flatten().bincount().max() == ids.numel()
 
 
 def test_every_operation_s_call_matches_its_reference(bench):
-    calls, measure = bench("comparison.calls"), bench("comparison.measure")
-    tiny = calls.Calls(bench("comparison.cases").MODELS["tiny"], "f32", 70)
+    calls = bench("comparison.calls")
+    tiny = calls.Calls(bench("comparison.models").MODELS["tiny"], "f32", 70)
     for name in calls.OPERATIONS:
         case = getattr(tiny, name)()
-        assert measure.relative_error(*map(measure.flat, (case.call(), case.reference()))) < 1e-4
+        assert calls.relative_error(*map(calls.flat, (case.call(), case.reference()))) < 1e-4, name
 
 
 @pytest.mark.parametrize(("large", "passes"), [(10.9, True), (11.1, False)])
