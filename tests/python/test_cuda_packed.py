@@ -17,7 +17,7 @@ from device_layers import (
     matrices,
 )
 from on_device import DEVICE, needs_device
-from quantized_cases import HALVES, KINDS
+from quantized_cases import KINDS
 from test_cuda_layer import FORMULAS
 
 import halmoe
@@ -61,7 +61,7 @@ def test_weights_keep_their_width(kind):
     assert (packed.device, packed.cache_slots) == (f"cuda:{torch.cuda.current_device()}", None)
     assert requested_bytes() - before == packed.nbytes
     stored = layer.gate_up.nbytes + layer.down.nbytes
-    assert 0.9 * stored < packed.nbytes < (1.15 if kind in HALVES else 1.35) * stored
+    assert 0.9 * stored < packed.nbytes < (1.15 if kind.startswith("iq") else 1.35) * stored
     del packed
     assert requested_bytes() == before
 
