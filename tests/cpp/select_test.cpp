@@ -39,7 +39,7 @@ const MatmulPath* path_of_task(int64_t rows, bool batch_invariant, bool has_expe
 TEST(Select, TakesTheFastestUnitThatThePrecisionAllows) {
   using enum Precision;
   const WeightType halves = WeightType::in_place(DType::bf16);
-  EXPECT_EQ(path_of(kXeon, halves, bfloat16), &amx::kOnPairPanels);
+  EXPECT_EQ(path_of(kXeon, halves, bfloat16), &amx::kOnUnpackedPairs);
   EXPECT_EQ(path_of(kZen4, halves, bfloat16), &bf16_dot::kOnPairPanels);
   EXPECT_EQ(path_of(kAvx2, halves, bfloat16), &fma::kOnPanels);
   EXPECT_EQ(path_of(kXeon, halves, float32), &fma::kOnPanels);

@@ -36,7 +36,8 @@ constexpr std::array kInt8OnExpertsBesideAmx{
 
 /// Fastest first. A call takes the first that applies, and a task the first of its shortcuts.
 constexpr std::array kChoices{
-    Choice{&amx::kOnPairPanels, kOnFloatsBesideAmx},
+    Choice{&amx::kOnPairPanels},
+    Choice{&amx::kOnUnpackedPairs, kOnFloatsBesideAmx},
     Choice{&bf16_dot::kOnPairPanels, kOnFloats},
     Choice{&fma::kOnPairPanels},
     Choice{&fma::kOnPanels, kOnFloats},

@@ -1,4 +1,4 @@
-// Intel's matrix units, on bfloat16. The micro-kernel is 16 rows by 32 columns, and 32 deep.
+// Intel's matrix units, on bfloat16. The micro-kernel is 32 rows by 32 columns, and 32 deep.
 #pragma once
 
 #include "runtime/src/cpu/matmul/path.h"
@@ -6,6 +6,8 @@
 namespace halmoe::internal::cpu::amx {
 
 extern const MatmulPath kOnPairPanels;
+/// For bfloat16 weights that are not packed yet.
+extern const MatmulPath kOnUnpackedPairs;
 extern const MatmulPath kOnFloatsInPlace;
 /// Decodes a tile at a time to pair panels.
 extern const MatmulPath kOnBlockPanels;

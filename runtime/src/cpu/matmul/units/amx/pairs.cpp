@@ -63,11 +63,19 @@ void multiply_tile(const Executor& serial, const Piece& piece, const PairPanels&
 
 constexpr MatmulPath kOnPairPanels{.name = kName,
                                    .needs = Features::amx,
-                                   .serves = kBf16InPlace | kPairPanels,
+                                   .serves = kPairPanels,
                                    .rounding = {.to_bfloat16 = true},
                                    .blocking = kBlocking,
                                    .stage = pad_rows,
                                    .packing = &kIntoPairPanels,
                                    .multiply = multiply_by_panels};
+
+constexpr MatmulPath kOnUnpackedPairs = [] {
+  MatmulPath path = kOnPairPanels;
+  path.serves = kBf16InPlace;
+  // Its shortcut in place keeps a second, transposed copy of the rows in L2.
+  path.blocking.row_block = 192;
+  return path;
+}();
 
 }  // namespace halmoe::internal::cpu::amx
