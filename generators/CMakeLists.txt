@@ -178,7 +178,7 @@ halmoe_kernel(tiled_gated_matmul ${tiled} "int transposed" "layouts::cuda::Gate 
 list(FILTER tiled_gated_products INCLUDE REGEX ",bf16,")
 halmoe_kernel(tiled_saving_matmul ${tiled} "int transposed" "layouts::cuda::Gate gate"
               VARIANTS ${tiled_gated_products})
-foreach(tile mma wgmma_small wgmma_large)
+foreach(tile wgmma_small wgmma_large)
   list(APPEND tiled_backward_products ${tile},bf16,0 ${tile},bf16,1)
 endforeach()
 halmoe_kernel(tiled_activation_backward CUDA SOURCE cuda/cuda_tiled_backward.cpp

@@ -11,6 +11,8 @@ struct TileEpilogue {
   Var word{"word"}, vector{"vector"}, chunk{"chunk"};
   /// Each is (word, [vector,] down, chunk, thread, work). The first reads the sums.
   std::vector<Func> stages;
+  /// Later ones, which would take too many registers for all of a thread's rows at once.
+  std::vector<Func> by_row;
   /// Each is (word, down, chunk, thread, work): four adjacent words of an input.
   std::vector<Func> loaded;
   Func target{"target"};              ///< (down, thread, work): the output's row, or -1

@@ -48,13 +48,13 @@ struct GradientEpilogue : TileEpilogue {
       return select(is_interleaved, widen(to, half_of(both, part)),
                     widen(to, half_of(loaded[part](at(word / 2)), word % 2)));
     };
-    Func given = add("pre_activations");
+    Func given = by_row.emplace_back("pre_activations");
     given(at(word)) = {element_of(0), element_of(1)};
     const Expr own_gate = given(at(word))[0];
     const ActivationParameters silu{static_cast<int>(Activation::silu), 1.0f, Float(32).max()};
 
     // A stage of its own, or each of the terms would work it out again.
-    Func sigmoid = add("sigmoid");
+    Func sigmoid = by_row.emplace_back("sigmoid");
     sigmoid(at(word)) = sigmoid_on_device(
         select(is_plain_silu, own_gate, SigmoidGate(at_most(own_gate, p.limit), p).u));
     const Expr own_weight = once_for_row("own_weight", weight);
@@ -66,7 +66,7 @@ struct GradientEpilogue : TileEpilogue {
           });
       return Tuple(all.of_gate, all.of_up, all.weighted_hidden, all.of_weight);
     };
-    Func terms = add("terms");
+    Func terms = by_row.emplace_back("terms");
     terms(at(word)) = select(is_plain_silu, terms_for(silu), terms_for(p));
     of_activation = {sigmoid, terms};
 
@@ -80,7 +80,7 @@ struct GradientEpilogue : TileEpilogue {
       const auto own = terms(at(4 * part + word));
       return select(is_interleaved, pairs.round(own[0], own[1]), rounded(part));
     };
-    result_ = add_result();
+    result_ = by_row.emplace_back("gradients");
     result_(at(word, vector)) =
         mux(vector, {of_projected(0), of_projected(1), rounded(2), reinterpret<uint32_t>(sum)});
     vectors = kParts;
@@ -89,7 +89,7 @@ struct GradientEpilogue : TileEpilogue {
   /// `starts` has each part's first vector in the output's rows, or -1 if it is not wanted.
   void store(const Place& place, const Expr& work, const std::vector<Expr>& starts) {
     const auto is_sum = [](const Expr& part) { return part == kParts - 1; };
-    Func kept = add("kept_row");
+    Func kept = by_row.emplace_back("kept_row");
     const Expr sorted = target(s.down, s.thread, s.work);
     const Expr is_stored = sorted >= 0 && place(chunk, s.thread, s.work) < place.count &&
                            mux(vector, starts) >= 0 && (!is_sum(vector) || s.thread % 4 == 0);
@@ -116,7 +116,7 @@ struct GradientEpilogue : TileEpilogue {
   /// The sum over the four lanes that share a row.
   Expr over_quad(Expr sum) {
     for (const int bit : {1, 2}) {
-      Func sent = add("partial_sum");
+      Func sent = by_row.emplace_back("partial_sum");
       sent(at()) = sum;
       sum = sent(at()) + sent(s.down, chunk, partner(bit), s.work);
     }

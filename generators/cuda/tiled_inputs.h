@@ -42,6 +42,8 @@ class Projecting : public OnListedRows<Tiled<Kernel>> {
  public:
   /// Weights are (column, depth, expert) if so, and otherwise (depth, column, expert).
   GeneratorParam<int> transposed{"transposed", 0};
+  /// Without the passes, the tile that has boxes would not fit in shared memory.
+  GeneratorParam<bool> tests_boxes{"tests_boxes", false};
   GeneratorInput<Buffer<uint16_t, 2>> x{"x"};  // (depth, row)
   GeneratorInput<Buffer<uint16_t, 3>> weights{"weights"};
   GeneratorInput<Buffer<float, 2>> bias{"bias"};  // (column, expert)
@@ -61,7 +63,7 @@ class Projecting : public OnListedRows<Tiled<Kernel>> {
     width_ = this->shape().columns / (gate == Gate::none ? 1 : 2);
     work_ = this->cut(total_, width_, weights.dim(2).extent());
     TiledMatmul s(this->shape(), this->type, {false, transposed == 1});
-    s.is_in_boxes[1] = s.shape.is_persistent;
+    s.is_in_boxes[1] = s.shape.is_persistent || tests_boxes;
     return s;
   }
   [[nodiscard]] Expr columns() const { return weights.dim(transposed == 1 ? 0 : 1).extent(); }

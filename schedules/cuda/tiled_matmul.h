@@ -23,6 +23,7 @@ inline void tiled_matmul(algorithms::TiledMatmul& s, algorithms::TileEpilogue& e
 
   declare_disjoint(end.out);
   end.out.update().reorder(at[0], at[1], at[2], at[4], chunk, round, at[6]);
+  if (!end.by_row.empty()) end.out.update().reorder(at[4], at[2]);
   end.out.update()
       .rename(at[0], RVar(passes::kStoredWordLoop))
       .unroll(at[1])
@@ -33,6 +34,8 @@ inline void tiled_matmul(algorithms::TiledMatmul& s, algorithms::TileEpilogue& e
   for (Func& stage : end.stages)
     in_threads(stage.bound(s.down, 0, s.shape.warp_rows / 8).bound_extent(end.chunk, 1), end.out,
                chunk);
+  for (Func& stage : end.by_row)
+    in_threads(stage.bound_extent(s.down, 1).bound_extent(end.chunk, 1), end.out, at[2]);
   for (Func& stage : end.loaded) in_threads(stage.bound_extent(end.chunk, 1), end.out, chunk, true);
   for (Func& stage : end.of_rows) in_threads(stage, end.out, round);
 

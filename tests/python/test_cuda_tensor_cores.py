@@ -227,6 +227,17 @@ def test_any_gradients_through_a_fused_activation(tokens, trained, is_transposed
         assert relative_error(got.cpu(), expected) < 2 * reference.TOLERANCE[torch.bfloat16]
 
 
+def test_long_groups_of_a_wide_layer():
+    """On Hopper they take wide tiles, and the tokens are sorted for the weights' gradient."""
+    tensors = random_layer(tokens=6000, width=264, hidden=520, experts=3, dtype=torch.bfloat16)
+    exact = [moved(t.float() if t.is_floating_point() else t) for t in tensors]
+    actual = result_and_gradients(halmoe.torch.moe, map(moved, tensors))
+    for got, expected in zip(actual, result_and_gradients(halmoe.torch.moe, exact), strict=True):
+        error = relative_error(got.cpu(), expected.cpu().double())
+        assert error < 2 * reference.TOLERANCE[torch.bfloat16]
+    assert_close(halmoe.moe(*map(moved, tensors)), halmoe.moe(*exact), slack=2)
+
+
 def test_training_saves_no_more_than_on_the_cpu():
     def saved_bytes(tensors):
         sizes = []

@@ -29,11 +29,14 @@ endif()
 # On a device: the algorithms and the schedules are correct kernels without the passes.
 foreach(kernel IN ITEMS tiled_matmul_mma_bf16_0_bf16 tiled_matmul_mma_bf16_1_bf16
                         tiled_gated_matmul_mma_bf16_0_apart tiled_gated_matmul_mma_bf16_1_interleaved
-                        tiled_wgrad_mma_bf16_bf16_0_0 tiled_matmul_wgmma_large_bf16_1_bf16
-                        tiled_wgrad_wgmma_large_bf16_bf16_1_1 tall_wgmma_matmul_bf16
+                        tiled_wgrad_mma_bf16_bf16_0_0 tall_wgmma_matmul_bf16
                         tiled_activation_backward_wgmma_small_bf16_1)
   halmoe_stand_in(plain cuda_${kernel}_cuda selects_instructions=false)
 endforeach()
+halmoe_stand_in(plain cuda_tiled_matmul_wgmma_large_bf16_1_bf16_cuda selects_instructions=false
+                tile=mma tests_boxes=true)
+halmoe_stand_in(plain cuda_tiled_wgrad_wgmma_large_bf16_bf16_1_1_cuda selects_instructions=false
+                tile=mma)
 foreach(packing IN ITEMS q8_0 q4_k q6_k mxfp4 iq4_xs iq2_xs nvfp4 fp8_128 int4_128 bf16)
   halmoe_stand_in(plain cuda_multiply_records_${packing}_mma_few_bf16_cuda selects_instructions=false)
 endforeach()

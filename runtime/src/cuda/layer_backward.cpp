@@ -126,12 +126,23 @@ class Backward {
     if (out_.gate_up_bias)
       multiplier_.sum_rows(groups.grouped(rows, uses_), {}, Matrix::of(*out_.gate_up_bias),
                            factors);
-    for (const int part : {0, 1}) {
-      const std::optional<Tensor>& out = part == 0 ? out_.gate_up : out_.up;
-      if (!out) continue;
-      multiplier_.wgrad(groups.grouped(columns_of_part(layer_.input_matrices, rows, part), uses_),
-                        groups.grouped(Matrix::of(batch_.x), top_k_), Stack::of(*out), factors);
-    }
+    if (!out_.gate_up && !out_.up) return;
+    const auto write = [&](const GroupedRows& x) {
+      for (const int part : {0, 1}) {
+        const std::optional<Tensor>& out = part == 0 ? out_.gate_up : out_.up;
+        if (!out) continue;
+        multiplier_.wgrad(
+            groups.grouped(columns_of_part(layer_.input_matrices, of_projected.rows, part), uses_),
+            x, Stack::of(*out), of_projected.factors);
+      }
+    };
+    // Where each row of x is read this often, a sorted copy for the copy engine pays for itself.
+    constexpr int64_t kFewestColumns = 1024;
+    constexpr int64_t kFewestRows = 384;
+    const Matrix x = Matrix::of(batch_.x);
+    if (uses_ == 0 && rows.columns >= kFewestColumns && rows.rows >= kFewestRows * spec_.experts)
+      return queue_.borrowing([&] { write({groups.in_order(x, top_k_)}); });
+    write(groups.grouped(x, top_k_));
   }
 
   /// With a separate up, the gate's share is the addend of the up's.

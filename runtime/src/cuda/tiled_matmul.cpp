@@ -63,11 +63,12 @@ Tile tile_for(const Groups& groups, bool may_be_small = true) {
   return is_small ? Tile::wgmma_small : Tile::wgmma_large;
 }
 
-/// A tall tile has little padding, but a wide one reads less shared memory for each product.
-bool suits_tall_tiles(const Groups& groups) {
+/// A tall tile has little padding. A wide one reads less shared memory for each product, which wins
+/// for long groups, unless it has to wait for a bias before each tile.
+bool suits_tall_tiles(const Groups& groups, const Projection& p) {
   constexpr int64_t kMostRowsForTall = 640;
   return tile_for(groups) == Tile::wgmma_large &&
-         groups.rows() <= kMostRowsForTall * groups.experts();
+         (p.bias || groups.rows() <= kMostRowsForTall * groups.experts());
 }
 
 /// Kernels take even an absent bias.
@@ -129,7 +130,7 @@ const Matrix& tiles_of(Groups& groups) {
 void multiply_by_tiles(Groups& groups, const Projection& projection, const Matrix& out) {
   const Stack& weights = projection.weights;
   const Tile tile = tile_for(groups);
-  if (suits_tall_tiles(groups) && multiply_tall(groups, projection, out)) return;
+  if (suits_tall_tiles(groups, projection) && multiply_tall(groups, projection, out)) return;
   const auto kernel = kernels::cuda_tiled_matmul(
       tile, weights.first.dtype, static_cast<int>(is_transposed(weights)), out.dtype);
   launch_projection(groups, kernel, projection, words_of(out));
@@ -157,7 +158,7 @@ std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Pro
   if (saved && (type != DType::bf16 || saved->dtype != type || !is_wide(*saved))) return {};
   const Matrix out = scratch_matrix(queue, type, groups.rows(), spec.expert_width);
   const Tile tile = tile_for(groups);
-  if (suits_tall_tiles(groups) && !saved && !transposed &&
+  if (suits_tall_tiles(groups, gate) && !saved && !transposed &&
       multiply_tall(groups, gate, up, spec, out))
     return out;
   Gate form = is_interleaved ? Gate::interleaved : Gate::apart;
@@ -181,8 +182,10 @@ std::optional<FusedGradients> multiply_and_activate_backward(
     Groups& groups, const Projection& of_hidden, const LayerSpec& spec, const Matrix& projected,
     const Matrix& weights, const Wanted& wanted) {
   const int64_t width = spec.expert_width;
-  if (spec.gating == Gating::none || !can_fuse(spec.activation) || projected.dtype != DType::bf16 ||
-      width == 0 || width % kTileLanes != 0 || !is_wide(projected))
+  // With `mma.sync` a thread has too few registers left, and two kernels are as fast.
+  if (tile_for(groups) == Tile::mma || spec.gating == Gating::none || !can_fuse(spec.activation) ||
+      projected.dtype != DType::bf16 || width == 0 || width % kTileLanes != 0 ||
+      !is_wide(projected))
     return {};
   Queue& queue = groups.queue();
   const bool is_interleaved = spec.gating == Gating::interleaved;
