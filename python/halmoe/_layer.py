@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from halmoe import _native
 from halmoe._keys import Key
-from halmoe._placement import CacheCounts, device_index, device_name
+from halmoe._placement import CacheCounts, Placed, device_index, named
 from halmoe._types import Activation, Array, Device, Gating, Precision, Weights
 
 
@@ -56,7 +56,7 @@ def moe(
     )
 
 
-class Experts:
+class Experts(Placed):
     """`moe` on weights in the kernels' layout, at their own bit width.
 
     It shares those that are PackedWeights. It packs a copy of the others, and keeps no reference to
@@ -65,11 +65,9 @@ class Experts:
 
     __slots__ = (
         "__weakref__",
-        "_batch_invariant",
-        "_cache_slots",
-        "_device",
         "_key",
         "_packed",
+        "_placement",
         "_projected_width",
     )
 
@@ -95,8 +93,7 @@ class Experts:
             (gate_up, down, up, gate_up_bias, down_bias, *options),
             (bool(batch_invariant), device_index("Experts", device), cache_slots),
         )
-        self._batch_invariant, index, self._cache_slots = self._packed.placement()
-        self._device = device_name(index)
+        self._placement = named(*self._packed.placement())
         self._projected_width = self.expert_width * (1 if gating == "none" else 2)
         self._key = Key(self)
 
@@ -131,21 +128,6 @@ class Experts:
     def nbytes(self) -> int:
         """The memory that the packed weights and biases take on their device, shared or not."""
         return self._packed.nbytes()
-
-    @property
-    def batch_invariant(self) -> bool:
-        """Whether a token's result has the same bits in any batch."""
-        return self._batch_invariant
-
-    @property
-    def device(self) -> str:
-        """Where it runs: "cpu", or such as "cuda:0"."""
-        return self._device
-
-    @property
-    def cache_slots(self) -> int | None:
-        """How many experts the device holds at a time, if they are paged. It is at most E."""
-        return self._cache_slots
 
     def cache_counts(self) -> CacheCounts:
         """The hits and misses since packing, or zeros without a cache. It waits for the stream."""

@@ -6,13 +6,13 @@ from typing import Any, NoReturn, get_args
 
 from halmoe import _native
 from halmoe._keys import Key
-from halmoe._placement import CacheCounts, device_index, device_name
+from halmoe._placement import CacheCounts, Placed, device_index, named
 from halmoe._quantized import QuantizedTensor
 from halmoe._types import Array, Device, Precision, Weights
 from halmoe._unpack import origin_of, unpack
 
 
-class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
+class PackedWeights(_native.PackedWeights, Placed):  # type: ignore[misc]
     """A copy of `w` in the kernels' layout, at its own bit width.
 
     `w` is [N, K] or [E, N, K], float or quantised. No reference to it is kept. `linear`, `moe` and
@@ -37,8 +37,7 @@ class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
     ) -> None:
         placement = (bool(batch_invariant), device_index("PackedWeights", device), cache_slots)
         super().__init__(w, precision, placement)
-        self._batch_invariant, index, self._cache_slots = _native.placement_of(self)
-        self._device = device_name(index)
+        self._placement = named(*_native.placement_of(self))
         shape, nbytes, position = _native.describe_packed(self)
         self._shape: tuple[int, ...] = shape
         self._nbytes: int = nbytes
@@ -59,21 +58,6 @@ class PackedWeights(_native.PackedWeights):  # type: ignore[misc]
     def precision(self) -> Precision | None:
         """The precision that they were packed with, if any was given."""
         return self._precision
-
-    @property
-    def batch_invariant(self) -> bool:
-        """Whether a row's result has the same bits in any batch."""
-        return self._batch_invariant
-
-    @property
-    def device(self) -> str:
-        """Where it runs: "cpu", or such as "cuda:0"."""
-        return self._device
-
-    @property
-    def cache_slots(self) -> int | None:
-        """How many experts the device holds at a time, if they are paged. It is at most E."""
-        return self._cache_slots
 
     def cache_counts(self) -> CacheCounts:
         """The hits and misses since packing, or zeros without a cache. It waits for the stream."""

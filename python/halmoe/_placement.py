@@ -20,6 +20,28 @@ class CacheCounts(NamedTuple):
     misses: int
 
 
+class Placed:
+    """What is known of packed weights' place, which is fixed when they are packed."""
+
+    __slots__ = ()
+    _placement: tuple[bool, str, int | None]
+
+    @property
+    def batch_invariant(self) -> bool:
+        """Whether a row's result has the same bits in any batch."""
+        return self._placement[0]
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu", or such as "cuda:0"."""
+        return self._placement[1]
+
+    @property
+    def cache_slots(self) -> int | None:
+        """How many experts the device holds at a time, if they are paged. It is at most E."""
+        return self._placement[2]
+
+
 def device_index(operation: str, device: Device | None) -> int | None:
     """The number of a CUDA device that exists, or -1 for the CPU."""
     if device is None:
@@ -43,5 +65,6 @@ def device_index(operation: str, device: Device | None) -> int | None:
     return index
 
 
-def device_name(index: int) -> str:
-    return "cpu" if index < 0 else f"cuda:{index}"
+def named(is_invariant: bool, index: int, slots: int | None) -> tuple[bool, str, int | None]:
+    """The extension's account of a placement, with a name for the device."""
+    return is_invariant, "cpu" if index < 0 else f"cuda:{index}", slots
