@@ -7,101 +7,114 @@
 
 namespace halmoe::algorithms {
 
-using Directory = layouts::cuda::Directory<Expr>;
-
 inline Expr count_of(const Expr& condition) {
   return select(condition, 1, 0);
 }
 
-/// Every sum is over a call's rows, which are few. Stages are in their order.
+/// An index is both an expert and a row of the call. Stages are in their order.
 struct UpdateDirectory {
-  static constexpr int kBatch = 8;
-
-  Var index{"index"};
-  Func before{
-      "before"};  ///< The directory's lasting words, read before any is written, and the picks.
-  Func picks{"picks"};    ///< (row): its expert, or -1
-  Func firsts{"firsts"};  ///< (row): the first row with its expert, and that expert's rank
-  /// (row): the experts and the misses that come first in earlier rows, and the hits of lower rank
-  Func ahead{"ahead"};
-  Func slot{"slot"};  ///< (row)
-  Func out{"directory"};
-  std::vector<Func> sums;  ///< Those that one thread makes for its own point.
+  Var index{"index"}, field{"field"};
+  Func before{"before"};  ///< The lasting fields, read before any is written, and the row's pick.
+  Func firsts{"firsts"};  ///< The first rows with the expert and with the pick, a key, a kind, and
+                          ///< whether any misses.
+  Func orders{"orders"};  ///< Places among the victims and among the misses, and the totals.
+  Func victims{"victims"};  ///< (place): the slot that the miss in that place takes.
+  Func out{"directory"};    ///< (index, field)
+  RDom evicted;             ///< The experts, each of which writes its place of `victims`.
+  /// What one thread sums for its own point, and the stage that it is for.
+  std::vector<std::pair<Func, Func>> sums;
 };
 
-/// The directory after a call that has no more rows than the cache has slots. Its experts take the
-/// highest ranks, and its misses the slots of the lowest that it does not pick.
-inline UpdateDirectory update_directory(const Func& words, const Directory& at, const Func& ids,
-                                        const Expr& rows) {
+/// The directory after a call that has no more rows than the cache has slots. Its misses take the
+/// slots of the lowest scores among the experts that it does not pick. A call that `is_early` only
+/// fetches for a later one: it changes no score, and what it fetches is then no hit.
+inline UpdateDirectory update_directory(const Func& table, const Expr& experts, const Func& ids,
+                                        const Expr& rows, const Expr& is_early) {
+  using namespace layouts::cuda;
   UpdateDirectory s;
   const Var& i = s.index;
   // Whole batches, whose loads do not wait for each other. The further rows pick nothing.
-  const RDom other(0, pieces_of(rows, UpdateDirectory::kBatch) * UpdateDirectory::kBatch, "other");
-  const auto sum = [&](const std::string& name, const Tuple& terms) {
-    Func& total = s.sums.emplace_back(name);
-    total(i) = Tuple(std::vector<Expr>(terms.size(), 0));
-    total(i) += terms;
-    return total;
+  const auto batches = [](const Expr& count) {
+    const RDom all({{0, kDirectoryBatch}, {0, pieces_of(count, kDirectoryBatch)}}, "other");
+    return all.y * kDirectoryBatch + all.x;
   };
-  const auto row = [&](const Expr& any) { return clamp(any, 0, rows - 1); };
-  const Expr own_row = i - at.row_slots();
-  const Expr pick = select(own_row < rows, entries_below(ids, at.experts)(row(own_row)), -1);
-  s.before(i) = select(own_row < 0, words(clamp(i, 0, at.row_slots() - 1)), pick);
-  const auto rank_of = [&](const Expr& expert) {
-    return s.before(at.ranks() + clamp(expert, 0, at.experts - 1));
+  const auto sum_for = [&](const Func& stage, const std::string& name, const Tuple& start) {
+    Func sum(name);
+    sum(i) = start;
+    s.sums.emplace_back(sum, stage);
+    return sum;
   };
-  const auto slot_at = [&](const Expr& rank) {
-    return s.before(at.slots_by_rank() + clamp(rank, 0, at.slots - 1));
-  };
-  s.picks(i) = s.before(at.row_slots() + i);
+  const auto any = [&](const Expr& index) { return clamp(index, 0, experts - 1); };
 
-  Func& first = s.sums.emplace_back("first");
-  first(i) = i;
-  first(i) = select(s.picks(other) == s.picks(i), min(first(i), other), first(i));
-  s.firsts(i) = Tuple(select(s.picks(i) < 0, -1, first(i)), rank_of(s.picks(i)));
-  const Expr is_new = s.firsts(other)[0] == other;
-  const Expr its_rank = s.firsts(other)[1];
-  const Expr is_hit = is_new && its_rank >= 0;
-  const Expr is_miss = is_new && its_rank < 0;
-  const Expr is_earlier = other < s.firsts(i)[0];
-  const Func ahead =
-      sum("count_ahead", {count_of(is_new && is_earlier), count_of(is_miss && is_earlier),
-                          count_of(is_hit && its_rank < s.firsts(i)[1])});
-  s.ahead(i) = ahead(i);
-  // The nth rank that no hit has lies as many further on as there are hits with at most n such
-  // below.
-  const auto is_skipped_by = [&](const Expr& n) {
-    return count_of(is_hit && its_rank - s.ahead(other)[2] <= n);
-  };
-  Func& victim = s.sums.emplace_back("victim");
-  victim(i) = s.ahead(i)[1];
-  victim(i) += is_skipped_by(s.ahead(i)[1]);
-  s.slot(i) = slot_at(select(s.firsts(i)[1] >= 0, s.firsts(i)[1], victim(i)));
+  // Narrow, so that the largest directory fits in shared memory.
+  const auto byte = [](const Expr& value) { return cast<uint8_t>(value); };
+  const auto half = [](const Expr& value) { return cast<int16_t>(value); };
+  const auto wide = [](const Expr& value) { return cast<int32_t>(value); };
 
-  const Func totals = sum("totals", {count_of(is_hit), count_of(is_miss)});
-  const Expr misses = totals(i)[1];
-  const Expr kept = at.slots - totals(i)[0] - misses;
-  const Expr expert = i - at.ranks();
-  const Expr rank = i - at.slots_by_rank();
-  const Func found =
-      sum("found", {select(is_new && s.picks(other) == expert, s.ahead(other)[0] + 1, 0),
-                    count_of(is_hit && its_rank < rank_of(expert)),
-                    select(is_new && s.ahead(other)[0] == rank - kept, s.slot(other), 0),
-                    is_skipped_by(rank + misses)});
-  const Expr new_rank = select(found(i)[0] > 0, kept + found(i)[0] - 1,
-                               max(rank_of(expert) - found(i)[1] - misses, -1));
-  const Expr new_slot = select(rank >= kept, found(i)[2], slot_at(rank + misses + found(i)[3]));
-  const Expr low = clamp(i, 0, Directory::kCountWords - 1) / 2 * 2;
-  const Expr count = cast<uint64_t>(cast<uint32_t>(s.before(low))) +
-                     (cast<uint64_t>(s.before(low + 1)) << 32) +
-                     cast<uint64_t>(select(low == 0, totals(i)[0], misses));
-  const Expr fetching = row(i - at.row_fetches());
-  const Expr is_fetched = s.firsts(fetching)[0] == fetching && s.firsts(fetching)[1] < 0;
-  s.out(i) = select(i < at.ranks(), cast<int32_t>(count >> cast<uint64_t>(i % 2 * 32)),  //
-                    i < at.slots_by_rank(), new_rank,                                    //
-                    i < at.row_slots(), new_slot,                                        //
-                    i < at.row_fetches(), s.slot(row(i - at.row_slots())),               //
-                    select(is_fetched, s.picks(fetching), -1));
+  const Expr given = entries_below(ids, experts)(clamp(i, 0, rows - 1));
+  static_assert((kPickScore + 1) * kScoreCalls <= std::numeric_limits<uint16_t>::max());
+  s.before(i) = Tuple(half(table(i, kExpertSlot)), cast<uint16_t>(table(i, kExpertScore)),
+                      byte(table(i, kExpertIsEarly)), half(select(i < rows, given, -1)),
+                      table(i, kCacheCounts));
+  const auto old_slot = [&](const Expr& expert) { return wide(s.before(expert)[0]); };
+  const auto was_early = [&](const Expr& expert) { return s.before(expert)[2] != 0; };
+  const auto pick = [&](const Expr& row) { return wide(s.before(row)[3]); };
+  const Expr score = wide(s.before(i)[1]);
+
+  const Expr row = batches(rows);
+  Func first = sum_for(s.firsts, "first", {rows, rows, 0});
+  first(i) = Tuple(min(first(i)[0], select(pick(row) == i, row, rows)),
+                   min(first(i)[1], select(pick(row) == pick(i), row, rows)),
+                   first(i)[2] | select(pick(row) >= 0, old_slot(any(pick(row))), 0));
+  constexpr int kKept = std::numeric_limits<int32_t>::max();
+  enum Kind : uint8_t { kUncounted, kMiss, kHit };
+  const Expr own = any(pick(i));
+  s.firsts(i) =
+      Tuple(byte(first(i)[0]), byte(first(i)[1]),
+            select(first(i)[0] < rows || old_slot(i) < 0, kKept, score * kMostPagedExperts + i),
+            byte(select(pick(i) < 0 || first(i)[1] != i, kUncounted, old_slot(own) < 0, kMiss,
+                        is_early || was_early(own), kUncounted, kHit)),
+            first(i)[2] < 0);
+  const auto key = [&](const Expr& expert) { return s.firsts(expert)[2]; };
+  const auto is = [&](const Expr& of_row, Kind kind) { return s.firsts(of_row)[3] == kind; };
+
+  Func kinds = sum_for(s.orders, "kinds", {0, 0, 0});
+  kinds(i) += Tuple(count_of(is(row, kMiss) && row < wide(s.firsts(i)[1])), count_of(is(row, kHit)),
+                    count_of(is(row, kMiss)));
+  // The sum over all experts is the slow one, and a call that only hits skips it.
+  Func lower = sum_for(s.orders, "lower", Tuple(Expr(0)));
+  lower(i) += count_of(key(batches(experts)) < key(i));
+  const Expr may_go = s.firsts(i)[4] && key(i) != kKept;
+  s.orders(i) = Tuple(byte(select(may_go, min(lower(i), kMostFetchedRows), kMostFetchedRows)),
+                      byte(kinds(i)[0]), byte(kinds(i)[1]), byte(kinds(i)[2]));
+  const auto order = [&](const Expr& expert) { return s.orders(expert)[0]; };
+
+  // Places differ, but for the last, which no miss has.
+  s.evicted = RDom(0, experts, "evicted");
+  s.victims(i) = undef<int16_t>();
+  s.victims(wide(order(s.evicted))) = half(old_slot(s.evicted));
+  const auto slot_of_row = [&](const Expr& of_row) {
+    const Expr held = old_slot(any(pick(of_row)));
+    return select(pick(of_row) < 0, 0, held >= 0, held, wide(s.victims(wide(s.orders(of_row)[1]))));
+  };
+
+  const Expr hits = s.orders(i)[2];
+  const Expr misses = s.orders(i)[3];
+  const Expr low = clamp(i, 0, 3) / 2 * 2;
+  const Expr count = cast<uint64_t>(cast<uint32_t>(s.before(low)[4])) +
+                     (cast<uint64_t>(s.before(low + 1)[4]) << 32) +
+                     cast<uint64_t>(select(low == 0, hits, misses));
+  const Expr is_picked = wide(s.firsts(i)[0]) < rows;
+  std::vector<Expr> fields(kDirectoryFields);
+  fields[kCacheCounts] = cast<int32_t>(count >> cast<uint64_t>(i % 2 * 32));
+  fields[kExpertSlot] =
+      select(is_picked, slot_of_row(any(wide(s.firsts(i)[0]))), order(i) < misses, -1, old_slot(i));
+  fields[kExpertScore] =
+      select(is_early, score, score - score / kScoreCalls + select(is_picked, kPickScore, 0));
+  fields[kExpertIsEarly] = count_of(is_early && (was_early(i) || (is_picked && old_slot(i) < 0)));
+  fields[kRowSlot] = slot_of_row(i);
+  fields[kRowFetch] = select(is(i, kMiss), pick(i), -1);
+  s.out(i, s.field) = mux(s.field, fields);
   return s;
 }
 
@@ -114,22 +127,20 @@ struct PlaceMisses {
 
 /// For a call that leaves the cache as it is. Field 0 is by expert: its slot, or past the last
 /// slot, its number among the misses. Field 1 is by that number: the expert, or -1.
-inline PlaceMisses place_misses(const Func& words, const Directory& at, const Func& ends,
-                                const Func& counts) {
+inline PlaceMisses place_misses(const Func& slot_of, const Expr& experts, const Expr& slots,
+                                const Func& ends, const Func& counts) {
   PlaceMisses s;
   const Var& i = s.index;
-  const RDom other(0, at.experts, "other");
-  const Expr is_picked = ends(other) > start_of(ends, at.experts, other);
-  const Expr is_miss = is_picked && words(at.ranks() + other) < 0;
+  const RDom other(0, experts, "other");
+  const Expr is_picked = ends(other) > start_of(ends, experts, other);
+  const Expr is_miss = is_picked && slot_of(other) < 0;
   // The misses so far, those before expert i, and miss number i.
   s.tally(i) = Tuple(0, 0, -1);
   const Expr so_far = s.tally(i)[0];
   s.tally(i) = Tuple(so_far + count_of(is_miss), select(other == i, so_far, s.tally(i)[1]),
                      select(is_miss && so_far == i, other, s.tally(i)[2]));
-  const Expr rank = words(at.ranks() + i);
-  const Expr slot = words(min(at.slots_by_rank() + clamp(rank, 0, at.slots), at.words() - 1));
   s.out(i, s.field) =
-      select(s.field == 1, s.tally(i)[2], rank >= 0, slot, at.slots + s.tally(i)[1]);
+      select(s.field == 1, s.tally(i)[2], slot_of(i) >= 0, slot_of(i), slots + s.tally(i)[1]);
   s.total(i) += count_of(select(i == 0, is_picked && !is_miss, is_miss));
   s.counts(i) = counts(i) + s.total(i);
   return s;

@@ -1,4 +1,4 @@
-// The kernels of a cache of experts. An output that has a directory's words, or its counts, is the
+// The kernels of a cache of experts. An output that has a directory's table, or its counts, is the
 // same memory as the input.
 
 #include "generators/cuda/support.h"
@@ -11,14 +11,16 @@ using layouts::cuda::kMostPagedExperts;
 
 class UpdateDirectory : public Generator<UpdateDirectory> {
  public:
-  Input<Buffer<int32_t, 1>> words{"words"}, ids{"ids"};
-  Input<int> experts{"experts", 1, 1, kMostPagedExperts}, slots{"slots", 1, 1, kMostPagedExperts};
-  Output<Buffer<int32_t, 1>> out{"out"};
+  Input<Buffer<int32_t, 2>> table{"table"};
+  Input<Buffer<int32_t, 1>> ids{"ids"};
+  Input<int> experts{"experts", 1, 1, kMostPagedExperts};
+  Input<bool> is_early{"is_early"};
+  Output<Buffer<int32_t, 2>> out{"out"};
 
   void generate() {
-    auto stages = algorithms::update_directory(words, {experts, slots}, ids, ids.dim(0).extent());
+    auto stages = algorithms::update_directory(table, experts, ids, ids.dim(0).extent(), is_early);
     out = stages.out;
-    require_dense_rows(words, ids, out);
+    require_dense_rows(table, ids, out);
     schedules::cuda::update_directory(stages);
     schedules::cuda::finish(get_pipeline());
   }
@@ -26,17 +28,17 @@ class UpdateDirectory : public Generator<UpdateDirectory> {
 
 class PlaceMisses : public Generator<PlaceMisses> {
  public:
-  Input<Buffer<int32_t, 1>> words{"words"}, ends{"ends"};
+  Input<Buffer<int32_t, 1>> slot_of{"slot_of"}, ends{"ends"};
   Input<int> slots{"slots", 0, 0, kMostPagedExperts};
   Input<Buffer<int64_t, 1>> counts{"counts"};
   Output<Buffer<int32_t, 2>> out{"out"};
   Output<Buffer<int64_t, 1>> counts_after{"counts_after"};
 
   void generate() {
-    auto stages = algorithms::place_misses(words, {ends.dim(0).extent(), slots}, ends, counts);
+    auto stages = algorithms::place_misses(slot_of, ends.dim(0).extent(), slots, ends, counts);
     out = stages.out;
     counts_after = stages.counts;
-    require_dense_rows(words, counts, out, counts_after);
+    require_dense_rows(slot_of, counts, out, counts_after);
     allow_any_strides(ends);
     schedules::cuda::place_misses(stages);
     schedules::cuda::finish(get_pipeline());

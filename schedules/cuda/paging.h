@@ -17,15 +17,22 @@ inline void update_directory(algorithms::UpdateDirectory& s) {
         .reorder(pass, loops.thread)
         .gpu_threads(loops.thread);
   };
-  by_threads(s.out);
+  by_threads(s.out.bound(s.field, 0, layouts::cuda::kDirectoryFields)
+                 .reorder(s.field, s.index)
+                 .unroll(s.field));
   s.out.split(Var::outermost(), Var::outermost(), loops.block, 1).gpu_blocks(loops.block);
-  for (Func* stage : {&s.before, &s.firsts, &s.ahead, &s.slot})
+  for (Func* stage : {&s.before, &s.firsts, &s.orders})
     by_threads(stage->compute_at(s.out, loops.block).store_in(MemoryType::GPUShared));
-  const std::array users{s.firsts, s.ahead, s.slot, s.out, s.out};
-  for (std::size_t i = 0; i < users.size(); ++i) {
-    Func& sum = s.sums.at(i).compute_at(users.at(i), pass);
-    sum.update().unroll(sum.rvars()[0], algorithms::UpdateDirectory::kBatch);
-  }
+  const RVar passes("passes");
+  const RVar thread("thread");
+  declare_disjoint(s.victims);
+  s.victims.compute_at(s.out, loops.block)
+      .store_in(MemoryType::GPUShared)
+      .update()
+      .split(s.evicted, passes, thread, layouts::cuda::kDirectoryThreads, TailStrategy::GuardWithIf)
+      .reorder(passes, thread)
+      .gpu_threads(thread);
+  for (auto& [sum, stage] : s.sums) sum.compute_at(stage, pass).update().unroll(sum.rvars()[0]);
 }
 
 inline void place_misses(algorithms::PlaceMisses& s) {
@@ -39,8 +46,8 @@ inline void place_misses(algorithms::PlaceMisses& s) {
 
 /// Few blocks keep the link full, and leave the other multiprocessors to the products.
 inline void copy_pages(algorithms::CopyPages& s) {
-  constexpr int kBlocks = 32;
-  constexpr int kThreads = 512;
+  constexpr int kBlocks = 64;
+  constexpr int kThreads = 256;
   const RVar thread("thread");
   const RVar block("block");
   const RVar pass("pass");

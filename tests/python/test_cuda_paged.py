@@ -11,6 +11,7 @@ from on_device import DEVICE, captured, needs_device
 
 import halmoe
 import halmoe.torch
+from halmoe import _native
 
 pytestmark = needs_device
 EXPERTS, TOP_K = 16, 4
@@ -111,16 +112,29 @@ def test_ragged_batches_and_bad_ids_leave_the_directory_whole(slots):
     assert torch.equal(paged(*batch), resident(*batch))
 
 
-def test_the_cache_drops_the_least_recently_used():
+def test_the_cache_keeps_the_experts_that_are_picked_most():
     layer = small_layer(top_k=1)
     paged, (x, ids, weights) = layer.packed(cache_slots=3), layer.batch(1)
-    held = [13, 14, 15]
-    for expert in held:
-        paged(x, ids.fill_(expert), weights)
-    for expert in torch.randint(6, (40,)).tolist():
-        counts = counted(paged, functools.partial(paged, x, ids.fill_(expert), weights))
-        assert counts == ((1, 0) if expert in held else (0, 1)), (held, expert)
-        held = [*(other for other in held if other != expert), expert][-3:]
+
+    def pick(expert):
+        return counted(paged, lambda: paged(x, ids.fill_(expert), weights))
+
+    assert [pick(expert) for expert in [14, 15] * 3] == [(0, 1)] * 2 + [(1, 0)] * 4
+    assert [pick(expert) for expert in range(5, 11)] == [(0, 1)] * 6
+    assert [pick(expert) for expert in (14, 15, 10)] == [(1, 0)] * 3
+
+
+def test_a_guess_changes_no_result_and_counts_as_the_miss():
+    layer = small_layer()
+    resident, paged = layer.packed(), layer.packed(cache_slots=7)
+    for guess in (layer.batch(1), layer.ragged_batch(1), layer.batch(2), layer.batch(0)) * 3:
+        batch = layer.batch(1)
+        _native.fetch_early(paged._packed, guess[1], 0)
+        assert torch.equal(paged(*batch), resident(*batch))
+    paged = layer.packed(cache_slots=7)
+    batch[1][0] = torch.tensor([0, 9, 1, 12])
+    assert counted(paged, lambda: _native.fetch_early(paged._packed, batch[1], 0)) == (0, 2)
+    assert counted(paged, lambda: paged(*batch)) == (2, 0)
 
 
 def test_counts():

@@ -9,6 +9,8 @@
 namespace halmoe::internal::cuda {
 namespace {
 
+using enum layouts::cuda::DirectoryField;
+
 // Flags of the driver's.
 constexpr unsigned kPortableAndMapped = 3;
 constexpr unsigned kNonBlocking = 1;
@@ -55,8 +57,10 @@ ExpertCache::ExpertCache(Queue& queue, int64_t experts, int64_t page_words, int6
       slots_{nullptr, slots, page_words, page_words} {
   queue.check().require(experts <= layouts::cuda::kMostPagedExperts, "cache_slots is for at most ",
                         layouts::cuda::kMostPagedExperts, " experts, but there are ", experts);
-  memory_ = queue.allocate(4 * (slots * page_words + directory().words()));
+  const int64_t width = round_up(std::max<int64_t>(experts, 1), layouts::cuda::kDirectoryBatch);
+  memory_ = queue.allocate(4 * (slots * page_words + kDirectoryFields * width));
   slots_.data = memory_.data();
+  directory_ = Matrix::dense(slots_.page(slots).data, DType::i32, kDirectoryFields, width);
   const Driver& api = queue.api();
   const auto create = [&](auto make, unsigned flags, int (*release)(void*)) {
     void* handle = nullptr;
@@ -73,17 +77,16 @@ ExpertCache::ExpertCache(Queue& queue, int64_t experts, int64_t page_words, int6
   host_.data = static_cast<std::byte*>(pinned);
 }
 
-Indices ExpertCache::directory_part(int64_t first, int64_t count) const {
-  return {reinterpret_cast<const int32_t*>(slots_.page(slots_.count).data) + first,
-          static_cast<std::size_t>(count)};
+Indices ExpertCache::field(layouts::cuda::DirectoryField which) const {
+  return {reinterpret_cast<const int32_t*>(directory_.data) + which * directory_.columns,
+          static_cast<std::size_t>(directory_.columns)};
 }
 
 void ExpertCache::fill(Queue& queue) {
-  const auto at = directory();
-  std::vector<int32_t> words(at.words());
-  std::fill_n(words.begin() + at.ranks(), at.experts, -1);
-  for (const int64_t first : {at.ranks(), at.slots_by_rank()})
-    std::iota(words.begin() + first, words.begin() + first + at.slots, 0);
+  std::vector<int32_t> words(directory_.rows * directory_.columns);
+  const auto slot_of = words.begin() + kExpertSlot * directory_.columns;
+  std::fill_n(slot_of, directory_.columns, -1);
+  std::iota(slot_of, slot_of + slots_.count, 0);
   queue.expect(queue.api().copy_to_device(slots_.page(slots_.count).data, words.data(),
                                           4 * words.size(), queue.stream()),
                "set up a cache");
@@ -92,7 +95,7 @@ void ExpertCache::fill(Queue& queue) {
 
 CacheCounts ExpertCache::counts(Queue& queue) {
   const Turn turn(queue, *this);
-  const ConstTensor both = queue.read_back({directory_part(0, 0).data(), DType::i64, {2}});
+  const ConstTensor both = queue.read_back({field(kCacheCounts).data(), DType::i64, {2}});
   const auto* counts = static_cast<const int64_t*>(both.data());
   return {counts[0], counts[1]};
 }
@@ -119,30 +122,29 @@ void ExpertCache::Turn::order(void* event, void* earlier, void* later) const {
 }
 
 bool ExpertCache::Turn::can_fetch(int64_t rows) const {
-  return rows <= std::min<int64_t>(cache_.slots_.count, layouts::cuda::kDirectoryThreads);
+  return rows <= std::min<int64_t>(cache_.slots_.count, layouts::cuda::kMostFetchedRows);
 }
 
-Indices ExpertCache::Turn::fetch(Indices ids) {
-  const auto at = cache_.directory();
-  const Indices words = cache_.directory_part(0, at.words());
-  queue_.launch(kernels::cuda_update_directory(), buffer_of(words), buffer_of(ids), at.experts,
-                at.slots, buffer_of(words));
-  const Indices slots = words.subspan(at.row_slots(), ids.size());
+Indices ExpertCache::Turn::fetch(Indices ids, const Early* early) {
+  queue_.launch(kernels::cuda_update_directory(), cache_.directory_.buffer(), buffer_of(ids),
+                cache_.host_.count, early != nullptr, cache_.directory_.buffer());
+  if (early != nullptr && early->yields_to != queue_.stream())
+    order(cache_.used_.get(), early->yields_to, queue_.stream());
+  const Indices slots = cache_.field(kRowSlot).first(ids.size());
   copy_pages(queue_, queue_.stream(), cache_.host_, cache_.slots_, std::ssize(ids),
-             words.subspan(at.row_fetches(), ids.size()), slots);
+             cache_.field(kRowFetch).first(ids.size()), slots);
   return slots;
 }
 
 void ExpertCache::Turn::place(const Matrix& ends) {
-  const auto at = cache_.directory();
-  const Indices words = cache_.directory_part(0, at.words());
-  const Indices placed = queue_.scratch<int32_t>(2 * at.experts);
-  const auto counts = [&] { return Buffer(words.data(), DType::i64, {{2}}); };
-  queue_.launch(kernels::cuda_place_misses(), buffer_of(words), ends.row_buffer(), at.slots,
-                counts(), Matrix::dense(placed.data(), DType::i32, 2, at.experts).buffer(),
-                counts());
-  places_ = placed.first(at.experts);
-  misses_ = placed.last(at.experts);
+  const int64_t experts = cache_.host_.count;
+  const Indices placed = queue_.scratch<int32_t>(2 * experts);
+  const auto counts = [&] { return Buffer(cache_.field(kCacheCounts).data(), DType::i64, {{2}}); };
+  queue_.launch(kernels::cuda_place_misses(), buffer_of(cache_.field(kExpertSlot)),
+                ends.row_buffer(), cache_.slots_.count, counts(),
+                Matrix::dense(placed.data(), DType::i32, 2, experts).buffer(), counts());
+  places_ = placed.first(experts);
+  misses_ = placed.last(experts);
 }
 
 void ExpertCache::Turn::stream(int64_t rows, Range of_page,

@@ -42,6 +42,11 @@ class ExpertCache {
   void fill(Queue& queue);
   [[nodiscard]] CacheCounts counts(Queue& queue);
 
+  /// A fetch for a call that is yet to come.
+  struct Early {
+    void* yields_to;  ///< Its copies wait for what this stream has queued.
+  };
+
   /// One call's turn at the cache. It starts on the device once the turn before it has ended,
   /// whatever its stream.
   class Turn {
@@ -53,7 +58,7 @@ class ExpertCache {
 
     [[nodiscard]] bool can_fetch(int64_t rows) const;
     /// Brings the experts of these rows into the cache, and returns each row's slot.
-    Indices fetch(Indices ids);
+    Indices fetch(Indices ids, const Early* early = nullptr);
 
     /// For a call with more rows, which leaves the cache as it is: gives each expert a place, in
     /// the workspace, and counts the hits and the misses. `ends` are those of the sorted rows.
@@ -78,14 +83,12 @@ class ExpertCache {
   using Handle = std::shared_ptr<void>;
   static Handle own(Queue& queue, void* handle, int (*release)(void*));
 
-  [[nodiscard]] layouts::cuda::Directory<int64_t> directory() const {
-    return {host_.count, slots_.count};
-  }
-  [[nodiscard]] Indices directory_part(int64_t first, int64_t count) const;
+  [[nodiscard]] Indices field(layouts::cuda::DirectoryField which) const;
 
   Handle pinned_;
   Memory memory_;  ///< The slots, and then the directory.
   Pages host_, slots_;
+  Matrix directory_;
   std::mutex mutex_;
   Handle copy_stream_;
   Handle last_turn_, used_, copied_;  ///< Events.
