@@ -22,13 +22,21 @@ from loading import memory
 from on_gpu.timing import start
 from random_gguf import write_model
 from timing import in_turns
-from transformers import AutoModelForCausalLM, CompileConfig, StaticCache
+from transformers import AutoModelForCausalLM
 
 import halmoe.transformers
 from halmoe.transformers._loading.configuration import open_checkpoint
 from halmoe.transformers._loading.files import Files
 
 GIB = 2**30
+#: Timed apart, because they compile and capture.
+FIRST_STEPS = 4
+#: The options of `generate`, for each way to decode.
+WAYS: dict[str, dict[str, Any]] = {
+    "eager": {"disable_compile": True},
+    "default": {},
+    "static": {"cache_implementation": "static"},
+}
 
 
 @contextlib.contextmanager
@@ -65,7 +73,6 @@ def load(path: Path) -> Any:
 
 
 def bfloat16_model(path: Path) -> Any:
-
     config = open_checkpoint(Files(path.parent, {}), path.name, {}, {})[1]
     with torch.device("cuda"):
         model = AutoModelForCausalLM.from_config(
@@ -87,71 +94,49 @@ def time_prompt(model: Any, tokens: int) -> None:
     print(f"  prompt of {tokens}: {1e3 * tokens / in_turns({'': read}, 3)['']:.0f} tokens/s")
 
 
-def decoder(model: Any, how: str, length: int) -> Callable[[], int]:
-    cache = StaticCache(config=model.config, max_cache_len=length)
-    model(random_tokens(model, 8), past_key_values=cache)
-    token, position = random_tokens(model, 1), torch.full((1, 1), 8, device=model.device)
-    call = model.get_compiled_call(CompileConfig(fullgraph=True)) if how == "compiled" else model
+def decoder(model: Any, how: str, tokens: int) -> Callable[[], str]:
+    """Gives a run of `generate` that reports its speed. A first one has filled the caches."""
+    options = {"max_new_tokens": FIRST_STEPS + tokens + 1, "eos_token_id": None, "do_sample": False}
 
-    def step() -> torch.Tensor:
-        token.random_(model.config.vocab_size)
-        logits = call(input_ids=token, position_ids=position, past_key_values=cache).logits
-        position.add_(1)
-        return logits.argmax()
+    def run() -> str:
+        marks = []
 
-    for _ in range(4):
-        step()
-    if how != "graph":
-        return lambda: int(step())
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        best = step()
+        def draw(sequence: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            if sequence.shape[1] - 1 in (FIRST_STEPS, FIRST_STEPS + tokens):
+                marks.append((halmoe.transformers.cache_counts(model), time.perf_counter()))
+            return scores.uniform_()
 
-    def replay(_alive: Any = step) -> int:
-        graph.replay()
-        return int(best)
+        began = time.perf_counter()
+        model.generate(random_tokens(model, 1), logits_processor=[draw], **options, **WAYS[how])
+        (before, first), (after, last) = marks
+        hits, misses = after.hits - before.hits, after.misses - before.misses
+        rate = f", {hits / (hits + misses):.0%} hits" if hits + misses else ""
+        return f"{tokens / (last - first):.1f} tokens/s{rate}, after {first - began:.2f} s"
 
-    return replay
-
-
-def time_decoding(model: Any, how: str, tokens: int) -> None:
-    began = time.perf_counter()
-    step = decoder(model, how, 256 * (2 * tokens // 256 + 1))
-    ready = time.perf_counter() - began
-    for _ in range(tokens // 2):  # The cache of experts fills.
-        step()
-    before, began = halmoe.transformers.cache_counts(model), time.perf_counter()
-    for _ in range(tokens):
-        step()
-    line = f"  decoding, {how}: {tokens / (time.perf_counter() - began):.1f} tokens/s"
-    after = halmoe.transformers.cache_counts(model)
-    hits, misses = after.hits - before.hits, after.misses - before.misses
-    rate = f", {hits / (hits + misses):.0%} hits" if hits + misses else ""
-    print(f"{line}{rate} (ready in {ready:.0f} s)", flush=True)
+    print(f"  decoding, {how}, at first: {run()}", flush=True)
+    return run
 
 
 def measure(side: str, arguments: argparse.Namespace) -> None:
     print(side, flush=True)
-    # What is left is then all that a card of that size would have, after CUDA's own needs.
-    spare = torch.cuda.mem_get_info()[0] - int(arguments.card * GIB) if side == "paged" else 0
-    ballast = torch.empty(max(spare, 0), dtype=torch.uint8, device="cuda")
+    share = arguments.card * GIB / torch.cuda.mem_get_info()[1] if side == "paged" else 1.0
+    torch.cuda.set_per_process_memory_fraction(min(share, 1.0))
     model = (bfloat16_model if side == "bfloat16" else load)(arguments.path)
     time_prompt(model, arguments.prompt)
     for how in arguments.decoding:
-        time_decoding(model, how, arguments.tokens)
-    del ballast
+        print(f"  decoding, {how}: {decoder(model, how, arguments.tokens)()}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    sides, ways = ["resident", "bfloat16", "paged"], ["eager", "graph", "compiled"]
+    sides = ["resident", "bfloat16", "paged"]
     parser.add_argument("path", type=Path)
     parser.add_argument("--layers", type=int, default=48, help="of a file that has to be written")
     parser.add_argument("--sides", choices=sides, nargs="+", default=sides)
-    parser.add_argument("--decoding", choices=ways, nargs="*", default=["compiled"])
-    parser.add_argument("--card", type=float, default=10, help="free GiB, for the paged side")
+    parser.add_argument("--decoding", choices=WAYS, nargs="*", default=["default", "static"])
+    parser.add_argument("--card", type=float, default=10, help="GiB, for the paged side")
     parser.add_argument("--prompt", type=int, default=4096)
-    parser.add_argument("--tokens", type=int, default=96, help="to decode")
+    parser.add_argument("--tokens", type=int, default=128, help="to decode")
     arguments = parser.parse_args()
     start()
     if not arguments.path.exists():

@@ -1,4 +1,4 @@
-"""How many of a real model's picks a cache of experts serves, if it drops the least recently used.
+"""How many of a real model's picks are on the card when their layer runs, and at what traffic.
 
 It records the routing of a pretrained model on the CPU, and replays it a token at a time.
 
@@ -6,6 +6,7 @@ Run: scripts/python bench/hit_rates.py [--slots 8 12 16 24]
 """
 
 import argparse
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -13,32 +14,52 @@ import torch
 from transformers import AutoTokenizer
 
 import halmoe.transformers
+from halmoe.transformers._decoding.lookahead import guess, router_in
 from halmoe.transformers._experts import experts_in
 
 TEXTS = {"prose": Path("/usr/share/common-licenses/GFDL-1.3"), "code": Path(argparse.__file__)}
+#: As in layouts/directory.h.
+SCORE_CALLS, PICK_SCORE = 32, 1024
+#: For each token, the experts that it picks.
+Picks = list[list[int]]
 
 
-def routing_of(model: Any, tokens: torch.Tensor) -> list[list[list[int]]]:
-    """For each layer and each token, the experts that it picks."""
-    layers = []
+def routing_of(model: Any, tokens: torch.Tensor) -> list[tuple[Picks, Picks]]:
+    """For each layer, its picks and the guesses at them. The first has no guesses."""
+    batches = []
+    blocks = [model.get_submodule(name.rpartition(".")[0]) for name in experts_in(model)]
     hooks = [
-        experts.register_forward_pre_hook(lambda _, batch: layers.append(batch[1].tolist()))
-        for experts in experts_in(model).values()
+        block.experts.register_forward_pre_hook(lambda _, batch: batches.append(batch))
+        for block in blocks
     ]
     model(tokens, logits_to_keep=1)
     for hook in hooks:
         hook.remove()
-    return layers
+    guesses = [[[]] * tokens.shape[1]] + [
+        guess(router_in(block, block.experts._halmoe_packed), x, ids.shape[1]).tolist()
+        for block, (x, ids, _) in zip(blocks[1:], batches, strict=False)
+    ]
+    return [(ids.tolist(), own) for (_, ids, _), own in zip(batches, guesses, strict=True)]
 
 
-def hits_of(picks: list[list[int]], slots: int) -> int:
-    """The cache starts empty. A token's picks are all looked up before any is fetched."""
-    held: list[int] = []
-    hits = 0
-    for experts in picks:
-        hits += len(set(experts) & set(held))
-        held = [*experts, *(expert for expert in held if expert not in experts)][:slots]
-    return hits
+def fetches_of(picks: Picks, guesses: Picks, slots: int) -> tuple[int, int]:
+    """Those made for guesses, and those that the layer waits for. It starts as the cache does."""
+    held, scores, fetches = set(range(slots)), Counter[int](), [0, 0]
+    for token in zip(map(set, guesses), map(set, picks), strict=True):
+        for kind, wanted in enumerate(token):
+            fetches[kind] += len(wanted - held)
+            others = sorted(held - wanted, key=lambda expert: (scores[expert], expert))
+            held = wanted | set(others[len(wanted - held) :])
+        for expert in scores.keys() | wanted:
+            scores[expert] += PICK_SCORE * (expert in wanted) - scores[expert] // SCORE_CALLS
+    return fetches[0], fetches[1]
+
+
+def shares_of(layers: list[tuple[Picks, Picks]], slots: int) -> str:
+    count = sum(len(experts) for picks, _ in layers for experts in picks)
+    misses = sum(fetches_of(picks, [[]] * len(picks), slots)[1] for picks, _ in layers)
+    early, late = map(sum, zip(*(fetches_of(*layer, slots) for layer in layers), strict=True))
+    return f"{1 - misses / count:.0%}, {1 - late / count:.0%}, {(early + late) / misses:.2f}x"
 
 
 @torch.no_grad()
@@ -50,6 +71,7 @@ def main() -> None:
     arguments = parser.parse_args()
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model = halmoe.transformers.from_pretrained(arguments.model, dtype=torch.float32)
+    print("Hits; picks that are there in time, with guesses; and what those make of the traffic")
     print("| Slots |", *(f"{slots} |" for slots in arguments.slots))
     print("|---|" + "---|" * len(arguments.slots))
     for name, path in TEXTS.items():
@@ -57,9 +79,7 @@ def main() -> None:
         text = path.read_text()
         tokens = tokenizer(text[len(text) // 2 :][:20_000], return_tensors="pt").input_ids
         layers = routing_of(model, tokens[:, : arguments.tokens])
-        picks = sum(len(experts) for layer in layers for experts in layer)
-        rates = [sum(hits_of(layer, n) for layer in layers) / picks for n in arguments.slots]
-        print(f"| {name} |", *(f"{rate:.0%} |" for rate in rates), flush=True)
+        print(f"| {name} |", *(f"{shares_of(layers, n)} |" for n in arguments.slots), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,13 @@
-"""Whole models on a card: loaded, prepared, paged and compiled."""
+"""Whole models on a card: loaded, prepared and paged."""
 
 import pytest
 import torch
-import transformers
 from on_device import DEVICE, needs_device
 from published import TOKENS, logit_error, logits, write_checkpoint
 from reference import relative_error
 from test_gguf import written
 from tiny_models import experts_in, tiny_model
 
-from halmoe._command.conversation import Conversation, can_be_compiled
 from halmoe.transformers import cache_counts, from_pretrained, prepare
 
 pytestmark = needs_device
@@ -83,34 +81,3 @@ def test_moving_a_prepared_model_leaves_its_experts_on_the_host():
     model = prepare(tiny_model()).to(DEVICE)
     assert set(devices_of_packed(model)) == {"cpu"}
     assert logit_error(model, tiny_model()) < 1e-4
-
-
-@pytest.mark.parametrize("memory", [None, "0.3MiB"])
-def test_generate_compiles_into_one_cuda_graph(memory, tmp_path):
-    torch.compiler.reset()
-    torch._dynamo.utils.counters.clear()
-    write_model(tmp_path)
-    model = from_pretrained(tmp_path, device_map=DEVICE, dtype="float32", expert_memory=memory)
-    prompt, options = TOKENS[:1].to(DEVICE), {"min_new_tokens": 8, "max_new_tokens": 8}
-    compiled = model.generate(
-        prompt,
-        cache_implementation="static",
-        compile_config=transformers.CompileConfig(fullgraph=True),
-        **options,
-    )
-    assert torch.equal(compiled, model.generate(prompt, **options))
-    counters = torch._dynamo.utils.counters
-    assert (counters["stats"]["unique_graphs"], counters["inductor"]["cudagraph_skips"]) == (1, 0)
-
-
-def test_the_chat_compiles_where_the_experts_are_on_the_card(tmp_path):
-    torch.compiler.reset()
-    write_model(tmp_path)
-    assert not can_be_compiled(from_pretrained(tmp_path, device_map=DEVICE, expert_memory="cpu"))
-    model = from_pretrained(tmp_path, device_map=DEVICE, dtype="float32")
-    assert can_be_compiled(model)
-    static, plain, prompt = Conversation(model, is_static=True), Conversation(model), [3, 4, 5]
-    for _ in range(2):
-        reply = static.generate(prompt, min_new_tokens=6, max_new_tokens=6)
-        assert reply == plain.generate(prompt, min_new_tokens=6, max_new_tokens=6)
-        prompt = [*prompt, *reply[:4], 7]

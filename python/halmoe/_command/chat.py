@@ -137,10 +137,13 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.seed is not None:
         torch.manual_seed(arguments.seed)
     system = [] if arguments.system is None else [{"role": "system", "content": arguments.system}]
-    is_compiled = can_be_compiled(model) and not arguments.no_compile
-    conversation, context = Conversation(model, is_compiled), loading.context_of(model.config)
-    if is_compiled:
-        print("[the first reply waits for torch.compile, for minutes unless that is cached]")
+    is_static, compiles = can_be_compiled(model), not arguments.no_compile
+    conversation, context = (
+        Conversation(model, is_static, compiles),
+        loading.context_of(model.config),
+    )
+    if is_static and compiles:
+        print("[the first reply waits for torch.compile]")
 
     print(f"[{_memory(model)}; Ctrl-C stops a reply, and Ctrl-D ends the chat]")
     history: Chat = []

@@ -7,16 +7,14 @@ from itertools import takewhile
 from typing import Any
 
 import torch
-from transformers.cache_utils import (
-    Cache,
-    DynamicCache,
-    DynamicLayer,
-    DynamicSlidingWindowLayer,
-    StaticLayer,
-)
+from transformers.cache_utils import Cache, DynamicCache, StaticLayer
 from transformers.generation import GenerateDecoderOnlyOutput
 
-from halmoe.transformers._caches import packed_experts_of
+from halmoe.transformers._decoding.generation import (
+    has_experts_on_a_card,
+    holds_only_keys_and_values,
+)
+from halmoe.transformers._decoding.replay import GraphOnlyCache
 
 #: Its name in `generate`'s arguments and result, which newer releases of transformers shorten.
 _CACHE = "cache" if "cache" in GenerateDecoderOnlyOutput.__dataclass_fields__ else "past_key_values"
@@ -26,31 +24,30 @@ _FIRST_LENGTH = 4096
 
 def _can_be_cut(model: Any) -> bool:
     """Some layers hold more than keys and values. Their cache is left to `generate`."""
-    layers = DynamicCache(config=model.config).layers
-    return all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
+    return holds_only_keys_and_values(DynamicCache(config=model.config))
 
 
 def can_be_compiled(model: Any) -> bool:
     """Whether a step of decoding can be one CUDA graph."""
-    devices = {experts.device for experts in packed_experts_of(model)}
-    return _can_be_cut(model) and bool(devices) and "cpu" not in devices
+    return _can_be_cut(model) and has_experts_on_a_card(model)
 
 
-def _static_cache(model: Any, tokens: int) -> Any:
+def _static_cache(kind: type[Cache], model: Any, tokens: int) -> Any:
     length = max(_FIRST_LENGTH, 1 << (tokens - 1).bit_length())
-    return Cache(layers=[StaticLayer(length) for _ in DynamicCache(config=model.config).layers])
+    return kind(layers=[StaticLayer(length) for _ in DynamicCache(config=model.config).layers])
 
 
 class Conversation:
     """A chat template may rewrite earlier turns, so tokens decide what the cache still serves.
 
     No layer of the cache drops what has left its window, so that each can be cut back. With a cache
-    that `is_static`, `generate` compiles its steps of decoding on a card.
+    that `is_static`, `generate` replays its steps of decoding on a card, which it first `compiles`.
     """
 
-    def __init__(self, model: Any, is_static: bool = False) -> None:
+    def __init__(self, model: Any, is_static: bool = False, compiles: bool = True) -> None:
         self._model = model
         self._is_static = is_static
+        self._static_kind = Cache if compiles else GraphOnlyCache
         self._cache: Any = None
         self._cached: list[int] = []
         self._can_be_cut = _can_be_cut(model)
@@ -62,7 +59,7 @@ class Conversation:
         if self._is_static:
             tokens = len(prompt) + new_tokens
             if self._cache is None or self._cache.layers[0].max_cache_len < tokens:
-                self._cache, shared = _static_cache(self._model, tokens), 0
+                self._cache, shared = _static_cache(self._static_kind, self._model, tokens), 0
             for layer in self._cache.layers:
                 layer.cumulative_length.fill_(shared)
         elif shared == 0 or (shared < len(self._cached) and not self._can_be_cut):

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import torch
 
 from halmoe.transformers._adapters import watch_for_wrappers
+from halmoe.transformers._decoding import generation
 from halmoe.transformers._frozen import is_packed
 from halmoe.transformers._saving import checkpoint, resuming
 
@@ -67,9 +68,8 @@ def _get_memory_footprint(original: Method, model: Any, return_buffers: bool = T
     return original(model, return_buffers) + sum(weights.nbytes for weights in packed.values())
 
 
-def _override(model_class: type, own: Method) -> None:
+def _override(model_class: type, name: str, own: Method) -> None:
     """For packed models alone. A method that lay on the model would hold it in a cycle."""
-    name = own.__name__.lstrip("_")
     original = getattr(model_class, name)
     if hasattr(original, "_knows_packed_models"):
         return
@@ -96,4 +96,6 @@ def guard(model: torch.nn.Module) -> None:
         ):
             vars(module)["_halmoe_is_guarded"] = True
             for own in (_get_memory_footprint, _load_state_dict, _save_pretrained, _state_dict):
-                _override(type(module), own)
+                _override(type(module), own.__name__.lstrip("_"), own)
+            for own in generation.OVERRIDES if hasattr(module, "generate") else ():
+                _override(type(module), own.__name__, own)

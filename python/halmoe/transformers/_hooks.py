@@ -20,6 +20,20 @@ def has_forward_hooks(module: Any) -> bool:
     )
 
 
+def has_foreign_hooks(module: Any) -> bool:
+    """halmoe's own hooks only check settings, and transformers' only collect what is asked for."""
+    hooks = (
+        *module._forward_hooks.values(),
+        *module._forward_pre_hooks.values(),
+        *every_module._global_forward_hooks.values(),
+        *every_module._global_forward_pre_hooks.values(),
+    )
+    return "forward" in module.__dict__ or not all(
+        str(getattr(hook, "__module__", "")).startswith(("halmoe.", "transformers."))
+        for hook in hooks
+    )
+
+
 def has_backward_hooks(module: Any) -> bool:
     return bool(
         module._backward_hooks

@@ -1,0 +1,1 @@
+"""Takes Python out of `generate`'s steps, for a model that is packed on a card."""
