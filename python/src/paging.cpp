@@ -1,13 +1,14 @@
 #include "runtime/src/ops/paging.h"
 
+#include <bit>
+
 #include "python/src/operation.h"
 
 namespace halmoe::python {
 namespace {
 
 void fetch_early(const Experts& experts, nb::handle expert_ids, nb::handle yields_to) {
-  auto* stream = reinterpret_cast<void*>(
-      nb::cast<std::uintptr_t>(yields_to));  // NOLINT(performance-no-int-to-ptr)
+  auto* stream = std::bit_cast<void*>(nb::cast<std::uintptr_t>(yields_to));
   Operation op("Experts");
   const ConstTensor ids = op.tensor("expert_ids", expert_ids, kIndices);
   op.run_on_device([&](Context& c) { internal::fetch_early(c, experts, ids, stream); });
