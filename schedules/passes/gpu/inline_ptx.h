@@ -4,6 +4,7 @@
 
 #include <Halide.h>
 
+#include <ranges>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -96,8 +97,8 @@ class InlinePtx {
                                  const Launch& launch) const {
     SourceEditor editor([&](const std::string& ptx) { return surround(expand(ptx), launch); });
     ir::Stmt all = editor.mutate(ir::inject_gpu_offload(pipeline, target));
-    for (auto map = maps_.rbegin(); map != maps_.rend(); ++map)
-      all = ir::Block::make(encoding_of(*map), all);
+    for (const TensorMap& map : std::views::reverse(maps_))
+      all = ir::Block::make(encoding_of(map), all);
     return all;
   }
 
