@@ -142,7 +142,9 @@ def test_a_card_that_is_too_small_is_refused_unless_it_was_not_asked_for(pretend
 def test_the_estimate_has_codebooks_at_their_width_on_the_card(pretend_card, tmp_path):
     written(tmp_path, "qwen3moe", formats={"exps": "IQ2_XXS"}, moe_intermediate_size=256)
     pretend_card(Room(GIB, GIB))
-    assert decision(tmp_path, expert_memory="0.6MiB")[1].kind == "paged"  # The file has 0.39.
+    # The file has 0.39 MiB of experts, and packing adds a tenth.
+    assert decision(tmp_path, expert_memory="0.41MiB")[1].kind == "paged"
+    assert decision(tmp_path, expert_memory="0.45MiB")[1].kind == "resident"
 
 
 @pytest.mark.parametrize(
