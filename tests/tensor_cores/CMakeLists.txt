@@ -5,8 +5,10 @@ include(GoogleTest)
 include(../StandIns.cmake)
 
 # PyTorch brings one, in Triton.
-cmake_path(GET Python_EXECUTABLE PARENT_PATH python_programs)
-file(GLOB in_triton "${python_programs}/../lib/*/site-packages/triton/backends/nvidia/bin")
+if(Python_EXECUTABLE)
+  cmake_path(GET Python_EXECUTABLE PARENT_PATH python_programs)
+  file(GLOB in_triton "${python_programs}/../lib/*/site-packages/triton/backends/nvidia/bin")
+endif()
 find_program(HALMOE_PTXAS ptxas PATHS /usr/local/cuda/bin ${in_triton})
 get_property(objects GLOBAL PROPERTY halmoe_kernel_outputs)
 list(FILTER objects INCLUDE REGEX "_cuda\\.o$")
