@@ -83,10 +83,12 @@ void Multiplier::wgrad(const GroupedRows& left, const GroupedRows& right, const 
 
 void Multiplier::sum_rows(const GroupedRows& rows, const std::optional<Matrix>& weights,
                           const Matrix& out, const std::optional<Matrix>& factor) {
-  const Matrix all = ones(groups.queue(), 1, groups.rows());
-  wgrad(weights ? groups.grouped(weights->transposed())
-                : GroupedRows{Matrix::dense(all.data, DType::f32, groups.rows(), 1)},
-        rows, Stack::of_rows(out), factor);
+  const auto unweighted = [&] {
+    const int64_t count = groups.rows();
+    return GroupedRows{Matrix::dense(ones(groups.queue(), 1, count).data, DType::f32, count, 1)};
+  };
+  wgrad(weights ? groups.grouped(weights->transposed()) : unweighted(), rows, Stack::of_rows(out),
+        factor);
 }
 
 }  // namespace halmoe::internal::cuda
