@@ -1,6 +1,6 @@
 // Quantised weights into block panels, and out of them as floats.
 
-#include "generators/algorithms/dequantize.h"
+#include "generators/algorithms/quantized/dequantize.h"
 #include "generators/block_inputs.h"
 #include "schedules/cpu/block_panels.h"
 

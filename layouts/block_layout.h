@@ -1,5 +1,5 @@
 // The table of quantised formats. A format is a row here, and a reader in
-// generators/algorithms/block_formats.h.
+// generators/algorithms/quantized/block_formats.h.
 //
 // Every format stores a small code for each weight. The code stands for a level, and
 //
@@ -9,7 +9,8 @@
 // which may be absent: one for a group of 16 or 32 weights, and one for a block of up to 256.
 //
 // The codebook formats store no code for each weight, but an index into a grid for every 4 or 8.
-// generators/algorithms/grid_formats.h turns those into 4-bit codes, which have a table of levels.
+// generators/algorithms/quantized/grid_formats.h turns those into 4-bit codes, which have a table
+// of levels.
 #pragma once
 
 #include <array>

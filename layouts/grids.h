@@ -2,7 +2,8 @@
 // (https://github.com/ggml-org/ggml, MIT licence, copyright the ggml authors).
 //
 // An entry lists the ranks of its 4 or 8 values, the first in its lowest bits: three bits for each
-// of four, or two for each of eight. generators/algorithms/block_weights.h has their levels.
+// of four, or two for each of eight. generators/algorithms/quantized/block_weights.h has their
+// levels.
 #pragma once
 
 #include <array>

@@ -5,7 +5,7 @@ execute_process(
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(_native NOMINSIZE STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN halmoe ${sources})
 target_include_directories(_native PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_options(_native PRIVATE ${halmoe_wrapper_options})

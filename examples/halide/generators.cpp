@@ -2,7 +2,7 @@
 
 #include <Halide.h>
 
-#include "generators/algorithms/planning.h"
+#include "generators/algorithms/gpu/planning.h"
 #include "generators/algorithms/routing.h"
 #include "schedules/cpu/routing.h"
 

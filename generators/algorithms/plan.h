@@ -1,7 +1,7 @@
 // A plan as one serial counting sort. planning.h and sorting.h have a device's parallel steps.
 #pragma once
 
-#include "generators/algorithms/planning.h"
+#include "generators/algorithms/gpu/planning.h"
 
 namespace halmoe::algorithms {
 

@@ -1,7 +1,7 @@
 // One panel of layouts/block_panels.h back into rows, as safetensors checkpoints store them.
 #pragma once
 
-#include "generators/algorithms/block_formats.h"
+#include "generators/algorithms/quantized/block_formats.h"
 
 namespace halmoe::algorithms {
 

@@ -1,7 +1,7 @@
 // The end of the layer on a device, whose rows are in assignment order: their weighted sum for each
 // token, and what float16 needs so that it cannot overflow on the way.
 
-#include "generators/algorithms/planning.h"
+#include "generators/algorithms/gpu/planning.h"
 #include "generators/cuda/support.h"
 #include "schedules/cuda/combine.h"
 

@@ -2,7 +2,7 @@
 // cores read. A thread moves one vector, which is (word) on one side and (half, word) on the other.
 // Three more axes follow, and the wrapper puts first the one along which the floats are adjacent.
 
-#include "generators/algorithms/pair_arithmetic.h"
+#include "generators/algorithms/gpu/pair_arithmetic.h"
 #include "generators/cuda/support.h"
 #include "schedules/cuda/factors.h"
 

@@ -1,7 +1,7 @@
 // The routing kernels on a device. Matrices are (column, row), and weights are by assignment. No
 // map is trusted.
 
-#include "generators/algorithms/planning.h"
+#include "generators/algorithms/gpu/planning.h"
 #include "generators/cuda/support.h"
 #include "schedules/cuda/routing.h"
 

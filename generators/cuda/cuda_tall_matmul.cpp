@@ -1,7 +1,7 @@
 // The matmul on Hopper for 16-bit weights whose depths are adjacent, where their owner holds them.
 // A tile has just the rows of its expert, so little is padding.
 
-#include "generators/algorithms/boxes.h"
+#include "generators/algorithms/gpu/boxes.h"
 #include "generators/cuda/tall_inputs.h"
 
 namespace halmoe::generators {

@@ -1,7 +1,7 @@
 // The backward pass's first product on tensor cores, with the activation's gradient as its
 // epilogue.
 
-#include "generators/algorithms/tile_gradients.h"
+#include "generators/algorithms/gpu/tile_gradients.h"
 #include "generators/cuda/tiled_inputs.h"
 
 namespace halmoe::generators {

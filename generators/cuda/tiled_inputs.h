@@ -2,7 +2,7 @@
 // addresses, widths and strides are multiples of 16 bytes. Outputs are (word, row).
 #pragma once
 
-#include "generators/algorithms/boxes.h"
+#include "generators/algorithms/gpu/boxes.h"
 #include "generators/cuda/work_inputs.h"
 #include "schedules/cuda/tiled_matmul.h"
 

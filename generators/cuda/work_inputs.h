@@ -1,8 +1,8 @@
-// The inputs that say which rows a grouped matmul takes. generators/algorithms/work.h explains
+// The inputs that say which rows a grouped matmul takes. generators/algorithms/gpu/work.h explains
 // them.
 #pragma once
 
-#include "generators/algorithms/work.h"
+#include "generators/algorithms/gpu/work.h"
 #include "generators/cuda/support.h"
 
 namespace halmoe::generators {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "python/src/arrays.h"
-#include "python/src/frameworks.h"
+#include "python/src/arrays/arrays.h"
+#include "python/src/arrays/frameworks.h"
 #include "python/src/gil.h"
 
 namespace halmoe::python {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "halmoe/context.h"
-#include "python/src/frameworks.h"
+#include "python/src/arrays/frameworks.h"
 
 namespace halmoe::python {
 

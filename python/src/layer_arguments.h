@@ -1,7 +1,7 @@
 // The layer's arguments, as every binding of it reads them.
 #pragma once
 
-#include "python/src/fresh_memory.h"
+#include "python/src/arrays/fresh_memory.h"
 #include "python/src/operation.h"
 #include "runtime/src/ops/adapted_experts.h"
 

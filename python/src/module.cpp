@@ -2,8 +2,8 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include "python/src/arrays/torch_library.h"
 #include "python/src/operation.h"
-#include "python/src/torch_library.h"
 
 namespace halmoe::python {
 namespace {

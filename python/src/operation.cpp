@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "python/src/reshaping.h"
+#include "python/src/arrays/reshaping.h"
 #include "runtime/src/core/arithmetic.h"
 
 namespace halmoe::python {

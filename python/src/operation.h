@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "halmoe/halmoe.h"
-#include "python/src/arrays.h"
+#include "python/src/arrays/arrays.h"
 #include "python/src/cuda.h"
 #include "python/src/gil.h"
 #include "python/src/signals.h"

@@ -8,8 +8,8 @@
 #include <optional>
 #include <sstream>
 
+#include "python/src/arrays/torch_library.h"
 #include "python/src/operation.h"
-#include "python/src/torch_library.h"
 
 namespace halmoe::python {
 namespace {

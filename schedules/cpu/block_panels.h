@@ -1,7 +1,7 @@
 // Into block panels, and out of them as floats. All run inside one task.
 #pragma once
 
-#include "generators/algorithms/widened_blocks.h"
+#include "generators/algorithms/quantized/widened_blocks.h"
 #include "schedules/cpu/block_weights.h"
 
 namespace halmoe::schedules::cpu {

@@ -1,7 +1,7 @@
 // How every kernel on quantised weights fetches and decodes them: a step at a time, in registers.
 #pragma once
 
-#include "generators/algorithms/block_weights.h"
+#include "generators/algorithms/quantized/block_weights.h"
 #include "schedules/cpu/prefetch.h"
 #include "schedules/passes/fetch_rows.h"
 #include "schedules/passes/look_up.h"

@@ -1,7 +1,7 @@
 // Dequantising runs inside tasks, on a piece of a row.
 #pragma once
 
-#include "generators/algorithms/dequantize.h"
+#include "generators/algorithms/quantized/dequantize.h"
 #include "schedules/cpu/tiles.h"
 
 namespace halmoe::schedules::cpu {

@@ -1,7 +1,7 @@
 // Quantising runs inside tasks, a block at a time.
 #pragma once
 
-#include "generators/algorithms/quantize.h"
+#include "generators/algorithms/quantized/quantize.h"
 #include "schedules/cpu/tiles.h"
 
 namespace halmoe::schedules::cpu {

@@ -1,7 +1,7 @@
 // A task writes one FP8 block, which it reads twice while it is in cache.
 #pragma once
 
-#include "generators/algorithms/quantize_fp8.h"
+#include "generators/algorithms/quantized/quantize_fp8.h"
 
 namespace halmoe::schedules::cpu {
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "generators/algorithms/searched_blocks.h"
+#include "generators/algorithms/quantized/searched_blocks.h"
 #include "layouts/search_step.h"
 
 namespace halmoe::schedules::cpu {

@@ -2,7 +2,7 @@
 // out to leave early, and not to be fast.
 #pragma once
 
-#include "generators/algorithms/overflow.h"
+#include "generators/algorithms/gpu/overflow.h"
 #include "schedules/cuda/routing.h"
 
 namespace halmoe::schedules::cuda {

@@ -1,7 +1,7 @@
 // A block finds a row's largest value.
 #pragma once
 
-#include "generators/algorithms/fit.h"
+#include "generators/algorithms/gpu/fit.h"
 #include "schedules/cuda/threads.h"
 
 namespace halmoe::schedules::cuda {

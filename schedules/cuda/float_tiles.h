@@ -2,7 +2,7 @@
 // some multiply while others load.
 #pragma once
 
-#include "generators/algorithms/float_tiles.h"
+#include "generators/algorithms/gpu/float_tiles.h"
 #include "schedules/cuda/threads.h"
 #include "schedules/passes/gpu/private_registers.h"
 #include "schedules/passes/gpu/shorten_loop.h"

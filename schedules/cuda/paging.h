@@ -1,7 +1,7 @@
 // A cache of experts. Its directory is bound by latency, and its copies by the link to the host.
 #pragma once
 
-#include "generators/algorithms/paging.h"
+#include "generators/algorithms/gpu/paging.h"
 #include "schedules/cuda/threads.h"
 
 namespace halmoe::schedules::cuda {

@@ -1,7 +1,7 @@
 // Planning is bound by latency: every stage gives each of its points a thread.
 #pragma once
 
-#include "generators/algorithms/sorting.h"
+#include "generators/algorithms/gpu/sorting.h"
 #include "schedules/cuda/threads.h"
 
 namespace halmoe::schedules::cuda {

@@ -2,7 +2,7 @@
 // the sums that a tensor-core instruction gives it.
 #pragma once
 
-#include "generators/algorithms/tile_epilogue.h"
+#include "generators/algorithms/gpu/tile_epilogue.h"
 #include "halmoe/activation.h"
 #include "schedules/cuda/in_threads.h"
 #include "schedules/passes/gpu/tensor_core_kernel.h"

@@ -6,7 +6,7 @@
 #include <random>
 #include <set>
 
-#include "generators/algorithms/paging.h"
+#include "generators/algorithms/gpu/paging.h"
 
 namespace halmoe::algorithms {
 namespace {

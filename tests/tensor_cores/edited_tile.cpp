@@ -1,6 +1,6 @@
 // Sums that are not quite what a tensor core computes. The passes must refuse each of them.
 
-#include "generators/algorithms/boxes.h"
+#include "generators/algorithms/gpu/boxes.h"
 #include "generators/cuda/support.h"
 #include "schedules/cuda/tall_matmul.h"
 #include "schedules/cuda/tiled_matmul.h"

@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "generators/algorithms/block_weights.h"
+#include "generators/algorithms/quantized/block_weights.h"
 #include "generators/algorithms/records/grid_string.h"
 
 namespace halmoe::algorithms::records {

@@ -1,7 +1,7 @@
 // Which depths of a record each lane of a quad has. See layouts/records.h.
 #pragma once
 
-#include "generators/algorithms/work.h"
+#include "generators/algorithms/gpu/work.h"
 #include "layouts/records.h"
 
 namespace halmoe::algorithms::records {

@@ -1,9 +1,9 @@
 // From a thread's sums to the words that it stores, a chunk of 16 rows at a time.
 #pragma once
 
+#include "generators/algorithms/gpu/work.h"
 #include "generators/algorithms/records/tall_matmul.h"
 #include "generators/algorithms/sigmoid_gates.h"
-#include "generators/algorithms/work.h"
 
 namespace halmoe::algorithms::records {
 

@@ -1,8 +1,8 @@
 // The string of bits that a lane has of one column in a codebook format. See layouts/records.h.
 #pragma once
 
+#include "generators/algorithms/quantized/stored_block.h"
 #include "generators/algorithms/records/depth_order.h"
-#include "generators/algorithms/stored_block.h"
 
 namespace halmoe::algorithms::records {
 

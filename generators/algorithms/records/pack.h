@@ -1,7 +1,7 @@
 // Packs one stored matrix into records, which start as zeros.
 #pragma once
 
-#include "generators/algorithms/dequantize.h"
+#include "generators/algorithms/quantized/dequantize.h"
 #include "generators/algorithms/records/codes.h"
 
 namespace halmoe::algorithms::records {

@@ -12,7 +12,7 @@
 
 #include <span>
 
-#include "generators/algorithms/pair_arithmetic.h"
+#include "generators/algorithms/gpu/pair_arithmetic.h"
 #include "generators/algorithms/records/codes.h"
 
 namespace halmoe::algorithms::records {

@@ -4,7 +4,7 @@
 // two from t % 4 * 2 on.
 #pragma once
 
-#include "generators/algorithms/pair_arithmetic.h"
+#include "generators/algorithms/gpu/pair_arithmetic.h"
 #include "layouts/record_tiles.h"
 
 namespace halmoe::algorithms::records {

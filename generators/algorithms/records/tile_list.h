@@ -1,7 +1,7 @@
 // The tiles of a matmul on packed records: which expert each has, and which rows.
 #pragma once
 
-#include "generators/algorithms/work.h"
+#include "generators/algorithms/gpu/work.h"
 #include "layouts/record_tiles.h"
 
 namespace halmoe::algorithms::records {

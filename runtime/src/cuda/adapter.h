@@ -4,7 +4,7 @@
 #pragma once
 
 #include "runtime/src/core/arguments/adapters.h"
-#include "runtime/src/cuda/multiplier.h"
+#include "runtime/src/cuda/matmul/multiplier.h"
 
 namespace halmoe::internal::cuda {
 

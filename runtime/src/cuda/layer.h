@@ -6,7 +6,7 @@
 
 #include "runtime/src/core/arguments/adapters.h"
 #include "runtime/src/core/arguments/layer_batch.h"
-#include "runtime/src/cuda/multiplier.h"
+#include "runtime/src/cuda/matmul/multiplier.h"
 #include "runtime/src/cuda/rows.h"
 
 namespace halmoe::internal::cuda {

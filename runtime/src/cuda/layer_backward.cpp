@@ -1,8 +1,8 @@
 #include "runtime/src/core/arguments/assignments.h"
 #include "runtime/src/cuda/activation.h"
 #include "runtime/src/cuda/adapter.h"
-#include "runtime/src/cuda/fit.h"
 #include "runtime/src/cuda/layer.h"
+#include "runtime/src/cuda/matmul/fit.h"
 
 namespace halmoe::internal::cuda {
 namespace {

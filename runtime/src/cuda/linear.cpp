@@ -1,7 +1,7 @@
 #include "runtime/src/cuda/linear.h"
 
 #include "runtime/src/core/arguments/assignments.h"
-#include "runtime/src/cuda/matmul.h"
+#include "runtime/src/cuda/matmul/matmul.h"
 #include "runtime/src/cuda/rows.h"
 
 namespace halmoe::internal::cuda {

@@ -3,7 +3,7 @@
 
 #include "halmoe/gradients.h"
 #include "runtime/src/core/arguments/linear_arguments.h"
-#include "runtime/src/cuda/multiplier.h"
+#include "runtime/src/cuda/matmul/multiplier.h"
 
 namespace halmoe::internal::cuda {
 

@@ -3,7 +3,7 @@
 #include "kernels/cuda_convert_box.h"
 #include "kernels/cuda_locate.h"
 #include "layouts/cuda_sizes.h"
-#include "runtime/src/cuda/boxes.h"
+#include "runtime/src/cuda/matmul/boxes.h"
 
 namespace halmoe::internal::cuda {
 namespace {

@@ -1,7 +1,7 @@
 #include "halmoe/matmul.h"
 #include "runtime/src/core/arguments/weight_set.h"
 #include "runtime/src/cpu/matmul/matmul.h"
-#include "runtime/src/cuda/matmul.h"
+#include "runtime/src/cuda/matmul/matmul.h"
 
 namespace halmoe {
 namespace {

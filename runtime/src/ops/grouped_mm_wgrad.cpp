@@ -1,6 +1,6 @@
 #include "halmoe/gradients.h"
 #include "runtime/src/cpu/matmul/matmul.h"
-#include "runtime/src/cuda/matmul.h"
+#include "runtime/src/cuda/matmul/matmul.h"
 
 namespace halmoe {
 namespace {

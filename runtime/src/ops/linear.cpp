@@ -1,6 +1,6 @@
 #include "runtime/src/cpu/linear/linear.h"
 #include "runtime/src/core/arguments/assignments.h"
-#include "runtime/src/cuda/matmul.h"
+#include "runtime/src/cuda/matmul/matmul.h"
 #include "runtime/src/cuda/packed.h"
 
 namespace halmoe {

@@ -1,7 +1,7 @@
 #include "runtime/src/core/arguments/assignments.h"
 #include "runtime/src/core/arguments/gradient_outputs.h"
 #include "runtime/src/cpu/linear/linear.h"
-#include "runtime/src/cuda/matmul.h"
+#include "runtime/src/cuda/matmul/matmul.h"
 #include "runtime/src/cuda/packed.h"
 
 namespace halmoe {

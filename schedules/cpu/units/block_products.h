@@ -5,7 +5,7 @@
 // so every copy of a loop sums in the same order, and a token's bits do not depend on its batch.
 #pragma once
 
-#include "generators/algorithms/block_matmul.h"
+#include "generators/algorithms/quantized/block_matmul.h"
 #include "schedules/cpu/block_weights.h"
 
 namespace halmoe::schedules::cpu {

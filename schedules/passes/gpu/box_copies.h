@@ -2,7 +2,7 @@
 // input to shared memory. The engine works out the addresses, and swizzles the lines.
 #pragma once
 
-#include "generators/algorithms/boxes.h"
+#include "generators/algorithms/gpu/boxes.h"
 #include "schedules/passes/gpu/inline_ptx.h"
 #include "schedules/passes/gpu/stages.h"
 

@@ -4,7 +4,7 @@
 
 #include "runtime/src/cuda/activation.h"
 #include "runtime/src/cuda/adapter.h"
-#include "runtime/src/cuda/fit.h"
+#include "runtime/src/cuda/matmul/fit.h"
 #include "runtime/src/cuda/packed/product.h"
 #include "runtime/src/cuda/packed/weights.h"
 #include "runtime/src/cuda/packed/widened.h"

@@ -2,8 +2,8 @@
 // bits do not depend on its batch.
 #pragma once
 
+#include "runtime/src/cuda/matmul/tall_matmul.h"
 #include "runtime/src/cuda/packed/matrices.h"
-#include "runtime/src/cuda/tall_matmul.h"
 
 namespace halmoe::internal::cuda {
 

@@ -1,7 +1,7 @@
 // Records as floats again, a bounded slice at a time. The backward pass multiplies by those.
 #pragma once
 
-#include "runtime/src/cuda/multiplier.h"
+#include "runtime/src/cuda/matmul/multiplier.h"
 #include "runtime/src/cuda/packed/matrices.h"
 
 namespace halmoe::internal::cuda {

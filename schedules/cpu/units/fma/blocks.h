@@ -1,7 +1,7 @@
 // Multiply-adds on quantised weights, and the staging of their rows.
 #pragma once
 
-#include "generators/algorithms/float_levels.h"
+#include "generators/algorithms/quantized/float_levels.h"
 #include "schedules/cpu/units/block_products.h"
 
 namespace halmoe::schedules::cpu {

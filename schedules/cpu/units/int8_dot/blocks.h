@@ -1,7 +1,7 @@
 // Products of bytes on quantised weights, and the rounding of their rows.
 #pragma once
 
-#include "generators/algorithms/int8_levels.h"
+#include "generators/algorithms/quantized/int8_levels.h"
 #include "schedules/cpu/units/block_products.h"
 
 namespace halmoe::schedules::cpu {

@@ -29,7 +29,7 @@ struct StagedRows {
   }
 };
 
-/// What a row's totals are multiplied by: generators/algorithms/int8_levels.h says why.
+/// What a row's totals are multiplied by: generators/algorithms/quantized/int8_levels.h says why.
 inline float total_factor(const Format& format) {
   return format.scales.has_offset() ? 1.0f : static_cast<float>(-format.codes.zero);
 }
