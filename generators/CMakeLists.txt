@@ -74,6 +74,8 @@ halmoe_kernel(quantize_by_search SOURCE quantize_by_search.cpp KEYS "QuantFormat
 halmoe_kernel(quantize_fp8 SOURCE quantize_fp8.cpp)
 
 halmoe_kernel(activate SOURCE activation.cpp)
+halmoe_kernel(narrow_rows SOURCE low_rank.cpp FAST_MATH)
+halmoe_kernel(add_low_rank SOURCE low_rank.cpp FAST_MATH)
 
 halmoe_kernel(activate_backward SOURCE gradients.cpp)
 halmoe_kernel(route_backward SOURCE gradients.cpp)

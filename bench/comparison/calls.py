@@ -211,12 +211,12 @@ class Calls:
         layer = *weights, None, None, None, "concat", "silu", None, None, None
         kept_type = np.float32 if x.dtype == np.float16 else x.dtype
         kept = np.empty((self._ids.size, 2 * self._model.hidden), kept_type)
-        _native.moe(layer, (*self._batch, None, None), kept)
+        _native.moe(layer, (*self._batch, None, None), kept, ())
         of_weights = [None if is_frozen else np.empty_like(each) for each in weights]
         gradients = np.empty_like(x), None, *of_weights, None, None, None
 
         def call() -> Any:
-            _native.moe_backward(layer, (*self._batch, kept, x), gradients)
+            _native.moe_backward(layer, (*self._batch, kept, x), gradients, (), ())
             return gradients[0]
 
         pooled = layer_weights(self._model, self._kind)

@@ -53,6 +53,7 @@ def moe(
         (gate_up, down, up, gate_up_bias, down_bias, *options),
         (x, expert_ids, weights, addend, out),
         None,
+        (),
     )
 
 

@@ -54,13 +54,15 @@ struct BackwardArguments {
 };
 
 void differentiate_layer(const nb::tuple& layer_arguments, const nb::tuple& batch,
-                         const nb::tuple& outs) {
+                         const nb::tuple& outs, const nb::tuple& factors,
+                         const nb::tuple& of_factors) {
   Operation op("moe_backward");
   const LayerArguments layer(op, layer_arguments);
   const BackwardArguments given(op, batch, outs);
+  const internal::Adapters adapters = adapters_of(op, factors, of_factors);
   op.run_on_device([&](Context& c) {
-    moe_backward(c, given.x, given.ids, given.weights, layer.gate_up, layer.down, given.saved,
-                 given.grad, given.out, layer.options);
+    internal::adapted_moe_backward(c, given.x, given.ids, given.weights, layer.gate_up, layer.down,
+                                   given.saved, given.grad, given.out, layer.options, adapters);
   });
 }
 

@@ -6,7 +6,7 @@ namespace halmoe::python {
 namespace {
 
 nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch_arguments,
-                        nb::handle pre_activations) {
+                        nb::handle pre_activations, const nb::tuple& factors) {
   Operation op("moe");
   const LayerArguments layer(op, layer_arguments);
   const BatchArguments batch(op, batch_arguments);
@@ -20,9 +20,10 @@ nb::object run_in_place(const nb::tuple& layer_arguments, const nb::tuple& batch
                            .addend = batch.addend,
                            .pre_activations = optional_output(op, pre_activations),
                            .precision = layer.options.precision};
+  const internal::Adapters adapters = adapters_of(op, factors, nb::tuple());
   op.run_on_device([&](Context& c) {
-    moe(c, batch.x, batch.expert_ids, batch.weights, layer.gate_up, layer.down, batch.out.view,
-        options);
+    internal::adapted_moe(c, batch.x, batch.expert_ids, batch.weights, layer.gate_up, layer.down,
+                          batch.out.view, options, adapters);
   });
   return batch.out.array;
 }

@@ -3,6 +3,7 @@
 
 #include "python/src/arrays/fresh_memory.h"
 #include "python/src/operation.h"
+#include "runtime/src/core/arithmetic.h"
 #include "runtime/src/ops/adapted_experts.h"
 
 namespace halmoe::python {
@@ -70,15 +71,22 @@ struct BatchArguments {
   }
 };
 
-/// From a and b of gate_up, up and down, and from their gradients. Any may be None, and the last
-/// ones may be left out.
+/// From a and b of gate_up, up and down, then a list of their three scales, and from the factors'
+/// gradients. Any may be None, and the last ones may be left out.
 inline internal::Adapters adapters_of(Operation& op, const nb::tuple& factors,
                                       const nb::tuple& gradients) {
+  const bool has_scales = factors.size() > 6 && !factors[6].is_none();
   const auto adapter = [&](const char* name, std::size_t a) -> std::optional<internal::Adapter> {
     if (a + 1 >= factors.size() || factors[a].is_none()) return std::nullopt;
-    return internal::Adapter{op.tensor(name, factors[a]), op.tensor(name, factors[a + 1]),
-                             optional_output(op, gradients, a),
-                             optional_output(op, gradients, a + 1)};
+    const internal::Adapter given{op.tensor(name, factors[a]), op.tensor(name, factors[a + 1]),
+                                  optional_output(op, gradients, a),
+                                  optional_output(op, gradients, a + 1),
+                                  has_scales ? op.number("scales", factors[6][a / 2]) : 1};
+    // Such an adapter, as one of rank 0, has nothing to add and no gradient to write.
+    if (internal::element_count(given.a.shape()) == 0 &&
+        internal::element_count(given.b.shape()) == 0)
+      return std::nullopt;
+    return given;
   };
   return {adapter("gate_up_lora", 0), adapter("up_lora", 2), adapter("down_lora", 4)};
 }

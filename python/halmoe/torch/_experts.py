@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from torch import Tensor
@@ -13,16 +12,7 @@ from halmoe._types import Weights
 from halmoe.torch._arguments import as_indices, as_optional_tensor, as_scores, as_tensor, autocast
 from halmoe.torch._frozen import key_of, resolved
 from halmoe.torch._layer import as_batch, keeps_pre_activations, new_pre_activations
-from halmoe.torch._lora import (
-    Adapters,
-    Lora,
-    checked_adapters,
-    factors_for_a_card,
-    is_for_a_card,
-    kept_for_adapters,
-    run_adapted,
-    with_packed_weights,
-)
+from halmoe.torch._lora import ADAPTER_SCHEMA, FACTORS, Lora, adapter_arguments, checked_loras
 from halmoe.torch._modes import needs_operators
 from halmoe.torch._operator import (
     Gradients,
@@ -33,15 +23,11 @@ from halmoe.torch._operator import (
     spread_gradients,
 )
 
-#: `a` and `b` of each of the `Adapters`, which only a card takes. The dispatcher leaves out the
-#: last ones where they are None.
-_FACTORS = ", ".join(f"Tensor? {name}_{side}=None" for name in Adapters._fields for side in "ab")
-
 
 @operator(
     "experts",
     "(Tensor x, Tensor weights, Tensor? addend, Tensor ids, Tensor key, SymInt projected_width, "
-    f"bool keep, {_FACTORS}) -> (Tensor, Tensor)",
+    f"bool keep, {ADAPTER_SCHEMA}) -> (Tensor, Tensor)",
 )
 def _experts(*arguments: Any) -> tuple[Tensor, Tensor]:
     """The result, and the pre-activations, which have no rows unless `keep`."""
@@ -59,22 +45,22 @@ def _(x: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
 
 def _new_gradients(arguments: tuple[Any, ...]) -> Gradients:
     """Of `x`, `weights` and the factors."""
-    inputs = (*arguments[:2], *arguments[7:])
+    inputs = (*arguments[:2], *arguments[7:][:FACTORS])
     return new_gradients(inputs, arguments[6][: len(inputs)])
 
 
 @operator(
     "experts_backward",
     "(Tensor x, Tensor weights, Tensor ids, Tensor key, Tensor kept, Tensor grad, "
-    f"bool[] is_wanted, {_FACTORS}) -> Tensor[]",
+    f"bool[] is_wanted, {ADAPTER_SCHEMA}) -> Tensor[]",
 )
 def _experts_backward(*arguments: Any) -> list[Tensor]:
-    (x, weights, ids, key, kept, grad), factors = arguments[:6], arguments[7:]
+    (x, weights, ids, key, kept, grad), adapters = arguments[:6], arguments[7:]
     if kept.shape[0] != ids.numel():
         # The forward pass saw no need of a gradient: vmap hid it, or it was traced under no_grad.
-        kept = _experts(x, weights, None, ids, key, kept.shape[1], True, *factors)[1]
+        kept = _experts(x, weights, None, ids, key, kept.shape[1], True, *adapters)[1]
     gradients, batch = _new_gradients(arguments), (x, ids, weights, kept, grad)
-    _native.experts_backward(resolved(key)._packed, batch, gradients[:2], factors, gradients[2:])
+    _native.experts_backward(resolved(key)._packed, batch, gradients[:2], adapters, gradients[2:])
     return [gradient for gradient in gradients if gradient is not None]
 
 
@@ -84,8 +70,9 @@ def _(*arguments: Any) -> list[Tensor]:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, weights, _, ids, key, _, _, *factors = inputs
-    ctx.save_for_backward(x, weights, ids, key, output[1], *factors)
+    x, weights, _, ids, key, _, _, *adapters = inputs
+    ctx.save_for_backward(x, weights, ids, key, output[1], *adapters[:FACTORS])
+    ctx.scales = adapters[FACTORS:]
     ctx.mark_non_differentiable(output[1])
 
 
@@ -93,7 +80,9 @@ def _backward(ctx: Any, grad: Tensor) -> Gradients:
     saved, needs = ctx.saved_tensors, ctx.needs_input_grad
     factors = saved[5:]
     is_wanted = [*needs[:2], *needs[7 : 7 + len(factors)]]
-    gradients = _experts_backward(*saved[:5], grad, is_wanted, *factors) if any(is_wanted) else []
+    gradients = []
+    if any(is_wanted):
+        gradients = _experts_backward(*saved[:5], grad, is_wanted, *factors, *ctx.scales)
     of_x, of_weights, *of_factors = spread_gradients(gradients, is_wanted)
     return of_x, of_weights, grad if needs[2] else None, *[None] * 4, *of_factors
 
@@ -107,15 +96,16 @@ def run_experts(
     ids: Tensor,
     weights: Tensor,
     addend: Tensor | None = None,
-    factors: tuple[Tensor | None, ...] = (),
+    adapters: tuple[Any, ...] = (),
 ) -> Tensor:
     """Through the operator if PyTorch has to see the call."""
+    factors = adapters[:FACTORS]
     if not needs_operators(x, ids, weights, addend, *factors):
-        return packed._packed.run((x, ids, weights, addend, None), None, factors)
+        return packed._packed.run((x, ids, weights, addend, None), None, adapters)
     rows, ids, weights, addend = as_batch("Experts", x, ids, weights, addend)
     keep = keeps_pre_activations(rows, weights, *factors)
     key, width = key_of(packed, x), packed._projected_width
-    out = _experts(rows, weights, addend, ids, key, width, keep, *factors)[0]
+    out = _experts(rows, weights, addend, ids, key, width, keep, *adapters)[0]
     return out.view_as(x) if x.dim() > 2 else out
 
 
@@ -125,22 +115,15 @@ class Experts(halmoe.Experts):
     Its own weights and biases are frozen. Autocast changes the type of `x`, and so of the result.
     """
 
-    __slots__ = ("_layer", "_shapes")
+    __slots__ = ("_shapes",)
 
     def __init__(self, gate_up: Weights, down: Weights, **options: Any) -> None:
         """The arguments are those of `halmoe.Experts`."""
-        layer: dict[str, Any] = {"gate_up": gate_up, "down": down} | options
-        if is_for_a_card(layer):
-            super().__init__(**layer)
-            count, model, hidden = self.num_experts, self.model_width, self.expert_width
-            inputs = ("gate_up",) if layer.get("up") is None else ("gate_up", "up")
-            shape = (count, self._projected_width // len(inputs), model)
-            self._shapes = dict.fromkeys(inputs, shape) | {"down": (count, model, hidden)}
-        else:
-            with contextlib.suppress(TypeError, ValueError):  # `Experts` names the argument.
-                layer = with_packed_weights(layer)
-            super().__init__(**layer)
-            self._layer = kept_for_adapters(layer)
+        super().__init__(gate_up, down, **options)
+        count, model, hidden = self.num_experts, self.model_width, self.expert_width
+        inputs = ("gate_up",) if options.get("up") is None else ("gate_up", "up")
+        shape = (count, self._projected_width // len(inputs), model)
+        self._shapes = dict.fromkeys(inputs, shape) | {"down": (count, model, hidden)}
 
     def __call__(  # type: ignore[override]
         self,
@@ -160,9 +143,6 @@ class Experts(halmoe.Experts):
         addend = as_optional_tensor("Experts", "addend", addend)
         if gate_up_lora is None and up_lora is None and down_lora is None:
             return run_experts(self, x, ids, weights, addend)
-        adapters = Adapters(gate_up_lora, up_lora, down_lora)
-        if self.device != "cpu":
-            factors = factors_for_a_card(checked_adapters("Experts", adapters, self._shapes))
-            return run_experts(self, x, ids, weights, addend, factors)
-        batch = as_batch("Experts", x, ids, weights, addend)
-        return run_adapted("Experts", self._layer, adapters, *batch).view_as(x)
+        loras = checked_loras("Experts", (gate_up_lora, up_lora, down_lora), self._shapes)
+        adapters = adapter_arguments(loras, on_card=self.device != "cpu")
+        return run_experts(self, x, ids, weights, addend, adapters)

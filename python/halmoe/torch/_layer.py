@@ -19,7 +19,8 @@ from halmoe.torch._arguments import (
     token_axes,
 )
 from halmoe.torch._frozen import AnyWeights, as_weights, is_frozen, resolved
-from halmoe.torch._lora import Adapters, Lora, run_adapted
+from halmoe.torch._lora import ADAPTER_SCHEMA, FACTORS, Lora, adapter_arguments, checked_loras
+from halmoe.torch._lora_in_steps import run_in_steps
 from halmoe.torch._modes import needs_gradient
 from halmoe.torch._operator import (
     Gradients,
@@ -31,7 +32,7 @@ from halmoe.torch._operator import (
 )
 from halmoe.torch._options import choice, optional_number
 
-#: The differentiable tensors lead both operators' arguments, and the options end them.
+#: The differentiable tensors lead both operators' arguments. The options and adapters end them.
 _INPUTS = (
     "Tensor x, Tensor weights, Tensor gate_up, Tensor down, Tensor? up, Tensor? gate_up_bias, "
     "Tensor? down_bias"
@@ -39,9 +40,12 @@ _INPUTS = (
 #: `frozen_width` is H, where `down` is a key and so does not show it.
 _OPTIONS = (
     "str gating, str activation, float? alpha, float? limit, str? precision=None, "
-    "SymInt frozen_width=0"
+    f"SymInt frozen_width=0, {ADAPTER_SCHEMA}"
 )
 _DIFFERENTIABLE = _INPUTS.count("Tensor")
+#: Among `_OPTIONS`, and among the arguments of `moe`.
+_FIRST_FACTOR = 6
+_FIRST_FACTOR_OF_MOE = _DIFFERENTIABLE + 3 + _FIRST_FACTOR
 _GATINGS, _ACTIVATIONS, _PRECISIONS = get_args(Gating), get_args(Activation), get_args(Precision)
 
 
@@ -81,8 +85,10 @@ def _new_pre_activations(arguments: tuple[Any, ...]) -> Tensor:
 
 
 def _new_gradients(arguments: tuple[Any, ...]) -> Gradients:
-    inputs, (is_wanted, *_) = _split(arguments)
-    return new_gradients(inputs, is_wanted)
+    """Of the leading tensors, and then of the factors."""
+    inputs, (is_wanted, _, _, _, *options) = _split(arguments)
+    inputs = (*inputs, *options[_FIRST_FACTOR:][:FACTORS])
+    return new_gradients(inputs, is_wanted[: len(inputs)])
 
 
 def _native_layer(parameters: list[Any], options: list[Any]) -> tuple[Any, ...]:
@@ -98,8 +104,9 @@ def _moe(*arguments: Any) -> tuple[Tensor, Tensor]:
     """The result, and the pre-activations, which have no rows unless `keep`."""
     (x, weights, *parameters), (ids, addend, keep, *options) = _split(arguments)
     kept = _new_pre_activations(arguments)
-    layer = _native_layer(parameters, options)
-    return _native.moe(layer, (x, ids, weights, addend, None), kept if keep else None), kept
+    layer, adapters = _native_layer(parameters, options), tuple(options[_FIRST_FACTOR:])
+    batch = (x, ids, weights, addend, None)
+    return _native.moe(layer, batch, kept if keep else None, adapters), kept
 
 
 @fake(_moe)
@@ -120,8 +127,9 @@ def _moe_backward(*arguments: Any) -> list[Tensor]:
         # The forward pass saw no need of a gradient: vmap hid it, or it was traced under no_grad.
         kept = _moe(x, weights, *parameters, ids, None, True, *options)[1]
     gradients = _new_gradients(arguments)
-    layer = _native_layer(parameters, options)
-    _native.moe_backward(layer, (x, ids, weights, kept, grad), gradients)
+    layer, adapters = _native_layer(parameters, options), tuple(options[_FIRST_FACTOR:])
+    of_inputs, of_factors = _split(gradients)
+    _native.moe_backward(layer, (x, ids, weights, kept, grad), of_inputs, adapters, of_factors)
     return [gradient for gradient in gradients if gradient is not None]
 
 
@@ -131,19 +139,24 @@ def _(*arguments: Any) -> list[Tensor]:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(*inputs[: _DIFFERENTIABLE + 1], output[1])
-    _, (_, _, _, *ctx.options) = _split(inputs)
+    _, (_, _, _, *options) = _split(inputs)
+    ctx.options, adapters = options[:_FIRST_FACTOR], options[_FIRST_FACTOR:]
+    ctx.save_for_backward(*inputs[: _DIFFERENTIABLE + 1], output[1], *adapters[:FACTORS])
+    ctx.scales = adapters[FACTORS:]
     ctx.mark_non_differentiable(output[1])
 
 
 def _backward(ctx: Any, grad: Tensor) -> Gradients:
-    *inputs, expert_ids, kept = ctx.saved_tensors
-    is_wanted = list(ctx.needs_input_grad[:_DIFFERENTIABLE])
+    inputs, (expert_ids, kept, *factors) = _split(ctx.saved_tensors)
+    needs = ctx.needs_input_grad
+    is_wanted = [*needs[:_DIFFERENTIABLE], *needs[_FIRST_FACTOR_OF_MOE:][: len(factors)]]
     gradients = []
     if any(is_wanted):
-        gradients = _moe_backward(*inputs, is_wanted, expert_ids, kept, grad, *ctx.options)
-    of_addend = grad if ctx.needs_input_grad[_DIFFERENTIABLE + 1] else None
-    return *spread_gradients(gradients, is_wanted), None, of_addend
+        options = (*ctx.options, *factors, *ctx.scales)
+        gradients = _moe_backward(*inputs, is_wanted, expert_ids, kept, grad, *options)
+    of_inputs, of_factors = _split(spread_gradients(gradients, is_wanted))
+    of_addend = grad if needs[_DIFFERENTIABLE + 1] else None
+    return *of_inputs, None, of_addend, None, *[None] * len(ctx.options), *of_factors
 
 
 differentiate(_moe, _save, _backward)
@@ -183,21 +196,25 @@ def moe(
     weights = as_scores("moe", "weights", weights, x)
     addend = as_optional_tensor("moe", "addend", addend)
     rows, ids, weights, addend = as_batch("moe", x, ids, weights, addend)
+    matrices = {"gate_up": gate_up, "down": down} | ({} if up is None else {"up": up})
+    operands, shapes = {}, {}
+    for name, matrix in matrices.items():
+        operands[name], shapes[name] = as_weights("moe", name, matrix, x)
+    adapters: tuple[Any, ...] = ()
     if gate_up_lora is not None or up_lora is not None or down_lora is not None:
-        layer: dict[str, Any] = {"gate_up": gate_up, "down": down, "up": up, "precision": precision}
-        layer |= {"gate_up_bias": gate_up_bias, "down_bias": down_bias, "gating": gating}
-        layer |= {"activation": activation, "alpha": alpha, "limit": limit}
-        with torch.no_grad():  # The fused layer checks that these fit each other.
-            moe(rows[:0], ids[:0], weights[:0], **layer)
-        adapters = Adapters(gate_up_lora, up_lora, down_lora)
-        return run_adapted("moe", layer, adapters, rows, ids, weights, addend).view_as(x)
-    gate_up, _ = as_weights("moe", "gate_up", gate_up, x)
-    frozen_down = is_frozen(down)
-    down, down_shape = as_weights("moe", "down", down, x)
+        loras = checked_loras("moe", (gate_up_lora, up_lora, down_lora), shapes)
+        if x.is_cuda:
+            layer: dict[str, Any] = {"up": None, "precision": precision} | matrices
+            layer |= {"gate_up_bias": gate_up_bias, "down_bias": down_bias, "gating": gating}
+            layer |= {"activation": activation, "alpha": alpha, "limit": limit}
+            with torch.no_grad():  # The fused layer checks that these fit each other.
+                moe(rows[:0], ids[:0], weights[:0], **layer)
+            return run_in_steps(layer, loras, rows, ids, weights, addend).view_as(x)
+        adapters = adapter_arguments(loras, on_card=False)
     parameters: tuple[Any, ...] = (
-        gate_up,
-        down,
-        None if up is None else as_weights("moe", "up", up, x)[0],
+        operands["gate_up"],
+        operands["down"],
+        operands.get("up"),
         as_optional_tensor("moe", "gate_up_bias", gate_up_bias),
         as_optional_tensor("moe", "down_bias", down_bias),
     )
@@ -208,10 +225,10 @@ def moe(
         optional_number("moe", "limit", limit),
         None if precision is None else choice("moe", "precision", precision, _PRECISIONS),
     )
-    keep = keeps_pre_activations(rows, weights, *parameters)
+    keep = keeps_pre_activations(rows, weights, *parameters, *adapters[:FACTORS])
     if keep and x.is_cuda and precision != "float32":
         # Tensor cores need one type. In training, the casts cost less than they save.
         parameters = (*(m if m is None else autocast(m) for m in parameters[:3]), *parameters[3:])
-    frozen_width = down_shape[-1] if frozen_down else 0
-    out = _moe(rows, weights, *parameters, ids, addend, keep, *options, frozen_width)[0]
+    frozen_width = shapes["down"][-1] if is_frozen(down) else 0
+    out = _moe(rows, weights, *parameters, ids, addend, keep, *options, frozen_width, *adapters)[0]
     return out.view_as(x) if x.dim() > 2 else out

@@ -15,7 +15,7 @@ import torch
 from torch.nn.modules.module import register_module_module_registration_hook
 
 from halmoe._types import WrittenFormat
-from halmoe.torch._lora import Lora
+from halmoe.torch._lora import ScaledLora
 from halmoe.transformers._errors import refusal
 from halmoe.transformers._frozen import PackedDense, is_packed, widen
 from halmoe.transformers._linear import PackedLinear
@@ -37,17 +37,22 @@ class _Merging:
 
 
 class _OnExperts(_Merging):
-    def _loras(self: Any, names: list[str]) -> dict[str, Lora]:
+    def _loras(self: Any, names: list[str]) -> dict[str, ScaledLora]:
         """Several adapters are one of a higher rank."""
         if not names:
             return {}
-        count, a, b = self.num_experts, [], []
+        count, loras = self.num_experts, []
         for name in names:
             first, second = self.lora_A[name].weight, self.lora_B[name].weight
-            a.append(first.reshape(count, -1, first.shape[1]) * self.scaling[name])
             # PEFT has the expert as the last axis of B.
-            b.append(second.reshape(second.shape[0], -1, count).permute(2, 0, 1))
-        lora = (a[0], b[0]) if len(names) == 1 else (torch.cat(a, 1), torch.cat(b, 2))
+            b = second.reshape(second.shape[0], -1, count).permute(2, 0, 1)
+            loras.append(
+                ScaledLora(first.reshape(count, -1, first.shape[1]), b, self.scaling[name])
+            )
+        lora = loras[0]
+        if len(loras) > 1:
+            all_a, all_b = zip(*(each.folded() for each in loras), strict=True)
+            lora = ScaledLora(torch.cat(all_a, 1), torch.cat(all_b, 2))
         return {"down" if self.parameter_name == "down_proj" else "gate_up": lora}
 
     @contextlib.contextmanager

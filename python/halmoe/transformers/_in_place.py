@@ -24,8 +24,8 @@ class ExpertsInPlace:
     def __call__(self, x: Tensor, ids: Tensor, weights: Tensor, out: Any = None) -> Tensor:
         return halmoe.moe(x, ids, weights, **self.layer, out=out)
 
-    def through_operators(self, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-        return halmoe.torch.moe(x, ids, weights, **self.layer).to(x.dtype)
+    def through_operators(self, x: Tensor, ids: Tensor, weights: Tensor, **loras: Any) -> Tensor:
+        return halmoe.torch.moe(x, ids, weights, **self.layer, **loras).to(x.dtype)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> ExpertsInPlace:
         return self

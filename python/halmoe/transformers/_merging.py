@@ -12,7 +12,7 @@ from torch import Tensor
 import halmoe
 from halmoe._types import WrittenFormat
 from halmoe._unpack import origin_of
-from halmoe.torch._lora import Lora
+from halmoe.torch._lora import ScaledLora
 from halmoe.transformers._conversion import format_of, matrices_of, nearest_written, widened
 from halmoe.transformers._errors import prefixed
 from halmoe.transformers._packed_layer import WeightOnCard
@@ -55,11 +55,12 @@ def _on_host(weight: WeightOnCard) -> Any:
 
 
 def merged_experts(
-    experts: Any, loras: Mapping[str, Lora], formats: Mapping[str, WrittenFormat]
+    experts: Any, loras: Mapping[str, ScaledLora], formats: Mapping[str, WrittenFormat]
 ) -> Any:
     """What takes the place of a module's packed experts."""
     layer, weights = experts._halmoe_layer, {}
-    for part, (a, b) in experts.by_weight(loras).items():
+    for part, lora in experts.by_weight(loras).items():
+        a, b = lora.folded()
         format = formats.get("down" if part == "down" else "gate_up")
         weights[part] = merged_weight(layer[part], map(torch.mm, b.float(), a.float()), format)
     for part, weight in layer.items():

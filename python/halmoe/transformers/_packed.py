@@ -10,7 +10,7 @@ from torch import Tensor
 
 from halmoe.torch._arguments import autocast
 from halmoe.torch._experts import run_experts
-from halmoe.torch._lora import Adapters, factors_for_a_card, run_adapted
+from halmoe.torch._lora import ScaledLora, adapter_arguments
 from halmoe.torch._modes import needs_operators
 from halmoe.transformers._in_place import ExpertsInPlace
 from halmoe.transformers._offload import run_on_host
@@ -34,23 +34,21 @@ def _run_through_operators(packed: Any, x: Tensor, ids: Tensor, weights: Tensor)
     return run_experts(packed, x, ids, weights)
 
 
-def _run_adapted_on_card(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
+def _run_adapted(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     packed, rows, loras = experts._halmoe_packed, autocast(x), experts._halmoe_loras
+    on_card = packed.device != "cpu"
+    if not on_card:  # The rest of the model may be on a device.
+        rows, ids, weights = rows.cpu(), ids.cpu(), weights.cpu()
+        loras = {name: ScaledLora(a.cpu(), b.cpu(), scale) for name, (a, b, scale) in loras.items()}
+    if isinstance(packed, ExpertsInPlace):
+        named = {f"{name}_lora": lora for name, lora in experts.by_weight(loras).items()}
+        return packed.through_operators(rows, ids, weights, **named).to(x)
     if "gate_up" in loras and experts._halmoe_options["gating"] != packed.layer["gating"]:
         # The layer has gate and up apart, but takes one adapter for both.
-        (a, gate), (_, up) = map(experts.by_weight(loras).get, ("gate_up", "up"))
-        loras = loras | {"gate_up": (a, torch.cat([gate, up], 1))}
-    factors = factors_for_a_card(loras)
-    return run_experts(packed, rows, ids, weights, None, factors).to(x.dtype)
-
-
-def _run_adapted_on_host(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
-    """The rest of the model may be on a device."""
-    rows, loras = autocast(x).cpu(), {}
-    for name, (a, b) in experts.by_weight(experts._halmoe_loras).items():
-        loras[name] = a.to(rows), b.to(rows).contiguous()
-    layer, adapters = experts._halmoe_layer, Adapters(**loras)
-    return run_adapted("experts", layer, adapters, rows, ids.cpu(), weights.cpu(), None).to(x)
+        gate, up = map(experts.by_weight(loras).get, ("gate_up", "up"))
+        loras = loras | {"gate_up": ScaledLora(gate.a, torch.cat([gate.b, up.b], 1), gate.scale)}
+    adapters = adapter_arguments(loras, on_card=on_card)
+    return run_experts(packed, rows, ids, weights, None, adapters).to(x)
 
 
 def run_packed(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
@@ -59,10 +57,10 @@ def run_packed(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
         # On a device the layer skips sentinels itself, unless it is asked to check its ids.
         ids = without_sentinels(ids, count) if os.environ.get("HALMOE_CHECK") == "1" else ids
         if experts._halmoe_loras:
-            return _run_adapted_on_card(experts, x, ids, weights)
+            return _run_adapted(experts, x, ids, weights)
         return run_experts(packed, x, ids, weights)
     if experts._halmoe_loras:
-        return _run_adapted_on_host(experts, x, without_sentinels(ids, count), weights)
+        return _run_adapted(experts, x, without_sentinels(ids, count), weights)
     if needs_operators(x, ids, weights):
         return _run_through_operators(packed, x, without_sentinels(ids, count), weights)
     # Sentinels are rare, and masking them would add two operations to each layer of each decoding

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from torch import Tensor
 
-from halmoe.torch._lora import Lora
+from halmoe.torch._lora import ScaledLora
 from halmoe.transformers._errors import refusal
 from halmoe.transformers._frozen import PackedModule
 from halmoe.transformers._placeholder import placeholder
@@ -19,7 +19,7 @@ class PackedExperts(PackedModule):
     """Widening the experts would take most of a machine's memory, so what needs that is refused."""
 
     #: The adapters that PEFT's wrappers have made active, on "gate_up" and on "down".
-    _halmoe_loras: Mapping[str, Lora] = {}
+    _halmoe_loras: Mapping[str, ScaledLora] = {}
 
     @property
     def _halmoe_layer(self) -> dict[str, Any]:
@@ -31,14 +31,14 @@ class PackedExperts(PackedModule):
         """PEFT puts an adapter on this tensor's device."""
         return self._like
 
-    def by_weight(self, loras: Mapping[str, Lora]) -> dict[str, Lora]:
+    def by_weight(self, loras: Mapping[str, ScaledLora]) -> dict[str, ScaledLora]:
         """The adapters of the module's parameters, for the layer's weights that hold their rows."""
         if "gate_up" not in loras or self._halmoe_layer["up"] is None:
             return dict(loras)
-        a, b = loras["gate_up"]
+        a, b, scale = loras["gate_up"]
         is_interleaved = self._halmoe_options["gating"] == "interleaved"
         gate, up = b.unflatten(1, (-1, 2)).unbind(2) if is_interleaved else b.chunk(2, 1)
-        return {**loras, "gate_up": (a, gate), "up": (a, up)}
+        return {**loras, "gate_up": ScaledLora(a, gate, scale), "up": ScaledLora(a, up, scale)}
 
     def _refuse_reading(self) -> NoReturn:
         raise refusal("the experts' cannot be read or changed")

@@ -1,4 +1,4 @@
-"""Packed experts whose weights can also be reached one by one, to adapt, merge and save them."""
+"""Packed experts whose weights can also be reached one by one, to merge and save them."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ import torch
 from torch import Tensor
 
 import halmoe
+from halmoe._placement import device_index
 from halmoe._unpack import origin_of, unpack
-from halmoe.torch._lora import Adapters, is_for_a_card, kept_for_adapters, with_packed_weights
+from halmoe.torch._lora import ADAPTED
+
+_PACKING = ("precision", "batch_invariant", "device", "cache_slots")
 
 
 class WeightOnCard:
@@ -37,7 +40,7 @@ class WeightOnCard:
 
 def _weights_on_card(experts: halmoe.Experts, layer: dict[str, Any]) -> dict[str, WeightOnCard]:
     matrices, is_paired = experts._packed.lend_weights()
-    names = [name for name in Adapters._fields if layer.get(name) is not None]
+    names = [name for name in ADAPTED if layer.get(name) is not None]
     parities: dict[str, tuple[int, ...]] = {}
     if is_paired:
         parities = {"gate_up": (0,), "up": (1,)} if "up" in names else {"gate_up": (0, 1)}
@@ -45,17 +48,38 @@ def _weights_on_card(experts: halmoe.Experts, layer: dict[str, Any]) -> dict[str
     return {n: WeightOnCard(places[n], layer[n], *parities.get(n, [None])) for n in names}
 
 
+def _is_for_a_card(layer: dict[str, Any]) -> bool:
+    if layer.get("device") is not None:
+        return device_index("Experts", layer["device"]) != -1
+    return str(getattr(layer["gate_up"], "device", "")).startswith("cuda")
+
+
+def _weights_on_host(layer: dict[str, Any]) -> dict[str, halmoe.PackedWeights]:
+    """Each is packed by itself, and `Experts` then shares them."""
+    options = {key: layer[key] for key in _PACKING if layer.get(key) is not None}
+    given = {name: layer[name] for name in ADAPTED if layer.get(name) is not None}
+    return {
+        name: w if isinstance(w, halmoe.PackedWeights) else halmoe.PackedWeights(w, **options)
+        for name, w in given.items()
+    }
+
+
 class PackedLayer(halmoe.Experts):
     __slots__ = ("layer",)
 
     def __init__(self, **arguments: Any) -> None:
-        if is_for_a_card(arguments):
+        if _is_for_a_card(arguments):
             super().__init__(**arguments)
             arguments |= _weights_on_card(self, arguments)
         else:
-            arguments = with_packed_weights(arguments)
+            arguments |= _weights_on_host(arguments)
             super().__init__(**arguments)
-        self.layer = kept_for_adapters(arguments)
+        #: The arguments of `moe`. The biases are copies, on the host.
+        self.layer = {
+            key: value.to("cpu", copy=True) if isinstance(value, Tensor) else value
+            for key, value in arguments.items()
+            if key == "precision" or key not in _PACKING
+        }
 
     def with_weights(self, weights: dict[str, Any]) -> PackedLayer:
         """On a card, all the weights must be given, on the host."""

@@ -52,7 +52,7 @@ void AdaptedExperts::forward(Context& context, const ConstTensor& x, const Const
   check_batch(check, layer.spec, batch);
   check_adapters(check, layer.spec, adapters);
   if (!layer.on_host) return cuda::moe(call, *layer.on_device, batch, adapters);
-  cpu::forward(call, layer.on_host->operands(), batch);
+  cpu::forward(call, layer.on_host->operands(), batch, adapters);
 }
 
 int64_t Experts::num_experts() const {

@@ -49,6 +49,16 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
                   const ConstTensor& weights, const Weights& gate_up, const Weights& down,
                   const ConstTensor& pre_activations, const ConstTensor& grad,
                   const MoeGradients& out, const ExpertsOptions& options) {
+  adapted_moe_backward(context, x, expert_ids, weights, gate_up, down, pre_activations, grad, out,
+                       options, {});
+}
+
+void internal::adapted_moe_backward(Context& context, const ConstTensor& x,
+                                    const ConstTensor& expert_ids, const ConstTensor& weights,
+                                    const Weights& gate_up, const Weights& down,
+                                    const ConstTensor& pre_activations, const ConstTensor& grad,
+                                    const MoeGradients& out, const ExpertsOptions& options,
+                                    const Adapters& adapters) {
   const Checker check = kCheck.beside(x);
   const WeightsInPlace layer(check, gate_up, down, options);
   if (out.gate_up) layer.input(0).require_floats(check, kNoGradientOfItsOwn);
@@ -63,12 +73,13 @@ void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& exp
   check_backward_batch(
       check, layer.spec(), layer.input_matrices(), batch,
       [&](Name name, const ConstTensor& gradient) { layer.check_apart(check, name, gradient); });
+  check_adapters(check, layer, adapters);
   Call call(context, check);
   if (check.is_cuda() && !layer.is_floats())
     return cuda::moe_backward_on_frozen(call, layer, batch);
   if (check.is_cuda()) return cuda::moe_backward(call, layer, batch);
   layer.check_suits(call);
-  cpu::backward(call, cpu::LayerOperands::of(layer), batch);
+  cpu::backward(call, cpu::LayerOperands::of(layer), batch, adapters);
 }
 
 void moe_backward(Context& context, const ConstTensor& x, const ConstTensor& expert_ids,
@@ -91,7 +102,7 @@ void AdaptedExperts::backward(Context& context, const ConstTensor& x, const Cons
   Call call(context, check);
   if (!layer.on_host) return cuda::moe_backward(call, *layer.on_device, batch, adapters);
   layer.on_host->check_suits(call);
-  cpu::backward(call, layer.on_host->operands(), batch);
+  cpu::backward(call, layer.on_host->operands(), batch, adapters);
 }
 
 }  // namespace halmoe

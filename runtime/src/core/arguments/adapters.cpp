@@ -5,8 +5,8 @@ namespace {
 
 void check_adapter(const Checker& check, const char* name, const Adapter& adapter,
                    const Dims& matrices) {
-  const auto& [a, b, of_a, of_b] = adapter;
-  check.require(check.is_cuda(), name, " is not offered on the CPU");
+  const auto& [a, b, of_a, of_b, scale] = adapter;
+  check.require(scale == 1 || !check.is_cuda(), name, " takes no scale on CUDA");
   check.floats(name, a);
   check.floats(name, b);
   check.rank(name, a, 3, "[E, r, K]");
@@ -42,6 +42,11 @@ void check_adapters(const Checker& check, const LayerSpec& spec, const Adapters&
     check_adapter(check, "up_lora", *up, {spec.experts, half, spec.model_width});
   }
   if (down) check_adapter(check, "down_lora", *down, {spec.experts, spec.model_width, half});
+}
+
+void check_adapters(const Checker& check, const WeightsInPlace& layer, const Adapters& adapters) {
+  check.require(adapters.empty() || !check.is_cuda(), "on CUDA, only an Experts takes adapters");
+  check_adapters(check, layer.spec(), adapters);
 }
 
 }  // namespace halmoe::internal

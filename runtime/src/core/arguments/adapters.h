@@ -14,7 +14,8 @@ struct AdapterOnInput {
 };
 std::vector<AdapterOnInput> on_inputs(const Adapters& adapters);
 
-/// Only a device takes any.
 void check_adapters(const Checker& check, const LayerSpec& spec, const Adapters& adapters);
+/// For a layer in place, which takes none on a device.
+void check_adapters(const Checker& check, const WeightsInPlace& layer, const Adapters& adapters);
 
 }  // namespace halmoe::internal

@@ -9,6 +9,7 @@
 
 #include "kernels/gather.h"
 #include "runtime/src/cpu/layer/activation_gradient.h"
+#include "runtime/src/cpu/layer/adapters.h"
 #include "runtime/src/cpu/layer/token_sums.h"
 #include "runtime/src/cpu/matmul/weight_gradient.h"
 
@@ -28,19 +29,32 @@ void gather_rows(const Executor& executor, const Matrix& source, std::span<const
          out.buffer());
 }
 
-/// Each row times `operand_of(its group)`.
+/// Each row times `operand_of(its expert)`. If there are `adapters`, it is the gradient of their
+/// input.
 template <class OperandOf>
 class TimesMatrices final : public RowsInOrder {
  public:
-  TimesMatrices(const Matrix& x, OperandOf operand_of, const Matrix& out)
-      : RowsInOrder(x, out), operand_of_(operand_of) {}
+  TimesMatrices(const Run& run, const Matrix& x, OperandOf operand_of,
+                const MatmulAdapters* adapters, const Matrix& out)
+      : RowsInOrder(x, out),
+        first_expert_(run.experts.begin),
+        operand_of_(operand_of),
+        adapters_(adapters) {}
 
   [[nodiscard]] Operand operand(int64_t group, int /*part*/) const override {
-    return operand_of_(group);
+    return operand_of_(first_expert_ + group);
+  }
+
+  void add_terms(const Executor& executor, int64_t group, int /*part*/, Range rows, Range columns,
+                 const Matrix& sums) const override {
+    if (adapters_ == nullptr) return;
+    adapters_->add_to_input_gradient(executor, first_expert_ + group, rows, columns, sums);
   }
 
  private:
+  int64_t first_expert_;
   OperandOf operand_of_;
+  const MatmulAdapters* adapters_;
 };
 
 /// One dense column of the routing weights, by assignment.
@@ -56,7 +70,7 @@ Matrix as_column(Call& call, const ConstTensor& weights) {
 /// The workspace for one run of experts, and the steps that fill it.
 class Runs {
  public:
-  Runs(Call& call, const LayerOperands& layer, const BackwardBatch& batch)
+  Runs(Call& call, const LayerOperands& layer, const BackwardBatch& batch, const Adapters& adapters)
       : executor_(call.executor()),
         layer_(layer),
         spec_(layer.spec),
@@ -86,11 +100,11 @@ class Runs {
         input_bias_(call, float_choice_, out_.gate_up_bias, most_rows_),
         down_(call, choice_, out_.down, most_rows_),
         down_bias_(call, float_choice_, out_.down_bias, most_rows_),
-        engine_(call,
-                {shape_of(choice_, spec_.model_width, spec_.expert_width),
-                 shape_of(float_choice_, spec_.model_width, 1),
-                 shape_of(choice_, input_rows(), spec_.model_width), inputs_[0].shape(),
-                 inputs_[1].shape(), input_bias_.shape(), down_.shape(), down_bias_.shape()}) {
+        engine_(call, {shape_of(choice_, spec_.model_width, spec_.expert_width),
+                       shape_of(float_choice_, spec_.model_width, 1),
+                       shape_of(choice_, input_rows(), spec_.model_width), inputs_[0].shape(),
+                       inputs_[1].shape(), input_bias_.shape(), down_.shape(), down_bias_.shape()}),
+        adapters_(call, layer, adapters, batch.expert_ids, most_rows_) {
     if (out_.x && !x_.empty()) {
       x_gradient_.emplace(call, Matrix::of(*out_.x), top_k_, layer.input_matrices(), most_rows_);
     }
@@ -106,6 +120,8 @@ class Runs {
       through_down(run);
       through_gate_up(run);
     }
+    adapters_.input.store_gradients(executor_);
+    adapters_.output.store_gradients(executor_);
   }
 
  private:
@@ -141,11 +157,10 @@ class Runs {
   }
 
   void multiply(const Choice& choice, const Run& run, const Matrix& x, const auto& operand_of,
-                const Matrix& out) const {
+                const Matrix& out, const MatmulAdapters* adapters = nullptr) const {
     MatmulShape shape = shape_of(choice, x.columns, out.columns);
     shape.groups = run.experts.size();
-    const auto of_group = [&](int64_t group) { return operand_of(run.experts.begin + group); };
-    engine_.run(TimesMatrices(x, of_group, out), shape, run.ends);
+    engine_.run(TimesMatrices(run, x, operand_of, adapters, out), shape, run.ends);
   }
 
   void through_down(const Run& run) const {
@@ -159,11 +174,13 @@ class Runs {
     gather_rows(executor_, weights_, run.assignments, 1, as_stored);
     copy(executor_, as_stored.transposed(), rows.weights.transposed());
 
-    const bool goes_further =
-        out_.x || out_.weights || out_.gate_up || out_.up || out_.gate_up_bias;
+    const bool goes_further = out_.x || out_.weights || out_.gate_up || out_.up ||
+                              out_.gate_up_bias || !adapters_.input.empty() ||
+                              !adapters_.output.empty();
+    adapters_.output.narrow_gradient(run, {grad_, top_k_});
     if (goes_further) {
       const auto down = [&](int64_t expert) { return layer_.down.transposed(expert); };
-      multiply(choice_, run, grad, down, rows.hidden_gradient);
+      multiply(choice_, run, grad, down, rows.hidden_gradient, &adapters_.output);
     } else {
       fill_with_zeros(executor_, rows.hidden_gradient.row_block(local));
     }
@@ -176,19 +193,23 @@ class Runs {
     if (goes_further || out_.down) activation_.run(run.assignments, rows);
     down_.run(engine_, grad, rows.weighted_hidden, run.experts.begin, run.ends);
     down_bias_.run(engine_, rows.weights, grad, run.experts.begin, run.ends);
+    adapters_.output.sum_gradients(run, {rows.weighted_hidden}, {grad_, top_k_});
   }
 
   void through_gate_up(const Run& run) {
     input_bias_.run(engine_, Matrix::ones(run.rows(), 1), rows_.projected_gradient,
                     run.experts.begin, run.ends);
     const Matrix x = out_.gate_up || out_.up ? in_routed_order(run, x_) : Matrix();
+    adapters_.input.narrow_gradient(run, {rows_.projected_gradient});
     for (int part = 0; part < layer_.input_matrices(); ++part) {
       const Matrix gradient =
           rows_.projected_gradient.column_block({part * input_rows(), (part + 1) * input_rows()});
       inputs_[part].run(engine_, gradient, x, run.experts.begin, run.ends);
       const auto matrix = [&](int64_t expert) { return layer_.input(part).transposed(expert); };
-      if (x_gradient_) multiply(choice_, run, gradient, matrix, x_gradient_->terms(part));
+      const MatmulAdapters* adapters = part == 0 ? &adapters_.input : nullptr;
+      if (x_gradient_) multiply(choice_, run, gradient, matrix, x_gradient_->terms(part), adapters);
     }
+    adapters_.input.sum_gradients(run, {x_, top_k_}, {rows_.projected_gradient});
     if (x_gradient_) {
       x_gradient_->add(runs_, run, run.experts.end == spec_.experts);
     }
@@ -214,13 +235,15 @@ class Runs {
   WeightGradient down_;
   WeightGradient down_bias_;
   MatmulEngine engine_;
+  LayerAdapters adapters_;
   std::optional<TokenSums> x_gradient_;
 };
 
 }  // namespace
 
-void backward(Call& call, const LayerOperands& layer, const BackwardBatch& batch) {
-  Runs(call, layer, batch).run();
+void backward(Call& call, const LayerOperands& layer, const BackwardBatch& batch,
+              const Adapters& adapters) {
+  Runs(call, layer, batch, adapters).run();
 }
 
 }  // namespace halmoe::internal::cpu

@@ -19,7 +19,7 @@ constexpr int64_t kNarrowestBand = 512;
 /// of each token, with a weight of 1 and rows of its own after the experts' rows.
 class Chunks {
  public:
-  Chunks(Call& call, const LayerOperands& layer, const Batch& batch)
+  Chunks(Call& call, const LayerOperands& layer, const Batch& batch, const Adapters& adapters)
       : executor_(call.executor()),
         layer_(layer),
         batch_(batch),
@@ -38,7 +38,8 @@ class Chunks {
         slot_weights_(scratch_matrix(call, DType::f32, tokens_, slots_)),
         slot_rows_(call.scratch<int32_t>(tokens_ * slots_)),
         sorted_(scratch_for_sorting(call, tokens_ * top_k_, layer.spec.experts)),
-        out_(call, Matrix::of(batch.out), tokens_) {}
+        out_(call, Matrix::of(batch.out), tokens_),
+        adapters_(call, layer, adapters, batch.expert_ids, tokens_ * top_k_) {}
 
   void run() const {
     const Range all{0, batch_.x.shape()[0]};
@@ -102,10 +103,13 @@ class Chunks {
           fill_with_zeros(executor_, saved.row(assignment));
       }
     }
-    const InputProjection projection(layer_, x, sorted.assignment_of_row, top_k_, hidden_, joined_,
-                                     saved);
+    const Run run{{0, layer_.spec.experts}, sorted.assignment_of_row, sorted.ends};
+    adapters_.input.narrow_input(run, {x, top_k_});
+    const InputProjection projection(layer_, adapters_.input, x, sorted.assignment_of_row, top_k_,
+                                     hidden_, joined_, saved);
     engine_.run(projection, InputProjection::shape(layer_, choices_, rows), sorted.ends);
     projection.finish(executor_, sorted.ends.empty() ? 0 : sorted.ends.back());
+    adapters_.output.narrow_input(run, {hidden_.column_block({0, layer_.spec.expert_width})});
   }
 
   void list_slots(Range tokens) const {
@@ -126,7 +130,7 @@ class Chunks {
   void compute_output(Range tokens, Range band) const {
     const int64_t rows = tokens.size() * top_k_;
     const Matrix routed = routed_.column_block({0, band.size()});
-    engine_.run(OutputProjection(layer_, hidden_, band, routed),
+    engine_.run(OutputProjection(layer_, adapters_.output, hidden_, band, routed),
                 OutputProjection::shape(layer_.spec, choices_, rows, band.size()), sorted_.ends);
     if (batch_.addend) {
       copy(executor_, Matrix::of(*batch_.addend).block(tokens, band),
@@ -154,14 +158,15 @@ class Chunks {
   std::span<int32_t> slot_rows_;
   SortedAssignments sorted_;
   DenseOutput out_;
+  LayerAdapters adapters_;
 };
 
 }  // namespace
 
-void forward(Call& call, const LayerOperands& layer, const Batch& batch) {
+void forward(Call& call, const LayerOperands& layer, const Batch& batch, const Adapters& adapters) {
   check_expert_ids(call.check(), batch.expert_ids, layer.spec.experts);
   const bool saves = batch.pre_activations && element_count(batch.pre_activations->shape()) > 0;
-  if (saves || element_count(batch.x.shape()) > 0) Chunks(call, layer, batch).run();
+  if (saves || element_count(batch.x.shape()) > 0) Chunks(call, layer, batch, adapters).run();
 }
 
 }  // namespace halmoe::internal::cpu

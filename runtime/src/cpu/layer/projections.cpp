@@ -27,6 +27,13 @@ void InputProjection::load(const Executor& executor, int64_t /*group*/, Range ro
   }
 }
 
+void InputProjection::add_terms(const Executor& executor, int64_t group, int part, Range rows,
+                                Range columns, const Matrix& sums) const {
+  if (adapters_.empty()) return;
+  const int64_t first = part * layer_.input_columns() + columns.begin;
+  adapters_.add_to_product(executor, group, rows, first, sums);
+}
+
 void InputProjection::store(const Executor& executor, int64_t /*group*/, Range rows, Range columns,
                             std::span<const Matrix> sums) const {
   if (!saved_.empty()) save(executor, rows, columns, sums);
@@ -91,6 +98,11 @@ Operand OutputProjection::operand(int64_t group, int /*part*/) const {
   operand.weights = operand.weights.block({0, operand.weights.depth()}, band_);
   if (operand.bias) operand.bias = operand.bias->column_block(band_);
   return operand;
+}
+
+void OutputProjection::add_terms(const Executor& executor, int64_t group, int /*part*/, Range rows,
+                                 Range columns, const Matrix& sums) const {
+  adapters_.add_to_product(executor, group, rows, band_.begin + columns.begin, sums);
 }
 
 }  // namespace halmoe::internal::cpu

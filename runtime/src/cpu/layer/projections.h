@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "runtime/src/cpu/layer/operands.h"
+#include "runtime/src/cpu/layer/adapters.h"
 
 namespace halmoe::internal::cpu {
 
@@ -21,10 +21,11 @@ class InputProjection final : public GroupedMatmul {
 
   /// Unless it is empty, `saved` receives the pre-activations, by assignment. Where gate and up
   /// are one operand, their sums wait in `joined` for `finish`.
-  InputProjection(const LayerOperands& layer, const Matrix& x,
+  InputProjection(const LayerOperands& layer, const MatmulAdapters& adapters, const Matrix& x,
                   std::span<const int32_t> assignment_of_row, int64_t top_k, const Matrix& hidden,
                   const Matrix& joined, const Matrix& saved)
       : layer_(layer),
+        adapters_(adapters),
         x_(x),
         assignment_of_row_(assignment_of_row),
         top_k_(top_k),
@@ -35,6 +36,8 @@ class InputProjection final : public GroupedMatmul {
   [[nodiscard]] Operand operand(int64_t group, int part) const override;
   void load(const Executor& executor, int64_t group, Range rows, Range depth,
             const Matrix& staged) const override;
+  void add_terms(const Executor& executor, int64_t group, int part, Range rows, Range columns,
+                 const Matrix& sums) const override;
   void store(const Executor& executor, int64_t group, Range rows, Range columns,
              std::span<const Matrix> sums) const override;
   /// Call it after the matmul, with the number of routed rows.
@@ -47,6 +50,7 @@ class InputProjection final : public GroupedMatmul {
             std::span<const Matrix> sums) const;
 
   const LayerOperands& layer_;
+  const MatmulAdapters& adapters_;
   Matrix x_;
   std::span<const int32_t> assignment_of_row_;
   int64_t top_k_;
@@ -61,14 +65,17 @@ class OutputProjection final : public RowsInOrder {
   static MatmulShape shape(const LayerSpec& spec, const LayerChoices& choices, int64_t rows,
                            int64_t columns);
 
-  OutputProjection(const LayerOperands& layer, const Matrix& hidden, Range band,
-                   const Matrix& routed)
-      : RowsInOrder(hidden, routed), layer_(layer), band_(band) {}
+  OutputProjection(const LayerOperands& layer, const MatmulAdapters& adapters, const Matrix& hidden,
+                   Range band, const Matrix& routed)
+      : RowsInOrder(hidden, routed), layer_(layer), adapters_(adapters), band_(band) {}
 
   [[nodiscard]] Operand operand(int64_t group, int part) const override;
+  void add_terms(const Executor& executor, int64_t group, int part, Range rows, Range columns,
+                 const Matrix& sums) const override;
 
  private:
   const LayerOperands& layer_;
+  const MatmulAdapters& adapters_;
   Range band_;
 };
 

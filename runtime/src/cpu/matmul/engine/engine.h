@@ -48,6 +48,11 @@ class GroupedMatmul {
   virtual void load(const Executor& executor, int64_t group, Range rows, Range depth,
                     const Matrix& staged) const = 0;
 
+  /// May add to one part's block, once its products are summed and before it is stored or left at
+  /// its destination. `columns` starts at a granule, and the rows have room for whole ones.
+  virtual void add_terms(const Executor& /*executor*/, int64_t /*group*/, int /*part*/,
+                         Range /*rows*/, Range /*columns*/, const Matrix& /*sums*/) const {}
+
   /// Takes a finished block, one matrix for each part, while it is in cache. `columns`
   /// starts at a granule, and the sums' rows may be read on to the end of one.
   virtual void store(const Executor& executor, int64_t group, Range rows, Range columns,

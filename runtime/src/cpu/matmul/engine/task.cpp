@@ -213,7 +213,11 @@ class TaskLoops {
         pack_and_multiply(serial_, *paths_[part], piece, weights, panels_);
       }
     }
-    if (depth.end == all_depth_.end && !out_) {
+    if (depth.end < all_depth_.end) return;
+    for (int part = 0; part < parts_; ++part) {
+      matmul_.add_terms(serial_, task_.group, part, task_.rows, columns, sums[part]);
+    }
+    if (!out_) {
       matmul_.store(serial_, task_.group, task_.rows, columns, std::span(sums).first(parts_));
     }
   }
