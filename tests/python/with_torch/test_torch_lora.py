@@ -181,6 +181,24 @@ def test_halves_that_were_packed_as_one():
         experts._packed.run((x, case.ids, weights, None, None), None, on_gate)
 
 
+def results_of(layer, case):
+    leaves = {n: t.clone().requires_grad_() for n, t in (case.inputs | case.factors).items()}
+    out = layer(**leaves)
+    return out, *torch.autograd.grad(out.square().sum(), list(leaves.values()))
+
+
+def test_the_same_bits_at_any_thread_count():
+    case = Case(format="q4_0", widths=(640, 96), rank=7, tokens=400)
+    layer, results, before = case.layer("Experts"), [], halmoe.get_num_threads()
+    try:
+        for threads in (1, 7):
+            halmoe.set_num_threads(threads)
+            results.append(results_of(layer, case))
+    finally:
+        halmoe.set_num_threads(before)
+    assert all(map(torch.equal, *results))
+
+
 @pytest.mark.parametrize("call", CALLS)
 def test_what_is_not_routed_reaches_nothing(call):
     case = Case()
@@ -190,9 +208,7 @@ def test_what_is_not_routed_reaches_nothing(call):
         case.inputs["x"][7] = poison
         for factor in case.factors.values():
             factor[-1] = poison
-        leaves = {n: t.clone().requires_grad_() for n, t in (case.inputs | case.factors).items()}
-        out = layer(**leaves)
-        results.append([out, *torch.autograd.grad(out.square().sum(), list(leaves.values()))])
+        results.append(results_of(layer, case))
     assert all(map(torch.equal, *results))
 
 
@@ -223,7 +239,7 @@ def test_traced(tracer, call):
     module(inputs)  # It gives quantised weights their keys.
     if tracer == "compile":
         torch.compiler.reset()
-        traced = torch.compile(module, backend="aot_eager", fullgraph=True)
+        traced = torch.compile(module, backend="aot_eager", fullgraph=True, dynamic=True)
     else:
         traced = torch.export.export(module, (inputs,)).module()
     assert_same_gradients(lambda **given: traced(given), case.formula, inputs)
