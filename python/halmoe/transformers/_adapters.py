@@ -21,7 +21,7 @@ from halmoe.transformers._frozen import PackedDense, is_packed, widen
 from halmoe.transformers._linear import PackedLinear
 from halmoe.transformers._merging import merged_experts, merged_weight
 from halmoe.transformers._packed_experts import PackedExperts
-from halmoe.transformers._targets import with_own_targets
+from halmoe.transformers._targets import with_own_targets, with_tied_head
 
 
 class _Merging:
@@ -123,7 +123,8 @@ class _OnModel:
     def inject_adapter(
         self: Any, model: Any, adapter_name: str, *others: Any, **options: Any
     ) -> Any:
-        with with_own_targets(self.peft_config[adapter_name], model):
+        config = self.peft_config[adapter_name]
+        with with_own_targets(config, model), with_tied_head(config, model):
             return super().inject_adapter(model, adapter_name, *others, **options)  # type: ignore[misc]
 
 

@@ -117,5 +117,8 @@ def untie_packed_weights(model: torch.nn.Module) -> None:
         for table in ("_tied_weights_keys", "all_tied_weights_keys"):
             if isinstance(ties := getattr(part, table, None), dict):
                 if "lm_head.weight" in packed & ties.keys():  # PEFT would compare their addresses.
-                    part.config.tie_word_embeddings = False  # type: ignore[union-attr]
+                    config: Any = part.config
+                    if getattr(config, "tie_word_embeddings", False):
+                        vars(part)["_halmoe_head_tie"] = {"lm_head.weight": ties["lm_head.weight"]}
+                    config.tie_word_embeddings = False
                 setattr(part, table, {a: b for a, b in ties.items() if not {a, b} & packed})

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from halmoe.transformers._frozen import PackedDense, widen
 from halmoe.transformers._packed_experts import PackedExperts
 
 #: A multimodal class keeps the text model one level deeper than a causal language model does.
@@ -78,3 +79,21 @@ def with_own_targets(config: Any, model: Any) -> Iterator[None]:
         for module in experts:
             for name in module._halmoe_shapes:
                 module._parameters.pop(name, None)
+
+
+@contextlib.contextmanager
+def with_tied_head(config: Any, model: Any) -> Iterator[None]:
+    """Packing unties a head, which an adapter that follows the tie must still reach."""
+    tie = getattr(model, "_halmoe_head_tie", None)
+    options = ("trainable_token_indices", "ensure_weight_tying")
+    if tie is None or not any(getattr(config, option, None) for option in options):
+        yield
+        return
+    if isinstance(embedding := model.get_input_embeddings(), PackedDense):
+        widen(embedding)  # PEFT finds the tie from its parameter.
+    others = model._tied_weights_keys
+    model._tied_weights_keys, model.config.tie_word_embeddings = others | tie, True
+    try:
+        yield
+    finally:
+        model._tied_weights_keys, model.config.tie_word_embeddings = others, False

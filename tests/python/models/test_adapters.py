@@ -98,6 +98,58 @@ def test_an_adapter_that_also_saved_the_head_is_applied_whole(settings, tmp_path
         assert logit_error(loaded, expected) < 1e-4
 
 
+@pytest.mark.parametrize("is_tied", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"modules_to_save": ["embed_tokens", "lm_head"]},
+        {"target_modules": ["embed_tokens", "lm_head"]},
+        {"trainable_token_indices": [5, 100]},
+    ],
+)
+def test_an_adapter_brings_the_tokens_that_were_added_for_it(settings, is_tied, tmp_path):
+    eager = write_checkpoint(tmp_path, "int4 rows", tie_word_embeddings=is_tied)
+    eager.resize_token_embeddings(107, mean_resizing=False)
+    expected = adapted(eager, **settings)
+    expected.save_pretrained(tmp_path / "adapter")
+    assert logit_error(from_pretrained(tmp_path / "adapter"), expected) < 1e-4
+
+
+def test_added_tokens_need_the_head_too(tmp_path):
+    eager = write_checkpoint(tmp_path, "int4 rows")
+    eager.resize_token_embeddings(107, mean_resizing=False)
+    adapted(eager).save_pretrained(tmp_path / "adapter")
+    path = tmp_path / "adapter/adapter_model.safetensors"
+    save_file({key: t.clone() for key, t in load_file(path).items() if "lm_head" not in key}, path)
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        from_pretrained(tmp_path / "adapter")
+
+
+@pytest.mark.parametrize("source", ["gguf", "floats"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"trainable_token_indices": [5, 6]},
+        {"target_modules": ["embed_tokens"], "ensure_weight_tying": True},
+    ],
+)
+def test_an_adapter_on_the_embedding_reaches_a_tied_head_that_is_packed(settings, source, tmp_path):
+    eager, metadata, tensors = tiny_gguf("granitemoe")
+    if source == "gguf":
+        write_gguf(tmp_path / "tiny.gguf", "granitemoe", metadata, tensors)
+        model = from_pretrained(tmp_path)
+    else:  # The values are in this format already.
+        model = prepare(copy.deepcopy(eager), "q8_0", dense=True)
+    model, expected = adapted(model, **settings), adapted(eager, **settings)
+    for name, parameter in expected.named_parameters():
+        if "trainable_tokens_delta" in name:  # These rows start as they were.
+            parameter.data.neg_()
+    expected.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    model.load_adapter(tmp_path / "adapter", "default")
+    assert logit_error(model, expected) < 1e-4
+
+
 def test_an_adapter_that_cannot_be_applied_whole_is_refused(tmp_path):
     adapted(write_checkpoint(tmp_path, "int4 rows")).save_pretrained(tmp_path / "adapter")
     path = tmp_path / "adapter/adapter_model.safetensors"
