@@ -31,10 +31,20 @@ struct RecordTileShape {
     return layout.codes.has_grid() && unit == TensorUnit::wgmma;
   }
 
-  /// A stage has a step's activations, and then its records.
+  /// A stage has a step's activations, its records, and then the grid of a codebook format.
   [[nodiscard]] constexpr int activation_words() const { return rows * depth / 2; }
+  [[nodiscard]] constexpr int slab_words(const RecordLayout& layout) const {
+    return layout.words() * depth / kRecordDepth;
+  }
+  /// A look-up in shared memory takes two instructions fewer, which repays a copy in each step.
+  [[nodiscard]] static constexpr int grid_words(const RecordLayout& layout) {
+    return layout.codes.has_grid() ? 1 << layout.grid.index_bits : 0;
+  }
+  [[nodiscard]] constexpr int first_grid_word(const RecordLayout& layout) const {
+    return activation_words() + warps * slab_words(layout);
+  }
   [[nodiscard]] constexpr int stage_words(const RecordLayout& layout) const {
-    return activation_words() + warps * layout.words();
+    return first_grid_word(layout) + grid_words(layout);
   }
   [[nodiscard]] constexpr int stages(const RecordLayout& layout) const {
     return std::clamp(shared_bytes / (4 * stage_words(layout)), 2, most_stages);
@@ -62,6 +72,13 @@ static_assert(std::ranges::all_of(kRecordTileShapes, [](const RecordTileShape& s
 
 constexpr const RecordTileShape& shape_of(RecordTile tile) {
   return kRecordTileShapes.at(static_cast<std::size_t>(tile));
+}
+
+/// A whole record of floats would leave room for only two stages, so a step takes half of one.
+constexpr RecordTileShape shape_of(RecordTile tile, const RecordLayout& layout) {
+  RecordTileShape shape = shape_of(tile);
+  if (!layout.encoding) shape.depth /= 2;
+  return shape;
 }
 
 /// The tile of the matmul on records in float32 arithmetic.

@@ -21,15 +21,18 @@ class MultiplyRecords : public Tall<OnRecords<MultiplyRecords>> {
   Output<Buffer<uint32_t, 2>> out{"out"};  // (word, row)
 
   void generate() {
-    DecodingMatmul s(packing.layout(), shape_of(tile));
+    DecodingMatmul s(packing.layout(), shape_of(tile, packing.layout()));
     cut(s.shape, algorithms::pieces_of(slabs, s.shape.warps));
     const Var vector("vector");
     const Expr its_tile = tile_of(s.work);
     const Expr first_slab = strip_of(s.work) * s.shape.warps;
     Func words("record_words");
+    const int parts = kRecordDepth / s.shape.depth;
+    const int vectors = s.shape.slab_words(s.layout) / kVectorWords;
+    const Expr skipped = (vector / vectors * (parts - 1) + s.step % parts) * vectors;
     words(s.word, vector, s.step, s.work) =
-        records(first_slab * s.layout.words() + vector * kVectorWords + s.word, s.step,
-                tiles.slot(its_tile, records.dim(2).extent()));
+        records(first_slab * s.layout.words() + (vector + skipped) * kVectorWords + s.word,
+                s.step / parts, tiles.slot(its_tile, records.dim(2).extent()));
     const Expr quad = first_slab * (kLanes / kQuadLanes) + s.thread / kQuadLanes;
     const Expr two = min(quad, column_gains.dim(0).extent() / 2 - 1) * 2 + s.column;
     s.multiply({type, selects_instructions}, rows_of(s),

@@ -87,14 +87,17 @@ inline void decoding_matmul(algorithms::records::DecodingMatmul& s, detail::Epil
   const InThreads in_threads{s.thread, s.shape.threads(), selects_instructions};
   const int stage_words = s.shape.stage_words(s.layout);
   detail::tall_matmul(s, end, stage_words, in_threads);
-  const RDom& r = s.of_records;
-  declare_disjoint(s.staged, 1);
-  s.staged.update(1)
-      .split(r.y, pass, thread, passes::kCopyingThreads, TailStrategy::GuardWithIf)
-      .reorder(r.x, pass, thread)
-      .vectorize(r.x)
-      .unroll(pass)
-      .gpu_threads(thread);
+  const auto copy_vectors = [&](int update, const RDom& r) {
+    declare_disjoint(s.staged, update);
+    s.staged.update(update)
+        .split(r.y, pass, thread, passes::kCopyingThreads, TailStrategy::GuardWithIf)
+        .reorder(r.x, pass, thread)
+        .vectorize(r.x)
+        .unroll(pass)
+        .gpu_threads(thread);
+  };
+  copy_vectors(1, s.of_records);
+  if (s.of_grid.defined()) copy_vectors(2, s.of_grid);
 
   // A whole step of wide codes would take too many registers.
   in_threads(s.codes, s.sum, s.layout.codes.bits < 8 ? step : run, true);

@@ -8,7 +8,7 @@ namespace halmoe::algorithms::records {
 
 struct DecodingMatmul : TallMatmul {
   Var pair{"pair"}, group{"group"}, run{"run"};
-  RDom of_records;            ///< (word, vector)
+  RDom of_records, of_grid;   ///< (word, vector)
   Func codes{"codes"};        ///< (column, word, thread, step, work)
   std::vector<Func> numbers;  ///< (word, group, thread, step, work), for each Factor that there is
   /// For a codebook format: (word, thread, step, work) and (column, entry, thread, step, work).
@@ -38,13 +38,13 @@ struct DecodingMatmul : TallMatmul {
 
   void multiply(const PairArithmetic& pairs, const Rows& from, const Strip& strip) {
     stage_activations(from);
-    const int vectors = layout.words() / kVectorWords;
+    const int vectors = shape.slab_words(layout) / kVectorWords;
     RDom& r = of_records = RDom({{0, kVectorWords}, {0, shape.warps * vectors}}, "of_records");
     r.where(r.y < strip.slabs * vectors);
     staged(shape.activation_words() + r.y * kVectorWords + r.x, step, work) =
         strip.records(r.x, r.y, step, work);
 
-    decode(pairs, strip);
+    decode(pairs, strip.gains, staged_grid(strip.grid));
     start_terms(from, kRunDepth);
     const Expr place = term.x % 8 / 2;
     const Expr holder = thread / kQuadLanes * kQuadLanes + place;
@@ -61,7 +61,8 @@ struct DecodingMatmul : TallMatmul {
   [[nodiscard]] int groups_of_run() const { return kRunDepth / layout.scales.group_values; }
 
   [[nodiscard]] Expr of_record(const Expr& index) const {
-    return staged(shape.activation_words() + thread / kLanes * layout.words() + index, step, work);
+    const Expr first = shape.activation_words() + thread / kLanes * shape.slab_words(layout);
+    return staged(first + index, step, work);
   }
 
   [[nodiscard]] Words codes_of(const Expr& own) const {
@@ -72,7 +73,17 @@ struct DecodingMatmul : TallMatmul {
             [&](const Expr& index) { return tails(index, thread, step, work); }};
   }
 
-  void decode(const PairArithmetic& pairs, const Strip& strip) {
+  Words staged_grid(const Func& grid) {
+    if (!layout.codes.has_grid()) return {};
+    const int first = shape.first_grid_word(layout);
+    of_grid = RDom({{0, kVectorWords}, {0, RecordTileShape::grid_words(layout) / kVectorWords}},
+                   "of_grid");
+    const Expr entry = of_grid.y * kVectorWords + of_grid.x;
+    staged(first + entry, step, work) = grid(entry);
+    return [=, this](const Expr& index) { return staged(first + index, step, work); };
+  }
+
+  void decode(const PairArithmetic& pairs, const Expr& stored_gains, const Words& grid) {
     PairDecoder decoder(layout, pairs);
     if (const std::vector<Expr> words = decoder.constants(); !words.empty()) {
       by_lane(word, thread, work) = mux(word, words) + cast<uint32_t>(thread % kLanes);
@@ -80,7 +91,7 @@ struct DecodingMatmul : TallMatmul {
       decoder.read_constants_from([&](const Expr& index) { return held(index, thread, work); });
     }
     if (decoder.takes_gains()) {
-      gains(column, thread, work) = strip.gains;
+      gains(column, thread, work) = stored_gains;
       shortfall = decoder.shortfall(half_of(gains(column / 2, thread, work), column % 2));
       sum_factor = decoder.least_shortfall();
     }
@@ -90,7 +101,7 @@ struct DecodingMatmul : TallMatmul {
       const Expr first_column = thread % kLanes / kQuadLanes * kLaneColumns;
       tails(word, thread, step, work) =
           of_record(tail_word(layout, first_column, thread % kQuadLanes, word));
-      ranks(column, word, thread, step, work) = string_of(column).ranks(strip.grid, word);
+      ranks(column, word, thread, step, work) = string_of(column).ranks(grid, word);
     }
     const Factors factors = layout.encoding ? share_factors(decoder, pairs) : Factors{};
     const Expr of_step = run * kRunPairs + pair;

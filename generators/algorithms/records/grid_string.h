@@ -50,7 +50,7 @@ class GridString {
   [[nodiscard]] Expr flags() const { return codes_(0); }
 
   /// The ranks of one of the lane's entries. Any bits make an index that the grid has.
-  [[nodiscard]] Expr ranks(const Func& grid, const Expr& entry) const {
+  [[nodiscard]] Expr ranks(const Words& grid, const Expr& entry) const {
     const int bits = layout_.grid.index_bits;
     return grid(
         index_below(cast<int32_t>(field(first_index_bit(layout_, entry), bits)), 1 << bits));

@@ -34,6 +34,9 @@ struct Stages {
   [[nodiscard]] StageOffset offset(const Expr& byte, int width, const Extents& threads) const {
     const Sum sum(byte);
     const int constant = static_cast<int>(sum.constant);
+    // The values of a look-up's index cannot be listed.
+    if (ir::can_prove(byte >= swizzled_bytes && byte % width == 0))
+      return {sum.varying(), constant};
     const std::set<int> all = Sum::values_of(sum.varying() + constant, threads);
     require_of_step(std::ranges::all_of(all, [&](int at) { return at % width == 0; }),
                     "an access to shared memory is aligned", byte);

@@ -90,7 +90,7 @@ class UseThreadRegisters : public KernelMutator {
       const StageOffset at = stages_.offset(first_lane(load->index) * 4, 4 * lanes, threads());
       return ptx_.statement(text_of("ld.shared", lanes > 1 ? text_of(".v", lanes) : "", ".b32 ",
                                     vector_of(names), ", [$0+", at.constant, "];"),
-                            {variable(kStage) + at.varying});
+                            {variable(kStage) + mutate(at.varying)});
     }
     if (lanes == 4 && load != nullptr && load->param.defined() && ir::is_const_one(load->predicate))
       return loaded_ahead(load, names);
