@@ -48,10 +48,12 @@ inline void reorder_depths(const Func& out) {
 }
 
 inline void widen_records(records::WidenRecords& s, int lanes) {
-  const Loops loops;
-  tile_rows(s.out, s.depth, s.row, lanes, {.across = kRecordDepth / lanes});
+  // Finding its place takes a thread twice the instructions that a vector does.
+  constexpr int kRowsPerThread = 8;
+  tile_rows(s.out, s.depth, s.row, lanes,
+            {.across = kRecordDepth / lanes, .rows_per_thread = kRowsPerThread});
   as_grid(s.out, {s.depth, s.row, s.expert});
-  s.values.compute_at(s.out, loops.thread).unroll(s.depth);
+  s.values.compute_at(s.out, Var("own_row")).unroll(s.depth);
 }
 
 inline void exact_matmul(records::ExactMatmul& s, bool has_grid) {
