@@ -1,32 +1,57 @@
 #include "python/src/cuda.h"
 
-#include <map>
+#include <nanobind/ndarray.h>
 
-#include "python/src/arrays/arrays.h"
+#include "halmoe/error.h"
 #include "python/src/arrays/frameworks.h"
 #include "python/src/gil.h"
 
 namespace halmoe::python {
 namespace {
 
-/// The tensors whose memory the library holds, by address. Guarded by the GIL.
-std::map<const void*, nb::handle>& lent_tensors() {
-  static std::map<const void*, nb::handle> lent;
-  return lent;
+/// What `torch.cuda.caching_allocator_alloc` and `current_stream` call. Those two, and
+/// `torch.empty`, each take longer than a launch.
+struct TorchCuda {
+  nb::handle exchange_device, restore_device, current_stream, allocate, deallocate;
+};
+
+const TorchCuda& torch_cuda() {
+  static TorchCuda found;  // Guarded by the GIL.
+  if (!found.deallocate) {
+    const nb::object module = torch()->module.attr("_C");
+    const auto function = [&](const char* name) { return nb::object(module.attr(name)).release(); };
+    found = {function("_cuda_exchangeDevice"), function("_cuda_maybeExchangeDevice"),
+             function("_cuda_getCurrentRawStream"),
+             function("_cuda_cudaCachingAllocator_raw_alloc"),
+             function("_cuda_cudaCachingAllocator_raw_delete")};
+  }
+  return found;
 }
 
 void* lend(std::size_t bytes, Device device) {
   const GilHeld held;
-  const auto words = static_cast<std::int64_t>((bytes + 3) / 4);
-  nb::object tensor = new_array(true, DType::i32, {words}, device);
-  void* data = view_of_new_array(tensor).data();
-  lent_tensors()[data] = tensor.release();
-  return data;
+  const TorchCuda& cuda = torch_cuda();
+  const nb::object before = cuda.exchange_device(device.index);
+  try {
+    const nb::object address = cuda.allocate(bytes, cuda.current_stream(device.index));
+    cuda.restore_device(before);
+    return PyLong_AsVoidPtr(address.ptr());
+  } catch (const nb::python_error& error) {
+    cuda.restore_device(before);
+    // This is how PyTorch reports that it has no memory.
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    throw Error(ErrorKind::memory, nb::str(error.value()).c_str());
+  }
 }
 
 void take_back(void* data, std::size_t /*bytes*/) {
   const GilHeld held;
-  lent_tensors().extract(data).mapped().dec_ref();
+  const nb::error_scope pending;  // Weights may be dropped while an exception is on its way.
+  try {
+    torch_cuda().deallocate(reinterpret_cast<std::uintptr_t>(data));
+  } catch (nb::python_error& error) {
+    error.discard_as_unraisable("halmoe");
+  }
 }
 
 }  // namespace
@@ -39,18 +64,17 @@ Context& cuda_context(Device device) {
            .allocate = [](std::size_t bytes, std::size_t) { return lend(bytes, current); },
            .deallocate = take_back}});
   current = device;
-  // What PyTorch's own compiled code calls: current_stream() takes longer than a launch.
-  const nb::object stream =
-      torch()->module.attr("_C").attr("_cuda_getCurrentRawStream")(device.index);
+  const nb::object stream = torch_cuda().current_stream(device.index);
   context.set_cuda_stream(PyLong_AsVoidPtr(stream.ptr()));
   return context;
 }
 
 nb::object copy_from_plan(const ConstTensor& values) {
-  const auto& [start, tensor] = *std::prev(lent_tensors().upper_bound(values.data()));
-  const auto first =
-      static_cast<const std::int32_t*>(values.data()) - static_cast<const std::int32_t*>(start);
-  return tensor.attr("narrow")(0, first, values.shape()[0]).attr("clone")();
+  // PyTorch takes no read-only array, and only reads this one.
+  const nb::ndarray<nb::pytorch, std::int32_t> view(
+      const_cast<void*>(values.data()), {static_cast<std::size_t>(values.shape()[0])}, {}, {},
+      nb::dtype<std::int32_t>(), nb::device::cuda::value, values.device().index);
+  return nb::cast(view, nb::rv_policy::reference).attr("clone")();
 }
 
 }  // namespace halmoe::python
