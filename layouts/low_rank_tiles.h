@@ -9,7 +9,7 @@ namespace halmoe::layouts::cuda {
 /// Wide rows become narrow ones, through many steps.
 inline constexpr TileShape kNarrowingTile{TensorUnit::mma, 128, 64, 32, 3, false, 3};
 /// Narrow rows join wide ones. Up to rank 64 that is one step.
-inline constexpr TileShape kAddingTile{TensorUnit::mma, kNarrowingTile.rows, 64, 32, 2, false, 3};
+inline constexpr TileShape kAddingTile{TensorUnit::mma, 64, 256, 16, 2, false, 2};
 /// Its rows are the rank.
 inline constexpr TileShape kFactorGradientTile{TensorUnit::mma, 64, 128, 16, 2, false, 4};
 

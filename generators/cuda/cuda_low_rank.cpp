@@ -40,9 +40,9 @@ class LowRank : public Generator<Kernel> {  // NOLINT(bugprone-crtp-constructor-
     return {s, s.type, selects_instructions};
   }
 
-  static Func rounded_sums(const TiledMatmul& s, TileEpilogue& end) {
+  static Func rounded_sums(const TiledMatmul& s, TileEpilogue& end, const Expr& scale = 1) {
     return end.in_pairs([&](const Expr& pair, const Expr& across) -> Expr {
-      return s.sum(pair, across, s.down, s.thread, s.work);
+      return scale * s.sum(pair, across, s.down, s.thread, s.work);
     });
   }
 
@@ -104,9 +104,10 @@ class ByFactor : public OnListedRows<LowRank<Kernel>> {
   Expr columns_;
 };
 
-/// out = x @ transpose(factor)
+/// out = scale * x @ transpose(factor)
 class NarrowRows : public ByFactor<NarrowRows> {
  public:
+  Input<float> scale{"scale"};
   Output<Buffer<>> out{"out", UInt(32), 2};
 
   void generate() {
@@ -116,7 +117,7 @@ class NarrowRows : public ByFactor<NarrowRows> {
       return factor_at(s, {s.step * kStepDepth, s.depth, x.dim(0).extent()}, first + s.column);
     });
     TileEpilogue end = epilogue_of(s);
-    store(s, end, rounded_sums(s, end));
+    store(s, end, rounded_sums(s, end, scale));
     out = end.out;
     finish(s, end);
   }

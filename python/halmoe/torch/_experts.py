@@ -144,5 +144,5 @@ class Experts(halmoe.Experts):
         if gate_up_lora is None and up_lora is None and down_lora is None:
             return run_experts(self, x, ids, weights, addend)
         loras = checked_loras("Experts", (gate_up_lora, up_lora, down_lora), self._shapes)
-        adapters = adapter_arguments(loras, on_card=self.device != "cpu")
+        adapters = adapter_arguments(loras)
         return run_experts(self, x, ids, weights, addend, adapters)

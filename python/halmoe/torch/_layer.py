@@ -210,7 +210,7 @@ def moe(
             with torch.no_grad():  # The fused layer checks that these fit each other.
                 moe(rows[:0], ids[:0], weights[:0], **layer)
             return run_in_steps(layer, loras, rows, ids, weights, addend).view_as(x)
-        adapters = adapter_arguments(loras, on_card=False)
+        adapters = adapter_arguments(loras)
     parameters: tuple[Any, ...] = (
         operands["gate_up"],
         operands["down"],

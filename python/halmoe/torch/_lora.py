@@ -23,7 +23,7 @@ FACTORS = 2 * len(ADAPTED)
 
 
 class ScaledLora(NamedTuple):
-    """The CPU scales an adapter's narrow rows, which spares a copy of a factor in each pass."""
+    """The layer scales an adapter's narrow rows, which spares a copy of a factor in each pass."""
 
     a: Tensor
     b: Tensor
@@ -64,11 +64,11 @@ def checked_loras(
     }
 
 
-def adapter_arguments(loras: Mapping[str, ScaledLora], *, on_card: bool) -> tuple[Any, ...]:
+def adapter_arguments(loras: Mapping[str, ScaledLora]) -> tuple[Any, ...]:
     """Those of `ADAPTER_SCHEMA`."""
     factors: list[Tensor | None] = []
     for name in ADAPTED:
         lora = loras.get(name)
-        factors += (None, None) if lora is None else lora.folded() if on_card else (lora.a, lora.b)
+        factors += (None, None) if lora is None else (lora.a, lora.b)
     scales = [float(loras[name].scale) if name in loras else 1.0 for name in ADAPTED]
-    return *factors, None if on_card else scales
+    return *factors, scales

@@ -36,8 +36,7 @@ def _run_through_operators(packed: Any, x: Tensor, ids: Tensor, weights: Tensor)
 
 def _run_adapted(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tensor:
     packed, rows, loras = experts._halmoe_packed, autocast(x), experts._halmoe_loras
-    on_card = packed.device != "cpu"
-    if not on_card:  # The rest of the model may be on a device.
+    if packed.device == "cpu":  # The rest of the model may be on a device.
         rows, ids, weights = rows.cpu(), ids.cpu(), weights.cpu()
         loras = {name: ScaledLora(a.cpu(), b.cpu(), scale) for name, (a, b, scale) in loras.items()}
     if isinstance(packed, ExpertsInPlace):
@@ -47,7 +46,7 @@ def _run_adapted(experts: Any, x: Tensor, ids: Tensor, weights: Tensor) -> Tenso
         # The layer has gate and up apart, but takes one adapter for both.
         gate, up = map(experts.by_weight(loras).get, ("gate_up", "up"))
         loras = loras | {"gate_up": ScaledLora(gate.a, torch.cat([gate.b, up.b], 1), gate.scale)}
-    adapters = adapter_arguments(loras, on_card=on_card)
+    adapters = adapter_arguments(loras)
     return run_experts(packed, rows, ids, weights, None, adapters).to(x)
 
 

@@ -79,7 +79,8 @@ ActivationGradients activate_backward(Queue& queue, const LayerSpec& spec, const
     rows.columns = columns;
     return rows;
   };
-  const ActivationGradients out{rows_if(wanted.of_projected, projected.columns),
+  const Matrix with_spare = rows_if(wanted.of_projected, projected.columns + wanted.spare_columns);
+  const ActivationGradients out{with_spare.column_block({0, projected.columns}),
                                 rows_if(wanted.hidden, spec.expert_width),
                                 rows_if(wanted.weighted_hidden, spec.expert_width)};
   if (projected.empty()) return out;

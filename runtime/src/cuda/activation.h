@@ -40,6 +40,7 @@ struct ActivationGradients {
 
 struct Wanted {
   bool of_projected, hidden, weighted_hidden;
+  int64_t spare_columns = 0;  ///< For the caller, past the end of each row of the first.
 };
 
 /// `grad` is that of the activated rows before their routing weights.

@@ -10,6 +10,7 @@
 namespace halmoe::internal::cuda {
 namespace {
 
+using layouts::cuda::kAddingTile;
 using layouts::cuda::kNarrowingTile;
 using layouts::cuda::kTileLanes;
 
@@ -36,27 +37,40 @@ Matrix whole_vectors(Matrix narrow) {
   return narrow;
 }
 
-void launch_by_factor(Groups& groups, auto kernel, const Matrix& x, int64_t uses,
-                      const Stack& factor, auto&&... rest) {
-  const Matrix& tiles = groups.tiles(kNarrowingTile.rows, kNarrowingTile.team_rows());
+void launch_by_factor(Groups& groups, auto kernel, const layouts::cuda::TileShape& shape,
+                      const Matrix& x, int64_t uses, const Stack& factor, auto&&... rest) {
+  const Matrix& tiles = groups.tiles(shape.rows, shape.team_rows());
   groups.queue().launch(kernel, groups.order_buffer(), groups.is_reordered(), uses, tiles.buffer(),
                         x.buffer(), factor.buffer(), rest...);
 }
 
-/// Row r is factor[e] @ x[r / uses].
-Matrix narrowed(Multiplier& multiplier, const Matrix& x, int64_t uses, const Stack& factor) {
+Matrix scaled(Groups& groups, const Matrix& rows, float scale) {
+  if (scale == 1) return rows;
+  Queue& queue = groups.queue();
+  const Matrix out = scratch_matrix(queue, rows.dtype, rows.rows, rows.columns);
+  combine(queue,
+          {rows, groups.expert_of_row(), groups.experts(), 1, filled(queue, scale, 1, rows.rows)},
+          out);
+  return out;
+}
+
+/// Row r is scale * factor[e] @ x[r / uses]. Only rows that suit the kernels are given a `place`.
+Matrix narrowed(Multiplier& multiplier, const Matrix& x, int64_t uses, const Stack& factor,
+                float scale, const std::optional<Matrix>& place = {}) {
   Groups& groups = multiplier.groups;
   Queue& queue = groups.queue();
   const DType type = multiplier.type();
   const int64_t rank = factor.first.rows;
   if (!suits_kernels(factor, type)) {
-    const Matrix rows = multiplier.product({x, uses, factor.transposed()}, type);
+    const Matrix rows =
+        scaled(groups, multiplier.product({x, uses, factor.transposed()}, DType::f32), scale);
     return type == DType::f32 ? rows
                               : padded_rows(queue, rows, type, kTileLanes).column_block({0, rank});
   }
-  const Matrix out = scratch_matrix(queue, type, groups.rows(), round_up(rank, kTileLanes));
-  launch_by_factor(groups, kernels::cuda_narrow_rows_by_mma(DType::bf16),
-                   padded_rows(queue, x, type, kTileLanes), uses, factor, words_of(out));
+  const Matrix out =
+      place ? *place : scratch_matrix(queue, type, groups.rows(), round_up(rank, kTileLanes));
+  launch_by_factor(groups, kernels::cuda_narrow_rows_by_mma(DType::bf16), kNarrowingTile,
+                   padded_rows(queue, x, type, kTileLanes), uses, factor, scale, words_of(out));
   return out.column_block({0, rank});
 }
 
@@ -65,7 +79,7 @@ void add_widened(Multiplier& multiplier, const Matrix& narrow, const Stack& fact
                  const Matrix& out) {
   Groups& groups = multiplier.groups;
   if (suits_kernels(factor, multiplier.type()) && suits_kernels(out, out.dtype)) {
-    return launch_by_factor(groups, kernels::cuda_add_low_rank_by_mma(DType::bf16),
+    return launch_by_factor(groups, kernels::cuda_add_low_rank_by_mma(DType::bf16), kAddingTile,
                             whole_vectors(narrow), 1, factor, words_of(out), words_of(out));
   }
   const Matrix term = multiplier.product({narrow, 1, factor}, out.dtype);
@@ -97,26 +111,40 @@ void write_factor_gradient(Multiplier& multiplier, const Matrix& narrow, const M
 
 }  // namespace
 
+int64_t joinable_ranks(const Adapters& adapters) {
+  int64_t ranks = 0;
+  for (const auto& [adapter, columns] : on_inputs(adapters)) {
+    const int64_t rank = adapter.a.shape()[1];
+    if (rank % kTileLanes != 0 || columns.size() % kTileLanes != 0) return 0;
+    ranks += rank;
+  }
+  return ranks;
+}
+
 void add_adapter(Multiplier& multiplier, const Adapter& adapter, const Matrix& x, int64_t uses,
                  const Matrix& out) {
-  const Matrix narrow = narrowed(multiplier, x, uses, factor_of(multiplier, adapter.a));
+  const Matrix narrow =
+      narrowed(multiplier, x, uses, factor_of(multiplier, adapter.a), adapter.scale);
   add_widened(multiplier, narrow, factor_of(multiplier, by_rank(adapter.b)), out);
 }
 
 Adapter paired(Multiplier& multiplier, const Adapter& adapter, Range columns, int64_t width) {
   const ConstTensor b = by_rank(adapter.b);
-  return {adapter.a, by_rank(tensor_of(paired_factor(multiplier.groups.queue(), b,
-                                                     multiplier.type(), columns, width)))};
+  Adapter pairs = adapter;
+  pairs.b = by_rank(
+      tensor_of(paired_factor(multiplier.groups.queue(), b, multiplier.type(), columns, width)));
+  return pairs;
 }
 
 AdapterBackward::AdapterBackward(Multiplier& multiplier, const Adapter& adapter, const Matrix& grad,
-                                 int64_t uses)
+                                 int64_t uses, const std::optional<Matrix>& narrow_place)
     : multiplier_(multiplier),
       adapter_(adapter),
       a_(factor_of(multiplier, adapter.a)),
       grad_(grad),
       grad_uses_(uses),
-      narrow_grad_(narrowed(multiplier, grad, uses, factor_of(multiplier, by_rank(adapter.b)))) {}
+      narrow_grad_(narrowed(multiplier, grad, uses, factor_of(multiplier, by_rank(adapter.b)),
+                            adapter.scale, narrow_place)) {}
 
 void AdapterBackward::add_to_input_gradient(const Matrix& out) const {
   add_widened(multiplier_, narrow_grad_, a_, out);
@@ -125,8 +153,8 @@ void AdapterBackward::add_to_input_gradient(const Matrix& out) const {
 void AdapterBackward::write_gradients(const Matrix& x, int64_t uses) const {
   if (adapter_.of_a) write_factor_gradient(multiplier_, narrow_grad_, x, uses, *adapter_.of_a);
   if (adapter_.of_b) {
-    write_factor_gradient(multiplier_, narrowed(multiplier_, x, uses, a_), grad_, grad_uses_,
-                          by_rank(*adapter_.of_b));
+    write_factor_gradient(multiplier_, narrowed(multiplier_, x, uses, a_, adapter_.scale), grad_,
+                          grad_uses_, by_rank(*adapter_.of_b));
   }
 }
 

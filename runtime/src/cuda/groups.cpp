@@ -22,9 +22,9 @@ const Sorted& Groups::sorted() {
 }
 
 const Matrix& Groups::tiles(int height, int granule) {
-  if (std::exchange(tile_height_, height) != height)
-    tiles_ = tiles_of({{}, 0, experts_, true}, height, granule);
-  return tiles_;
+  if (!tiles_.contains(height))
+    tiles_.emplace(height, tiles_of({{}, 0, experts_, true}, height, granule));
+  return tiles_.at(height);
 }
 
 Matrix Groups::tiles_of(const Band& band, int height, int granule) {

@@ -2,6 +2,8 @@
 // device when it is first asked for.
 #pragma once
 
+#include <map>
+
 #include "runtime/src/cuda/sort.h"
 
 namespace halmoe::internal::cuda {
@@ -61,8 +63,7 @@ class Groups {
   int64_t experts_;
   bool is_in_order_;
   std::optional<Sorted> sorted_;
-  Matrix tiles_;
-  int tile_height_ = 0;
+  std::map<int, Matrix> tiles_;  ///< By their height.
 };
 
 }  // namespace halmoe::internal::cuda

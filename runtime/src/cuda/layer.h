@@ -43,8 +43,8 @@ struct BackwardWeights {
   int input_matrices;
   std::optional<Matrix> down_bias;
   DType type;  ///< The `operand_type`.
-  /// By an input matrix, or by kDown.
-  std::function<TransposedProduct(int)> product;
+  /// By an input matrix, or by kDown. With adapters, it may be given more rows for each expert.
+  std::function<TransposedProduct(int, std::span<const Stack> below)> product;
   Adapters adapters;          ///< Never with a `type` of float16.
   std::optional<Stack> down;  ///< If it is floats in place, with no adapters.
 };

@@ -20,7 +20,10 @@ class Backward {
         weights_(as_row(queue, batch.weights)),
         type_(layer.type),
         multiplier_(Groups::of_ids(queue, ids_, spec_.experts), type_),
-        grad_(as_dense(queue, Matrix::of(batch.grad), type_)) {}
+        grad_(as_dense(queue, Matrix::of(batch.grad), type_)),
+        joined_ranks_(out_.x && between(batch.pre_activations.dtype()) == DType::bf16
+                          ? joinable_ranks(layer.adapters)
+                          : 0) {}
 
   void run() {
     const Adapters& adapters = layer_.adapters;
@@ -31,15 +34,13 @@ class Backward {
     if (!needs_projected && !out_.weights && !needs_weighted) return;
     if (adapters.down) on_down_.emplace(multiplier_, *adapters.down, grad_, top_k_);
     const FusedGradients rows =
-        through_activation({needs_projected, out_.weights.has_value(), needs_weighted});
-    if (out_.down) write_down(operand(rows.weighted_hidden), Stack::of(*out_.down));
+        through_activation({needs_projected, out_.weights.has_value(), needs_weighted,
+                            round_up(joined_ranks_, layouts::cuda::kStepDepth)});
+    if (out_.down) write_down(operand(rows.weighted_hidden, rows.uses), Stack::of(*out_.down));
     if (on_down_) on_down_->write_gradients(rows.weighted_hidden, 1);
     if (!needs_projected) return;
-    for (const auto& [adapter, columns] : on_inputs(adapters)) {
-      on_inputs_.emplace_back(multiplier_, adapter, rows.of_projected.column_block(columns), 1)
-          .write_gradients(Matrix::of(batch_.x), top_k_);
-    }
-    const Operand of_projected = operand(rows.of_projected);
+    through_input_adapters(rows.of_projected);
+    const Operand of_projected = operand(rows.of_projected, rows.uses);
     if (out_.gate_up || out_.up || out_.gate_up_bias) write_gate_up(of_projected);
     if (out_.x) write_x(of_projected, Matrix::of(*out_.x));
   }
@@ -48,6 +49,7 @@ class Backward {
   /// Rows on their way into a product, and the one factor of their sums, for each row.
   struct Operand {
     Matrix rows;
+    int64_t uses;
     std::optional<Matrix> factors;
   };
 
@@ -56,10 +58,10 @@ class Backward {
   [[nodiscard]] DType between(DType wanted) const {
     return type_ == DType::bf16 && wanted == type_ ? type_ : DType::f32;
   }
-  Operand operand(const Matrix& rows) {
-    if (type_ != DType::f16 || rows.empty()) return {rows};
+  Operand operand(const Matrix& rows, int64_t uses) {
+    if (type_ != DType::f16 || rows.empty()) return {rows, uses};
     const Fitted fitted = fit_all_rows(queue_, rows);
-    return {fitted.rows, fitted.factors};
+    return {fitted.rows, uses, fitted.factors};
   }
 
   /// Also writes the routing weights' gradient.
@@ -71,19 +73,18 @@ class Backward {
               multiplier_.groups, {grad_, top_k_, *layer_.down}, spec_, saved, weights_, wanted)) {
         const Matrix& terms = rows->of_weights;
         if (out_.weights)
-          write_routing_weights(terms, ones(queue_, terms.rows, terms.columns), *out_.weights);
-        uses_ = 0;
+          write_routing_weights(terms, filled(queue_, 1, terms.rows, terms.columns), *out_.weights);
         return *rows;
       }
     }
-    const Matrix of_hidden = needs_product ? layer_.product(BackwardWeights::kDown)(
+    const Matrix of_hidden = needs_product ? layer_.product(BackwardWeights::kDown, {})(
                                                  multiplier_, grad_, top_k_, between(saved.dtype))
                                            : unused_rows(between(saved.dtype));
     if (on_down_ && needs_product) on_down_->add_to_input_gradient(of_hidden);
     const ActivationGradients rows = activate_backward(
         queue_, spec_, as_dtype(queue_, saved, of_hidden.dtype), of_hidden, weights_, wanted);
     if (out_.weights) write_routing_weights(rows.hidden, of_hidden, *out_.weights);
-    return {rows.of_projected, rows.weighted_hidden};
+    return {.of_projected = rows.of_projected, .weighted_hidden = rows.weighted_hidden, .uses = 1};
   }
 
   /// A routed row times its token's gradient, taken before the down product, plus the bias's share.
@@ -104,6 +105,17 @@ class Backward {
     convert(queue_, {total.data, DType::f32, out.shape()}, out);
   }
 
+  void through_input_adapters(const Matrix& of_projected) {
+    Range spare{of_projected.columns, of_projected.columns};
+    for (const auto& [adapter, columns] : on_inputs(layer_.adapters)) {
+      spare = {spare.end, spare.end + adapter.a.shape()[1]};
+      const auto place =
+          joined_ranks_ > 0 ? std::optional(of_projected.column_block(spare)) : std::nullopt;
+      on_inputs_.emplace_back(multiplier_, adapter, of_projected.column_block(columns), 1, place)
+          .write_gradients(Matrix::of(batch_.x), top_k_);
+    }
+  }
+
   GroupedRows grouped_grad() { return multiplier_.groups.grouped(grad_, top_k_); }
 
   /// Stands for the gradient of the hidden rows where nothing that is wanted depends on it.
@@ -116,23 +128,23 @@ class Backward {
   }
 
   void write_down(const Operand& hidden, const Stack& out) {
-    multiplier_.wgrad(grouped_grad(), multiplier_.groups.grouped(hidden.rows, uses_), out,
+    multiplier_.wgrad(grouped_grad(), multiplier_.groups.grouped(hidden.rows, hidden.uses), out,
                       hidden.factors);
   }
 
   void write_gate_up(const Operand& of_projected) {
     Groups& groups = multiplier_.groups;
-    const auto& [rows, factors] = of_projected;
+    const auto& [rows, uses, factors] = of_projected;
     if (out_.gate_up_bias)
-      multiplier_.sum_rows(groups.grouped(rows, uses_), {}, Matrix::of(*out_.gate_up_bias),
-                           factors);
+      multiplier_.sum_rows(groups.grouped(rows, uses), {}, Matrix::of(*out_.gate_up_bias), factors);
     if (!out_.gate_up && !out_.up) return;
     const auto write = [&](const GroupedRows& x) {
       for (const int part : {0, 1}) {
         const std::optional<Tensor>& out = part == 0 ? out_.gate_up : out_.up;
         if (!out) continue;
         multiplier_.wgrad(
-            groups.grouped(columns_of_part(layer_.input_matrices, of_projected.rows, part), uses_),
+            groups.grouped(columns_of_part(layer_.input_matrices, of_projected.rows, part),
+                           of_projected.uses),
             x, Stack::of(*out), of_projected.factors);
       }
     };
@@ -140,7 +152,7 @@ class Backward {
     constexpr int64_t kFewestColumns = 1024;
     constexpr int64_t kFewestRows = 384;
     const Matrix x = Matrix::of(batch_.x);
-    if (uses_ == 0 && rows.columns >= kFewestColumns && rows.rows >= kFewestRows * spec_.experts)
+    if (uses == 0 && rows.columns >= kFewestColumns && rows.rows >= kFewestRows * spec_.experts)
       return queue_.borrowing([&] { write({groups.in_order(x, top_k_)}); });
     write(groups.grouped(x, top_k_));
   }
@@ -150,11 +162,16 @@ class Backward {
     RoutedRows routed{
         .ids = ids_, .experts = spec_.experts, .top_k = top_k_, .weights = of_projected.factors};
     for (int part = 0; part < layer_.input_matrices; ++part) {
-      routed.rows = layer_.product(part)(
-          multiplier_, columns_of_part(layer_.input_matrices, of_projected.rows, part), uses_,
-          between(out.dtype));
       const bool is_last = part == layer_.input_matrices - 1;
-      if (is_last) {
+      Matrix rows = columns_of_part(layer_.input_matrices, of_projected.rows, part);
+      std::vector<Stack> below;
+      if (is_last && joined_ranks_ > 0) {
+        rows.columns += joined_ranks_;
+        for (const AdapterBackward& each : on_inputs_) below.push_back(each.a());
+      }
+      routed.rows =
+          layer_.product(part, below)(multiplier_, rows, of_projected.uses, between(out.dtype));
+      if (is_last && joined_ranks_ == 0) {
         for (const AdapterBackward& each : on_inputs_) each.add_to_input_gradient(routed.rows);
       }
       const Matrix sum =
@@ -175,16 +192,17 @@ class Backward {
   DType type_;
   Multiplier multiplier_;
   Matrix grad_;
+  int64_t
+      joined_ranks_;  ///< Columns of narrow rows that follow the gradient of the pre-activations.
   std::optional<AdapterBackward> on_down_;
   std::vector<AdapterBackward> on_inputs_;
-  int64_t uses_ = 1;  ///< Of the rows from `through_activation`: 0 once they are sorted.
 };
 
 }  // namespace
 
 void moe_backward(Call& call, const WeightsInPlace& layer, const BackwardBatch& batch) {
   Queue queue(call);
-  const auto product = [&](int part) {
+  const auto product = [&](int part, std::span<const Stack> /*below*/) {
     const WeightSet& weights = part == BackwardWeights::kDown ? layer.down() : layer.input(part);
     return transposed_product(Stack::of(weights.stacked()));
   };

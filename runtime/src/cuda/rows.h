@@ -13,8 +13,8 @@ inline Indices identity_map(Queue& queue, int64_t count) {
 }
 
 /// In float32. Its rows are all the same memory.
-inline Matrix ones(Queue& queue, int64_t rows, int64_t columns) {
-  const Indices bits = locate(queue, {.shape = {columns}, .first = std::bit_cast<int32_t>(1.0f)});
+inline Matrix filled(Queue& queue, float value, int64_t rows, int64_t columns) {
+  const Indices bits = locate(queue, {.shape = {columns}, .first = std::bit_cast<int32_t>(value)});
   Matrix all = Matrix::dense(bits.data(), DType::f32, rows, columns);
   all.row_stride = 0;
   return all;

@@ -9,6 +9,7 @@ from reference import relative_error
 
 import halmoe
 import halmoe.torch as ht
+from halmoe.torch._lora import ScaledLora
 
 pytestmark = needs_device
 
@@ -89,6 +90,20 @@ class Case:
 def test_every_kind_of_layer(kind, tokens, dtype):
     case = Case(kind, dtype, tokens)
     case.check(case.experts())
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE, ids=str)
+@pytest.mark.parametrize("widths", [(192, 96), (37, 21)], ids=str)
+@pytest.mark.parametrize("kind", ["concat", "two formats"])
+def test_a_scale_beside_the_factors(kind, widths, dtype):
+    case = Case(kind, dtype, widths=widths)
+    experts = case.experts()
+
+    def layer(*batch, **loras):
+        scaled = {name: ScaledLora(a / 3, b, 3.0) for name, (a, b) in loras.items()}
+        return experts(*batch, **scaled)
+
+    case.check(layer)
 
 
 @pytest.mark.parametrize("rank", [1, 8, 20, 64, 136])

@@ -6,7 +6,6 @@ namespace {
 void check_adapter(const Checker& check, const char* name, const Adapter& adapter,
                    const Dims& matrices) {
   const auto& [a, b, of_a, of_b, scale] = adapter;
-  check.require(scale == 1 || !check.is_cuda(), name, " takes no scale on CUDA");
   check.floats(name, a);
   check.floats(name, b);
   check.rank(name, a, 3, "[E, r, K]");

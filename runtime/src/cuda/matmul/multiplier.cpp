@@ -85,7 +85,8 @@ void Multiplier::sum_rows(const GroupedRows& rows, const std::optional<Matrix>& 
                           const Matrix& out, const std::optional<Matrix>& factor) {
   const auto unweighted = [&] {
     const int64_t count = groups.rows();
-    return GroupedRows{Matrix::dense(ones(groups.queue(), 1, count).data, DType::f32, count, 1)};
+    return GroupedRows{
+        Matrix::dense(filled(groups.queue(), 1, 1, count).data, DType::f32, count, 1)};
   };
   wgrad(weights ? groups.grouped(weights->transposed()) : unweighted(), rows, Stack::of_rows(out),
         factor);

@@ -18,7 +18,7 @@ DType operand_type(const Queue& queue, int64_t rows, int64_t experts, DType narr
 class Multiplier {
  public:
   /// `type` is from `operand_type`.
-  Multiplier(const Groups& groups, DType type) : groups(groups), type_(type) {}
+  Multiplier(Groups groups, DType type) : groups(std::move(groups)), type_(type) {}
 
   [[nodiscard]] DType type() const { return type_; }
   [[nodiscard]] bool uses_tiles() const { return type_ != DType::f32; }

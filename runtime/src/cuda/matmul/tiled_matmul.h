@@ -34,8 +34,9 @@ std::optional<Matrix> multiply_and_activate(Groups& groups, Projection gate, Pro
 
 /// In the workspace. Those that are not wanted are empty.
 struct FusedGradients {
-  Matrix of_projected, weighted_hidden;  ///< In sorted order.
+  Matrix of_projected, weighted_hidden;
   Matrix of_weights;  ///< float32. The sum of a row is its routing weight's gradient.
+  int64_t uses = 0;   ///< As for GroupedRows, of the first two: one kernel leaves them sorted.
 };
 
 /// `activate_backward` of the product `of_hidden`, if one kernel can do both.

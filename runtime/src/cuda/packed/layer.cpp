@@ -125,8 +125,9 @@ void forward(Queue& queue, const PackedLayer& layer, const Batch& batch,
 
 void backward(Queue& queue, const PackedLayer& layer, const BackwardBatch& batch,
               const Adapters& adapters = {}) {
-  const auto product = [&](int part) {
-    return widened_product(part == BackwardWeights::kDown ? layer.down() : layer.inputs()[part]);
+  const auto product = [&](int part, std::span<const Stack> below) {
+    return widened_product(part == BackwardWeights::kDown ? layer.down() : layer.inputs()[part],
+                           below);
   };
   const DType type =
       widened_operand_type(queue, element_count(batch.expert_ids.shape()), layer.spec.experts,

@@ -17,24 +17,35 @@ void widen(const Queue& queue, const RecordMatrices& weights, Buffer<3> records,
                weights.is_interleaved ? weights.columns / 2 : 0, out.buffer());
 }
 
-Stack widen(Queue& queue, const RecordMatrices& weights, Range steps, DType dtype) {
-  const int64_t depth =
-      std::min(steps.end * kRecordDepth, weights.depth) - steps.begin * kRecordDepth;
-  const Stack out = Stack::of(scratch_tensor(
-      queue, dtype, {weights.experts, weights.columns, steps.size() * kRecordDepth}));
-  out.require_addressable(queue.check());
-  if (!out.empty()) {
-    Pages records = weights.store->pages.part(weights.words_of(steps));
-    if (weights.store->cache) records = fetch_all(queue, records);
-    widen(queue, weights, weights.records_in(records), weights.column_factors, out);
-  }
-  return out.with(out.first.column_block({0, depth}));
-}
-
 namespace {
 
-Matrix multiply_widened(const RecordMatrices& weights, Multiplier& multiplier, const Matrix& rows,
-                        int64_t uses, DType wanted) {
+/// Whole steps of the depth of every expert, in the workspace, with rows in their source's order.
+/// In float32 they are exact.
+Stack slice_of(Queue& queue, const RecordMatrices& weights, std::span<const Stack> below,
+               Range steps, DType dtype) {
+  const Range depths{steps.begin * kRecordDepth, std::min(steps.end * kRecordDepth, weights.depth)};
+  int64_t rows = weights.columns;
+  for (const Stack& more : below) rows += more.first.rows;
+  const Stack padded =
+      Stack::of(scratch_tensor(queue, dtype, {weights.experts, rows, steps.size() * kRecordDepth}));
+  padded.require_addressable(queue.check());
+  const Stack out = padded.with(padded.first.column_block({0, depths.size()}));
+  Range filled{0, weights.columns};
+  if (const Stack own = padded.with(padded.first.row_block(filled)); !own.empty()) {
+    Pages records = weights.store->pages.part(weights.words_of(steps));
+    if (weights.store->cache) records = fetch_all(queue, records);
+    widen(queue, weights, weights.records_in(records), weights.column_factors, own);
+  }
+  for (const Stack& more : below) {
+    filled = {filled.end, filled.end + more.first.rows};
+    convert(queue, tensor_of(more.with(more.first.column_block(depths))),
+            tensor_of(out.with(out.first.row_block(filled))));
+  }
+  return out;
+}
+
+Matrix multiply_widened(const RecordMatrices& weights, std::span<const Stack> below,
+                        Multiplier& multiplier, const Matrix& rows, int64_t uses, DType wanted) {
   constexpr int64_t kSliceBytes = 256 << 20;
   // The float kernels' tiles are two steps wide.
   constexpr int64_t kTileSteps = 2;
@@ -50,7 +61,7 @@ Matrix multiply_widened(const RecordMatrices& weights, Multiplier& multiplier, c
   const Range all{0, weights.steps()};
   for (int64_t first = 0; first < all.end; first += size) {
     queue.borrowing([&] {
-      const Stack slice = widen(queue, weights, all.from(first, size), type);
+      const Stack slice = slice_of(queue, weights, below, all.from(first, size), type);
       const int64_t column = first * kRecordDepth;
       multiplier.product({x, uses, slice},
                          tensor_of(out.column_block({column, column + slice.first.columns})));
@@ -61,8 +72,8 @@ Matrix multiply_widened(const RecordMatrices& weights, Multiplier& multiplier, c
 
 }  // namespace
 
-TransposedProduct widened_product(const RecordMatrices& weights) {
-  return std::bind_front(multiply_widened, std::cref(weights));
+TransposedProduct widened_product(const RecordMatrices& weights, std::span<const Stack> below) {
+  return std::bind_front(multiply_widened, std::cref(weights), below);
 }
 
 }  // namespace halmoe::internal::cuda

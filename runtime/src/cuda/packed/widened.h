@@ -14,11 +14,7 @@ DType widened_operand_type(const Queue& queue, int64_t rows, int64_t experts, DT
 void widen(const Queue& queue, const RecordMatrices& weights, Buffer<3> records,
            const Matrix& column_factors, const Stack& out);
 
-/// Whole steps of the depth of every expert, in the workspace, with rows in their source's order.
-/// In float32 they are exact.
-Stack widen(Queue& queue, const RecordMatrices& weights, Range steps, DType dtype);
-
-/// Valid while `weights` are.
-TransposedProduct widened_product(const RecordMatrices& weights);
+/// The rows of `below` follow those of `weights`. It is valid while both are.
+TransposedProduct widened_product(const RecordMatrices& weights, std::span<const Stack> below = {});
 
 }  // namespace halmoe::internal::cuda
