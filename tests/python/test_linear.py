@@ -57,6 +57,16 @@ def test_a_matrix_for_each_expert(form, tokens, slots):
     assert not out[..., 0, 1, :].any()
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_prompts_rows_are_rounded_as_a_few_are(dtype):
+    """On AMX, many rows are rounded before the tasks start, and few by each task."""
+    w = halmoe.PackedWeights(halmoe.quantize(torch.randn(96, 256), "q8_0"), precision="bfloat16")
+    x = torch.randn(256, 200).to(dtype).T
+    pieces = torch.cat([halmoe.linear(rows, w) for rows in x.split(20)])
+    assert torch.equal(halmoe.linear(x, w), pieces)
+    assert torch.equal(halmoe.linear(x.contiguous(), w), pieces)
+
+
 def test_lists_are_rows_or_matrices():
     x, w = np.float32([[1, 2]]), np.float32([[1, 0], [0, 1], [1, 1]])
     assert halmoe.linear(x, list(w)).tolist() == [[1, 2, 3]]
