@@ -12,6 +12,7 @@ from transformers import GenerationConfig
 from halmoe._types import Precision
 from halmoe.transformers import _dense, _experts
 from halmoe.transformers._errors import prefixed
+from halmoe.transformers._host.modules import speed_up
 from halmoe.transformers._loading import adapters, card, costs
 from halmoe.transformers._loading.configuration import dtype_of, open_checkpoint, skeleton_of
 from halmoe.transformers._loading.files import Files, locate
@@ -131,6 +132,8 @@ def _load(
     adapters.accept_adapters_of_either_class(model)
     with torch.no_grad():
         fill_layers(model, plan.held, settings, device, residence)
+    if device.type == "cpu" and settings.dense:
+        speed_up(model)
     return model.to(device), report
 
 
