@@ -83,6 +83,7 @@ class SelectAmx : public ir::IRMutator {
   struct Factor {
     Expr load;
     std::string name;  ///< Of its register.
+    bool is_late;      ///< It is loaded just before its first product.
   };
   using Factors = std::vector<Factor>;
 
@@ -91,13 +92,15 @@ class SelectAmx : public ir::IRMutator {
 
   static Type sum_type() { return Float(32, kSide * kSide); }
 
-  /// With all of a step's factors loaded first, each gets a register of its own. A shared one would
-  /// make a load wait for the products before it.
+  /// A step starts by loading the factors of its first row of tiles, so that each gets a register
+  /// of its own. A further row loads its left factor in its turn: with no load between the four
+  /// products, a layer measures a tenth slower.
   ir::Stmt with_factors_first(const ir::Stmt& step) {
     const ir::ScopedValue<Factors> of_this_step(factors_, {});
     ir::Stmt body = mutate(step);
-    for (const Factor& factor : std::views::reverse(factors_))
-      body = ir::Block::make(write(factor.name, factor.load), body);
+    for (const Factor& factor : std::views::reverse(factors_)) {
+      if (!factor.is_late) body = ir::Block::make(write(factor.name, factor.load), body);
+    }
     return body;
   }
 
@@ -142,22 +145,26 @@ class SelectAmx : public ir::IRMutator {
                     "a sum must add to itself", value);
 
     if (!nest.varies(x->index, kRow)) std::swap(x, weights);
-    const Expr left = factor_register(load_tile(*x, nest.place_of(x->index, kRow, kDepth)));
-    const Expr right =
-        factor_register(load_tile(*weights, nest.place_of(weights->index, kDepth, kColumn, 2)));
-    return write(sums, ir::Call::make(sum_type(), "tile_matmul",
-                                      {kSide, kRowBytes, kRowBytes, read(sums), left, right},
-                                      ir::Call::Intrinsic));
+    const std::size_t known = factors_.size();
+    const Factor left = factor_of(load_tile(*x, nest.place_of(x->index, kRow, kDepth)), known > 0);
+    const bool starts_row = left.is_late && factors_.size() > known;
+    const Factor right =
+        factor_of(load_tile(*weights, nest.place_of(weights->index, kDepth, kColumn, 2)), false);
+    const ir::Stmt add = write(sums, ir::Call::make(sum_type(), "tile_matmul",
+                                                    {kSide, kRowBytes, kRowBytes, read(sums),
+                                                     read(left.name), read(right.name)},
+                                                    ir::Call::Intrinsic));
+    return starts_row ? ir::Block::make(write(left.name, left.load), add) : add;
   }
 
   /// Neighbouring products share their factors.
-  Expr factor_register(const Expr& load) {
+  Factor factor_of(const Expr& load, bool is_late) {
     const auto is_same = [&](const Factor& factor) { return ir::equal(factor.load, load); };
     if (const auto found = std::ranges::find_if(factors_, is_same); found != factors_.end())
-      return read(found->name);
-    factors_.push_back({load, ir::unique_name("factor")});
+      return *found;
+    factors_.push_back({load, ir::unique_name("factor"), is_late});
     registers_[factors_.back().name] = load.type();
-    return read(factors_.back().name);
+    return factors_.back();
   }
 
   /// No element of the sums may lie in two registers.

@@ -40,8 +40,7 @@ class EditedSum : public Generator<EditedSum> {
     require_dense_rows(x, weights, start, out);
     out.dim(1).set_extent(layouts::kAmxTileSide);
     weights.dim(1).set_stride(2).dim(2).set_stride(2 * layouts::kPairPanelWidth);
-    schedules::cpu::in_amx_tiles(s, schedules::cpu::AmxTiles(*this, true), layouts::kAmxTileSide,
-                                 schedules::cpu::Outermost::panels);
+    schedules::cpu::in_amx_tiles(s, schedules::cpu::AmxTiles(*this, true), layouts::kAmxTileSide);
   }
 };
 

@@ -10,13 +10,10 @@
 
 namespace halmoe::schedules::cpu {
 
-/// Which of a kernel's loops is outermost. It should be the weights', so that each comes from
-/// memory once.
-enum class Outermost : std::uint8_t { panels, rows };
-
-/// The sums of `rows` rows by one panel are whole tiles.
+/// The sums of `rows` rows by one panel are whole tiles. Those rows meet every panel before the
+/// next rows do, so they come from far away only once.
 inline void in_amx_tiles(algorithms::Matmul& s, const AmxTiles& tiles, int rows,
-                         Outermost outermost) {
+                         bool takes_half_panel = false) {
   const Var panel("panel");
   const Var whole("whole");
   const RVar step("step");
@@ -31,11 +28,9 @@ inline void in_amx_tiles(algorithms::Matmul& s, const AmxTiles& tiles, int rows,
     stage.split(s.column, panel, s.column, width, TailStrategy::RoundUp)
         .split(s.row, whole, s.row, rows, TailStrategy::RoundUp)
         .reorder(s.column, s.row, whole, panel, s.tile);
-    if (outermost == Outermost::panels) stage.reorder(s.tile, panel);
     in_tiles(stage);
   };
-  // A few tokens fill only half of a panel.
-  if (outermost == Outermost::rows)
+  if (takes_half_panel)
     in_panels(s.out.specialize(s.out.output_buffer().dim(0).extent() == kAmxTileSide),
               kAmxTileSide);
   in_panels(s.out, kPairPanelWidth);
@@ -55,9 +50,10 @@ inline constexpr int kPanelStepBytes = kAmxTileDepth * kPairPanelWidth * 2;
 
 inline void matmul_amx(algorithms::Matmul& s, const AmxTiles& tiles, const Prefetcher& prefetch,
                        const ImageParam& weights, const Upcoming& upcoming, int rows) {
-  in_amx_tiles(s, tiles, rows, Outermost::panels);
+  in_amx_tiles(s, tiles, rows);
   prefetch.tiles_ahead(weights, kPanelStepBytes);
   prefetch.meanwhile(upcoming, /*has_long_steps=*/true);
+  tiles.fetch_destination();
 }
 
 /// Here the product's rows are weights in place, and its columns are the packed tokens.
@@ -65,7 +61,8 @@ inline void matmul_amx_swapped(algorithms::Matmul& s, const AmxTiles& tiles,
                                const Prefetcher& prefetch, const ImageParam& weights,
                                const ImageParam& tokens, const Upcoming& upcoming) {
   constexpr int kStreamSteps = 8;
-  in_amx_tiles(s, tiles, kAmxTileSide, Outermost::rows);
+  // A few tokens fill only half of a panel.
+  in_amx_tiles(s, tiles, kAmxTileSide, /*takes_half_panel=*/true);
   prefetch.tiles_ahead(tokens, kPanelStepBytes);
   prefetch.tile_rows_ahead(weights, kStreamSteps,
                            s.out.output_buffer().dim(0).extent() <= kMostStreamingRows);

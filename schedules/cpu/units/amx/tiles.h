@@ -4,6 +4,7 @@
 
 #include "schedules/passes/amx.h"
 #include "schedules/passes/emulated_amx.h"
+#include "schedules/passes/fetch_stored_tiles.h"
 
 namespace halmoe::schedules::cpu {
 
@@ -25,6 +26,11 @@ class AmxTiles {
     if (!is_on_) return;
     Pipeline(pipeline_).add_custom_lowering_pass(new passes::SelectAmx(sums.name()));
     if (!has_amx_) Pipeline(pipeline_).add_custom_lowering_pass(new passes::EmulateAmx);
+  }
+
+  /// After `hold`: the memory that the sums go to comes into L2 while they are computed.
+  void fetch_destination() const {
+    Pipeline(pipeline_).add_custom_lowering_pass(new passes::FetchStoredTiles);
   }
 
   Var row{passes::kTileRowLoop};
