@@ -82,11 +82,11 @@ void expect_layer(Context& context, const LayerCase& c, const QuantizedTensor& g
 
 TEST_P(Quantized, AnExpertOfFewRowsHasRoomForThemBesideAnother) {
   // Beside AMX, the first expert's rows are staged as floats, which take twice the room.
-  LayerCase c(random, {44, 2048, 32, 2, 1});
+  LayerCase c(random, {28, 2048, 32, 2, 1});
   const QuantizedCase gate_up(random, quantized_kinds().front(), c.gate_up.shape());
   c.gate_up = gate_up.values;
   c.options.precision = Precision::int8;
-  for (int64_t token = 0; token < 44; ++token) c.ids.set(token, token < 40 ? 0 : 1);
+  for (int64_t token = 0; token < 28; ++token) c.ids.set(token, token < 24 ? 0 : 1);
   const Array out(f32, c.x.shape());
   moe(context, c.x, c.ids, c.weights, gate_up.tensor, c.down, out, c.options);
   EXPECT_LT(reference::relative_error(out, c.expected()), 2e-2);

@@ -57,8 +57,8 @@ TEST(Select, LeavesFewRowsToVectorsBesideAmx) {
   EXPECT_EQ(path_of(kXeon, kFp8, Precision::int8, 1), &fma::kOnBlockPanels);
   EXPECT_EQ(path_of_task(16, false), &int8_dot::kOnBlockPanels);
   EXPECT_EQ(path_of_task(17, false), &amx::kOnBlockPanels);
-  EXPECT_EQ(path_of_task(40, false, true), &int8_dot::kOnBlockPanels);
-  EXPECT_EQ(path_of_task(41, false, true), &amx::kOnBlockPanels);
+  EXPECT_EQ(path_of_task(24, false, true), &int8_dot::kOnBlockPanels);
+  EXPECT_EQ(path_of_task(25, false, true), &amx::kOnBlockPanels);
 }
 
 TEST(Select, IgnoresTheRowsOfBatchInvariantWeights) {

@@ -25,7 +25,7 @@ constexpr std::array kInt8OnBlocks{Shortcut{&int8_dot::kOnBlocksInPlace}};
 constexpr int64_t kFewFloatRows = 2;
 constexpr int64_t kFewInt8Rows = 16;
 // A task rounds its rows to int8 first, which a wide slice of columns repays under more rows.
-constexpr int64_t kFewInt8RowsOfExpert = 40;
+constexpr int64_t kFewInt8RowsOfExpert = 24;
 constexpr std::array kOnBlocksBesideAmx{Shortcut{&fma::kOnBlocksInPlace, kFewFloatRows},
                                         Shortcut{&fma::kOnBlockPanels, kFewFloatRows}};
 constexpr std::array kInt8OnBlocksBesideAmx{Shortcut{&int8_dot::kOnBlocksInPlace, kFewInt8Rows},
