@@ -23,14 +23,19 @@ SETTINGS = {kind: {"num_key_value_heads": 2} for kind in MODELS} | {
 }
 
 
-def eager_and_faster(kind):
+@pytest.fixture(autouse=True)
+def _long_contexts(monkeypatch):
+    monkeypatch.setattr("halmoe.transformers._host.attention._FEW_KEYS", 98)  # The first step's.
+
+
+def eager_and_faster(kind, dtype=torch.float32):
     eager = tiny_model(kind, "eager", **SETTINGS[kind])
     for name, weight in eager.named_parameters():
         if "norm" in name or "sinks" in name:
             weight.data.uniform_(0.5, 1.5)
         elif "self_attn" in name:  # Else every key would get the same weight.
             weight.data.normal_(std=0.15)
-    faster = copy.deepcopy(eager)
+    faster = copy.deepcopy(eager).to(dtype)
     speed_up(faster)
     return eager, faster
 
@@ -54,7 +59,7 @@ def operators_of(model):
 
 
 def attention_types(model, monkeypatch):
-    """By the number of rows that the kernel takes for a head."""
+    """Of the prompt, and of a step."""
     seen, kernel = {}, torch.nn.functional.scaled_dot_product_attention
 
     def watched(query, *others, **options):
@@ -64,7 +69,7 @@ def attention_types(model, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(torch.nn.functional, "scaled_dot_product_attention", watched)
         prompt_and_steps(model)
-    return [seen[rows] for rows in sorted(seen, reverse=True)]
+    return [seen[max(seen)], seen[min(seen)]]
 
 
 @pytest.mark.parametrize("is_padded", [False, True])
@@ -87,7 +92,7 @@ def test_heads_find_their_keys_however_the_threads_divide_them(kind, threads, mo
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss", "minimax_m2"])
 def test_a_narrow_model_is_as_close_to_float32_as_eager_is(kind, dtype):
-    eager, faster = eager_and_faster(kind)
+    eager, faster = eager_and_faster(kind, dtype)
     exact = prompt_and_steps(eager, is_padded=True)
     own, theirs = (prompt_and_steps(model.to(dtype), is_padded=True) for model in (faster, eager))
     assert own.dtype == dtype
@@ -149,7 +154,8 @@ def test_rounded_attention_errs_less_than_a_bfloat16_model(kind, is_padded, monk
 @pytest.mark.parametrize("kind", ["qwen3_moe", "gpt_oss"])
 @torch.no_grad()
 def test_a_narrow_router_runs_on_halmoe_unless_its_weight_is_misaligned(kind, monkeypatch):
-    blocks = [model.bfloat16().model.layers[0].mlp for model in eager_and_faster(kind)]
+    models = eager_and_faster(kind, torch.bfloat16)
+    blocks = [model.bfloat16().model.layers[0].mlp for model in models]
     theirs, own = (block.router if kind == "gpt_oss" else block.gate for block in blocks)
     x, calls, linear = torch.randn(5, 64).bfloat16(), [], halmoe.linear
     monkeypatch.setattr(halmoe, "linear", lambda *a, **k: calls.append(a) or linear(*a, **k))

@@ -17,8 +17,16 @@ from halmoe.transformers._host.functions import Function, is_copy_of
 
 #: Up to this many queries, rounding the keys and values takes longer than it saves.
 _FEW_TOKENS = 16
+_FEW_KEYS = 256
 
 Operands = tuple[Tensor, Tensor, Tensor, Tensor | None]
+
+
+def _is_small(operands: Operands) -> bool:
+    """Then checking and reshaping take longer than they save."""
+    query, key, _, _ = operands
+    is_short = query.shape[-2] <= _FEW_TOKENS and key.shape[-2] <= _FEW_KEYS
+    return is_short and query.dtype == torch.float32
 
 
 def _is_plain(operands: Operands, options: dict[str, Any]) -> bool:
@@ -88,7 +96,7 @@ class Attention:
     def _sdpa(self, module: Any, *operands: Any, **options: Any) -> Any:
         if len(operands) == 3 and "attention_mask" in options:
             operands = (*operands, options.pop("attention_mask"))
-        if len(operands) != 4 or not _is_plain(operands, options):
+        if len(operands) != 4 or _is_small(operands) or not _is_plain(operands, options):
             return sdpa_attention_forward(module, *operands, **options)
         query, key, value, mask = _in_fastest_type(operands, self._rounds)
         batch, heads, tokens, width = query.shape

@@ -34,6 +34,10 @@ class _FasterModule(torch.nn.Module):
         return twin
 
 
+def _is_router(kind: type[Any]) -> bool:
+    return kind.__name__.endswith(("Router", "Gating"))
+
+
 def _faster_forward(kind: type[Any], rounds: bool) -> Function | None:
     forward = inspect.unwrap(kind.forward)
     if not kind.__module__.startswith("transformers.models.") or type(forward) is not FunctionType:
@@ -47,7 +51,7 @@ def _faster_forward(kind: type[Any], rounds: bool) -> Function | None:
         stand_ins.append((ALL_ATTENTION_FUNCTIONS, attention))
     if rotary := faster_rotary(used.get("apply_rotary_pos_emb")):
         stand_ins.append((used["apply_rotary_pos_emb"], rotary))
-    if kind.__name__.endswith(("Router", "Gating")) and {"F", "linear"} <= used.keys():
+    if _is_router(kind) and {"F", "linear"} <= used.keys():
         stand_ins.append((torch.nn.functional, Functional()))
     return with_stand_ins(kind.forward, stand_ins) if stand_ins else None
 
@@ -84,4 +88,5 @@ def speed_up(model: torch.nn.Module) -> None:
     """Call it once the dense layers are packed."""
     for module in model.modules():
         kind: Any = type(module)
-        module.__class__ = _faster_class(kind, _rounds(module))
+        if not _is_router(kind) or any(p.element_size() == 2 for p in module.parameters()):
+            module.__class__ = _faster_class(kind, _rounds(module))

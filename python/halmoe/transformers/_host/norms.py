@@ -20,7 +20,7 @@ def _constant(value: float) -> Tensor:
 
 
 def _normalized(x: Tensor, epsilon: float) -> Tensor:
-    wide = x.float()
+    wide = x if x.dtype == torch.float32 else x.float()
     length = torch.linalg.vector_norm(wide, dim=-1, keepdim=True)
     scale = torch.addcmul(_constant(epsilon), length, length, value=1 / x.shape[-1]).rsqrt_()
     return x * scale if wide is x else wide.mul_(scale).to(x.dtype)

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from typing import Any
 
+import torch
 from torch import Tensor
-from torch.nn import Module
 from transformers.models.glm4_moe import modeling_glm4_moe as on_part_of_a_head
 from transformers.models.llama import modeling_llama as on_whole_heads
 
 from halmoe.torch._modes import is_ordinary
 from halmoe.transformers._host.functions import Function, is_copy_of
 
-#: Up to this many values, transformers' form is as fast.
+#: Up to this many values, the number of PyTorch's calls decides the time, and not their work.
 _FEW_VALUES = 2**14
+
+
+@functools.cache
+def _signs(half: int, dtype: torch.dtype) -> Tensor:
+    return torch.tensor([-1] * half + [1] * half, dtype=dtype, device="cpu")
+
+
+def _rotated_in_few_calls(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor]:
+    half = cos.shape[-1] // 2
+    sin = sin * _signs(half, sin.dtype)
+    return (q * cos).addcmul_(q.roll(half, -1), sin), (k * cos).addcmul_(k.roll(half, -1), sin)
 
 
 def _rotated(x: Tensor, cos: Tensor, sines: tuple[Tensor, ...]) -> Tensor:
@@ -32,7 +44,7 @@ def _rotated(x: Tensor, cos: Tensor, sines: tuple[Tensor, ...]) -> Tensor:
 
 def _function_in(apply: Any) -> Any:
     """Where the package `kernels` is installed, it has made a module of the function."""
-    if isinstance(apply, Module):
+    if isinstance(apply, torch.nn.Module):
         return inspect.getclosurevars(type(apply).forward).nonlocals.get("func")
     return apply
 
@@ -49,14 +61,16 @@ def faster_rotary(apply: Any) -> Function | None:
 
     def faster(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, unsqueeze_dim: int = 1) -> Any:
         if (
-            q.numel() <= _FEW_VALUES
-            or not (q.is_cpu and q.dtype == k.dtype == cos.dtype == sin.dtype)
+            not (q.is_cpu and q.dtype == k.dtype == cos.dtype == sin.dtype)
             or cos.shape[-1] % 2
             or function.__globals__["rotate_half"] is not rotate_half
             or not all(map(is_ordinary, (q, k, cos, sin)))
         ):
             return apply(q, k, cos, sin, unsqueeze_dim)
-        cos, sines = cos.unsqueeze(unsqueeze_dim), sin.unsqueeze(unsqueeze_dim).chunk(2, -1)
+        cos, sin = cos.unsqueeze(unsqueeze_dim), sin.unsqueeze(unsqueeze_dim)
+        if q.numel() <= _FEW_VALUES and q.shape[-1] == k.shape[-1] == cos.shape[-1]:
+            return _rotated_in_few_calls(q, k, cos, sin)
+        sines = sin.chunk(2, -1)
         return _rotated(q, cos, sines), _rotated(k, cos, sines)
 
     return faster
