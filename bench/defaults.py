@@ -18,12 +18,22 @@ import halmoe.transformers
 
 EXACT = 'precision="float32"'
 SETTINGS: dict[str, dict[str, Any]] = {
-    "The default": {},
     EXACT: {"precision": "float32"},
     'precision="bfloat16"': {"precision": "bfloat16"},
     "batch_invariant=True": {"batch_invariant": True},
     "dtype=torch.bfloat16": {"dtype": torch.bfloat16},
+    'dtype=torch.float32, precision="int8"': {"dtype": torch.float32, "precision": "int8"},
 }
+
+
+def load_settings(file: Path) -> dict[str, Any]:
+    """Without the setting that names the default's own dtype."""
+    load = partial(halmoe.transformers.from_pretrained, file)
+    default = load()
+    others = {
+        n: options for n, options in SETTINGS.items() if options.get("dtype") != default.dtype
+    }
+    return {"The default": default} | {name: load(**options) for name, options in others.items()}
 
 
 def print_speeds(models: dict[str, Any], tokens: int, rounds: int) -> None:
@@ -49,14 +59,13 @@ def print_divergences(models: dict[str, Any], file: Path, text: Path) -> None:
 @torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
+    parser.add_argument("file", type=Path, help="a GGUF file, or a checkpoint's folder")
     parser.add_argument("--tokens", type=int, default=512, help="the length of the prompt")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--text", type=Path, help="for the divergence, which needs a tokenizer")
     arguments = parser.parse_args()
 
-    load = partial(halmoe.transformers.from_pretrained, arguments.file)
-    models = {name: load(**options) for name, options in SETTINGS.items()}
+    models = load_settings(arguments.file)
     print_speeds(models, arguments.tokens, arguments.rounds)
     if arguments.text:
         print_divergences(models, arguments.file, arguments.text)

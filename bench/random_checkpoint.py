@@ -1,11 +1,18 @@
-"""Writes a checkpoint with gpt-oss-20b's layout and random weights, without building the model."""
+"""Writes a checkpoint with gpt-oss-20b's layout and random weights, without building the model.
 
+Run: scripts/python bench/random_checkpoint.py gpt-oss [--layers 2]
+"""
+
+import argparse
 import json
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, GptOssConfig
+
+#: The vocabulary shrinks with the layers, so that the output head keeps its share of the time.
+VOCABULARY_PER_LAYER = 8384
 
 
 def _repeated(sample: torch.Tensor, shape: torch.Size) -> torch.Tensor:
@@ -51,3 +58,11 @@ def write_gpt_oss(folder: Path, layers: int = 24, vocabulary: int = 201088) -> N
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
     config.dtype, config.quantization_config = torch.bfloat16, {"quant_method": "mxfp4"}
     config.save_pretrained(folder)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--layers", type=int, default=2)
+    arguments = parser.parse_args()
+    write_gpt_oss(arguments.folder, arguments.layers, arguments.layers * VOCABULARY_PER_LAYER)
