@@ -61,8 +61,7 @@ class UnitCeiling : public Generator<UnitCeiling<is_amx>> {
       // Four independent sums hide the latency of a product.
       constexpr int kRows = 2 * layouts::kAmxTileSide;
       out.dim(1).set_extent(kRows);
-      schedules::cpu::in_amx_tiles(stages, schedules::cpu::AmxTiles(*this, true), kRows,
-                                   schedules::cpu::Outermost::panels);
+      schedules::cpu::in_amx_tiles(stages, schedules::cpu::AmxTiles(*this, true), kRows);
     } else {
       schedules::cpu::in_dot_products(stages);
     }
