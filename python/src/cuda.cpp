@@ -2,7 +2,6 @@
 
 #include <nanobind/ndarray.h>
 
-#include "halmoe/error.h"
 #include "python/src/arrays/frameworks.h"
 #include "python/src/gil.h"
 
@@ -38,9 +37,7 @@ void* lend(std::size_t bytes, Device device) {
     return PyLong_AsVoidPtr(address.ptr());
   } catch (const nb::python_error& error) {
     cuda.restore_device(before);
-    // This is how PyTorch reports that it has no memory.
-    if (!error.matches(PyExc_RuntimeError)) throw;
-    throw Error(ErrorKind::memory, nb::str(error.value()).c_str());
+    rethrow_failed_allocation(error);
   }
 }
 

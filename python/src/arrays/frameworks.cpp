@@ -128,6 +128,12 @@ nb::list list_of(const Dims& dims) {
   return list;
 }
 
+void rethrow_failed_allocation(const nb::python_error& error) {
+  // This is how PyTorch reports that it has no memory.
+  if (!error.matches(PyExc_RuntimeError)) throw;
+  throw Error(ErrorKind::memory, nb::str(error.value()).c_str());
+}
+
 nb::object new_array(bool is_torch, DType dtype, const Dims& shape, Device device) {
   using namespace nb::literals;
   if (is_torch && device.type == DeviceType::cpu && uses_torch_c_interfaces()) {
@@ -143,9 +149,7 @@ nb::object new_array(bool is_torch, DType dtype, const Dims& shape, Device devic
     const TorchModesOff ordinary;
     return torch()->empty(sizes, "dtype"_a = type, "device"_a = device_object(device));
   } catch (const nb::python_error& error) {
-    // This is how PyTorch reports that it has no memory.
-    if (!error.matches(PyExc_RuntimeError)) throw;
-    throw Error(ErrorKind::memory, nb::str(error.value()).c_str());
+    rethrow_failed_allocation(error);
   }
 }
 

@@ -31,6 +31,9 @@ bool is_torch_tensor(nb::handle object);
 
 nb::list list_of(const Dims& dims);
 
+/// For the handler that caught `error` from one of PyTorch's allocators.
+[[noreturn]] void rethrow_failed_allocation(const nb::python_error& error);
+
 /// Uninitialised and contiguous: a PyTorch tensor on `device`, or else a NumPy array.
 nb::object new_array(bool is_torch, DType dtype, const Dims& shape, Device device = {});
 
