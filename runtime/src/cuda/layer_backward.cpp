@@ -192,8 +192,8 @@ class Backward {
   DType type_;
   Multiplier multiplier_;
   Matrix grad_;
-  int64_t
-      joined_ranks_;  ///< Columns of narrow rows that follow the gradient of the pre-activations.
+  /// Columns of narrow rows that follow the gradient of the pre-activations.
+  int64_t joined_ranks_;
   std::optional<AdapterBackward> on_down_;
   std::vector<AdapterBackward> on_inputs_;
 };
